@@ -1,0 +1,1 @@
+"""The stroke definitions of the built-in letters."""

@@ -1,0 +1,53 @@
+"""The errors that tensorlite raises on purpose. Each message names the cause and the cure."""
+
+__all__ = [
+    "CaptureError",
+    "DataError",
+    "DivergedError",
+    "RunError",
+    "ScheduleError",
+    "ShapeError",
+    "StateError",
+    "TensorliteError",
+    "UsageError",
+]
+
+
+class TensorliteError(Exception):
+    """The base of them all. The command line prints the message and exits with `exit_code`."""
+
+    exit_code = 2
+
+
+class UsageError(TensorliteError, ValueError):
+    """A setting or an argument that cannot be honoured."""
+
+
+class ShapeError(UsageError):
+    """Arrays whose shapes or dtypes do not fit the operation."""
+
+
+class CaptureError(TensorliteError):
+    """Code that cannot be turned into a template."""
+
+
+class ScheduleError(UsageError):
+    """An invalid recomputation schedule, or a memory budget that cannot be met."""
+
+
+class DataError(TensorliteError):
+    """A data set or an image that is missing, damaged or ambiguous."""
+
+
+class StateError(TensorliteError):
+    """A state file that is damaged, too new, or made for another model."""
+
+
+class RunError(TensorliteError):
+    """A run that started and could not go on."""
+
+    exit_code = 1
+
+
+class DivergedError(RunError):
+    """A loss or an update that is not finite."""

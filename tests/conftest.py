@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def material():
+    """Finds a real file that is not part of the project, under $TENSORLITE_TEST_FILES, or skips the test."""
+
+    def find(name):
+        root = os.environ.get("TENSORLITE_TEST_FILES")
+        if not root or not Path(root, name).exists():
+            pytest.skip(f"set TENSORLITE_TEST_FILES to a folder that holds {name}")
+        return Path(root, name).resolve()
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason="PyTorch is the oracle of this test")
