@@ -1,0 +1,89 @@
+"""The workers of a run: the threads of this process and, under `mpiexec`, those of the other ranks.
+
+Every rank registers the same tasks in the same order. Rank 0 then runs them, while the others `serve`.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorlite.parallel.threads import Pool, usable_cores
+
+# (rank, number of ranks), as MPICH and Intel MPI, Open MPI, and Slurm's srun announce them
+LAUNCHER_VARIABLES = (
+    ("PMI_RANK", "PMI_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Work that comes in numbered items, each of which may run on any thread of any rank.
+
+    `function(worker, index, step, rows)` may read the `shared` arrays, which rank 0 sends to the others first, and
+    fills row `index` of each of the `results`, which rank 0 gathers afterwards. All of them are C-contiguous.
+    """
+
+    function: Callable[[int, int, int, np.ndarray], None]
+    shared: Sequence[np.ndarray]
+    results: Sequence[np.ndarray]
+
+
+class Team:
+    """The threads of one process. `mpi.Ranks` is the same over several processes."""
+
+    rank = 0
+    ranks = 1
+    stop_signal = 0  # a signal that another rank received, for rank 0 to act on
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.tasks: list[Task] = []
+
+    def register(
+        self,
+        function: Callable[[int, int, int, np.ndarray], None],
+        shared: Sequence[np.ndarray] = (),
+        results: Sequence[np.ndarray] = (),
+    ) -> Task:
+        """Make a task known, on every rank, before rank 0 runs it."""
+        self.tasks.append(Task(function, shared, results))
+        return self.tasks[-1]
+
+    def run(self, task: Task, count: int, step: int, rows: np.ndarray) -> None:
+        """Do items 0 to `count` - 1 of a task. `step` and the batch's int64 `rows` are handed to each."""
+        self._run_here(task, range(count), step, rows)
+
+    def agree(self, facts: Mapping[str, object]) -> None:
+        """Raise on every rank unless all were given the same facts (by name: "data", "model", ...)."""
+
+    def serve(self) -> None:
+        """On the ranks other than 0: do their share of each task, until rank 0 leaves the team."""
+
+    def _run_here(self, task: Task, items: range, step: int, rows: np.ndarray) -> None:
+        self.pool.map(lambda worker, index: task.function(worker, index, step, rows), items)
+
+
+def launched_as() -> tuple[int, int]:
+    """This process's rank and the number of ranks, as the launcher's environment gives them: (0, 1) without one."""
+    for rank, size in LAUNCHER_VARIABLES:
+        if os.environ.get(rank, "").isdigit() and os.environ.get(size, "").isdigit():
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1
+
+
+@contextmanager
+def open_team(threads: int | None = None) -> Iterator[Team]:
+    """Start the workers: `threads` in each rank, by default its share of the machine's usable cores."""
+    if launched_as()[1] > 1:
+        from tensorlite.parallel.mpi import open_ranks
+
+        with open_ranks(threads) as ranks:
+            yield ranks
+    else:
+        with Pool(threads or usable_cores()) as pool:
+            yield Team(pool)
