@@ -1,0 +1,3 @@
+from tensorlite.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""What all commands share: notices go to stderr, results to stdout, and users' text is never read as markup."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+stdout = Console(markup=False, emoji=False, highlight=False)
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder that holds the runs.")]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", metavar="FILE.py", help="The model's file, for a state of your own model.")
+]
+TransposeOption = Annotated[
+    bool | None,
+    typer.Option("--transpose/--no-transpose", help="Whether images are stored transposed. Default: by their form."),
+]
+
+
+def notify(message: str) -> None:
+    """Tell the user something. Lines are left whole, so that a command in them can be copied."""
+    console.print(message, soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    """Print one JSON value on stdout. JSON has no NaN or infinity, so they become null."""
+    print(json.dumps(_finite(value), default=str))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,246 @@
+"""The settings of a run. This one dataclass is the source of the flags, the TOML keys, their checks and saved state."""
+
+import difflib
+import math
+import numbers
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields, replace
+from importlib import resources
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from tensorlite.errors import UsageError
+
+DATA, MODEL, OPTIMIZER, RUN = "Data", "Model", "Optimizer", "Length and results"
+WORKERS, ROBUST, GENETIC = "Workers and memory", "Faulty workers", "Genetic SGD and batch growth"
+WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+LARGEST_COUNT = 2**62
+
+
+def setting(default: Any, group: str, text: str, within: str = "", **more: Any) -> Any:
+    """Declare a setting. `within` is an interval such as "[0, 1)"; a `local` setting is not inherited on resume."""
+    return field(default=default, metadata={"group": group, "help": text, "within": within, **more})
+
+
+@dataclass(frozen=True)
+class Config:
+    """Every setting of `tensorlite train` and `tl.fit`. Make one with `Config.of`, which notes what was given."""
+
+    data: str | None = setting(
+        None, DATA, "A file, folder or name. Default: EMNIST Letters if found, else drawn letters.", metavar="PATH|NAME"
+    )
+    download: bool = setting(False, DATA, "Fetch the data set if it is not here.", local=True)
+    transpose: bool | None = setting(None, DATA, "Whether images are stored transposed. Default: by the data's form.")
+    holdout: int = setting(0, DATA, "Validate on the last N training rows, and keep the best state.", "[0, inf)")
+    limit: int | None = setting(None, DATA, "Train on only N rows, balanced by class.", "[1, inf)")
+    mut_on_learn: bool = setting(False, DATA, "Shift and speckle the training images.")
+    mut_on_validate: bool = setting(False, DATA, "Shift and speckle the validation images.")
+    augment: str | None = setting(None, DATA, "Distort the training images, such as affine+elastic.", metavar="SPEC")
+
+    model: str = setting("letters", MODEL, "A built-in model, or a file that defines build().", metavar="NAME|FILE.py")
+    dropout: bool = setting(False, MODEL, "Turn the model's dropout on.")
+    weights_only: bool = setting(False, MODEL, "Start a new run from the weights in STATE_FILE.", local=True)
+    freeze: str | None = setting(None, MODEL, "Layers to leave as they are, such as c1,c2.", metavar="LAYERS")
+
+    batch_size: int = setting(64, OPTIMIZER, "Samples in a step.", "[1, inf)")
+    lr: float = setting(0.01, OPTIMIZER, "The learning rate.", "(0, inf)", alias="--learning-rate")
+    momentum: float = setting(0.9, OPTIMIZER, "SGD's momentum.", "[0, 1)")
+    adam: bool = setting(False, OPTIMIZER, "Short for --optimizer adam.")
+    alpha: float = setting(0.001, OPTIMIZER, "The rate of Adam and AdamW; --lr alone sets it too.", "(0, inf)")
+    optimizer: str = setting(
+        "sgd", OPTIMIZER, "sgd, adam, adamw, adagrad, adadelta or rmsprop, as in adam:beta1=0.8.", metavar="SPEC"
+    )
+    schedule: str = setting("fixed", OPTIMIZER, "fixed, cosine, one-cycle, exponential or polynomial.", metavar="SPEC")
+    warmup: int = setting(0, OPTIMIZER, "Steps over which the rate rises at the start.", "[0, inf)")
+    weight_decay: float | None = setting(None, OPTIMIZER, "Weight decay. Default: the optimizer's.", "[0, inf)")
+    l1: float = setting(0.0, OPTIMIZER, "Penalty on the sum of the weights' sizes.", "[0, inf)")
+    l2: float = setting(0.0, OPTIMIZER, "Penalty on the norm of all weights.", "[0, inf)")
+    clip_norm: float | None = setting(None, OPTIMIZER, "Scale a longer gradient down to this norm.", "(0, inf)")
+    label_smoothing: float = setting(0.0, OPTIMIZER, "Share of each label spread over all classes.", "[0, 1)")
+    average_weights: float = setting(
+        0.0, OPTIMIZER, "Evaluate and keep a moving average of the weights with this decay, such as 0.999.", "[0, 1)"
+    )
+
+    epochs: int = setting(3, RUN, "Passes over the data in total; 0 runs until stopped.", "[0, inf)")
+    steps: int | None = setting(None, RUN, "Steps in total. Alone, it lifts the limit on epochs.", "[1, inf)")
+    patience: int | None = setting(None, RUN, "With --holdout, stop after N epochs without a new best.", "[1, inf)")
+    eval_every: int = setting(200, RUN, "Steps between validations on a sample; 0 for none.", "[0, inf)")
+    save_every: str = setting("30s", RUN, "Between saves: steps (200) or time (30s, 5m).", metavar="STEPS|TIME")
+    seed: int = setting(0, RUN, "Fixes the first weights, the order, dropout and augmentation.", "[0, inf)")
+    name: str | None = setting(None, RUN, "A label for the run.")
+    out: str = setting("runs", RUN, "The folder for states and metrics.", metavar="DIR", local=True)
+    log_weights: bool = setting(False, RUN, "Log every weight and gradient at each validation (large).")
+
+    threads: int | None = setting(None, WORKERS, "Worker threads. Default: the usable cores.", "[1, 1024]", local=True)
+    shards: int | None = setting(None, WORKERS, "Parts of a batch. Default: 16 samples each, 32 at most.", "[1, inf)")
+    recompute: str | None = setting(None, WORKERS, "Recompute activations; see tensorlite plan.", metavar="POLICY")
+    memory_budget: str | None = setting(None, WORKERS, "Memory for activations, such as 250MB.", metavar="SIZE")
+    profile: bool = setting(False, WORKERS, "Print where the time went.", local=True)
+    trace: str | None = setting(None, WORKERS, "Write the workers' spans for Perfetto.", metavar="FILE", local=True)
+
+    aggregator: str = setting("average", ROBUST, "How shards are combined, such as median or krum.", metavar="SPEC")
+    faulty: int = setting(0, ROBUST, "Faulty shards to withstand.", "[0, inf)")
+    worker_momentum: float = setting(0.0, ROBUST, "Each shard's momentum, before the rule.", "[0, 1)")
+    mixing: bool = setting(False, ROBUST, "Average each shard with its nearest others, before the rule.")
+    attack: str | None = setting(None, ROBUST, "A fault to simulate, such as ipm or label-flip.", metavar="SPEC")
+    attackers: int | None = setting(None, ROBUST, "Shards that really are faulty. Default: --faulty.", "[0, inf)")
+    attack_strength: float | None = setting(None, ROBUST, "Default: the attack's own.", "[0, inf)")
+
+    genetic: bool = setting(False, GENETIC, "Race several rates on each batch, and keep the best.")
+    candidates: int = setting(4, GENETIC, "Rates in each race.", "[2, 1024]")
+    rate_distribution: str = setting("log-uniform", GENETIC, "log-uniform or log-normal.", metavar="NAME")
+    rate_width: float = setting(3.0, GENETIC, "The factor by which rates spread around the centre.", "(1, inf)")
+    rate_blend: float = setting(0.8, GENETIC, "The old centre's share in the new one.", "[0, 1]")
+    rate_decay: float = setting(0.0, GENETIC, "Divide rates by 1 + this × samples seen.", "[0, inf)")
+    inner_steps: int = setting(1, GENETIC, "Updates that a candidate makes in a pass over the batch.", "[1, inf)")
+    passes: int = setting(1, GENETIC, "Passes that a candidate makes over the batch.", "[1, inf)")
+    fitness: str = setting("other", GENETIC, "Score on the same batch or on an other one.", metavar="other|same")
+    adaptive_batch: bool = setting(False, GENETIC, "Grow the batch when its gradient is too noisy.")
+    batch_theta: float = setting(0.9, GENETIC, "The noise that is tolerated, relative to the gradient.", "(0, inf)")
+    max_batch_size: int = setting(1024, GENETIC, "The most that a batch grows to.", "[1, inf)")
+
+    typed: frozenset[str] = frozenset()  # the settings that the user gave, now or earlier in the run
+
+    def __post_init__(self) -> None:
+        for name, declared in SETTINGS.items():
+            object.__setattr__(self, name, _checked(declared, getattr(self, name)))
+        parse_interval(self.save_every)
+        if self.patience and not self.holdout:
+            raise UsageError("--patience needs --holdout N, because nothing is chosen on the test split")
+
+    @classmethod
+    def of(cls, **settings: Any) -> Self:
+        """The defaults, overlaid with `settings`."""
+        return cls().overlaid(settings)
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Self:
+        """The inverse of `as_json`, without what belongs to one machine or one sitting."""
+        kept = {name for name in saved if name in SETTINGS and not SETTINGS[name].metadata.get("local")}
+        return cls(**{name: saved[name] for name in kept}, typed=frozenset(kept.intersection(saved.get("typed", ()))))
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SETTINGS} | {"typed": sorted(self.typed)}
+
+    def overlaid(self, settings: Mapping[str, Any]) -> Self:
+        """A copy in which `settings` win, together with what they imply."""
+        given = {}
+        for key, value in settings.items():
+            declared = _declared(key)
+            given[declared.name] = _checked(declared, value)
+        optimizer = given.get("optimizer", self.optimizer)
+        if "adam" in given and given["adam"] != (_family(optimizer) == "adam"):
+            if "optimizer" in given:
+                raise UsageError(f"{flag('adam', given['adam'])} contradicts --optimizer {optimizer}; give only one")
+            optimizer = "adam" if given["adam"] else "sgd"
+        implied: dict[str, Any] = {"optimizer": optimizer, "adam": _family(optimizer) == "adam"}
+        if _family(optimizer) != self.optimizer_name:
+            implied["lr"] = 1.0 if _family(optimizer) == "adadelta" else Config.lr
+            if "lr" in self.typed and not {"adadelta"} & {_family(optimizer), self.optimizer_name}:
+                del implied["lr"]
+        if "lr" in given and _family(optimizer) in ("adam", "adamw"):
+            implied["alpha"] = given["lr"]
+        if given.get("steps"):
+            implied["epochs"] = 0
+        if "epochs" in given:
+            implied["steps"] = None
+        return replace(self, **(implied | given), typed=self.typed | set(given))
+
+    @property
+    def optimizer_name(self) -> str:
+        return _family(self.optimizer)
+
+    @property
+    def rate(self) -> float:
+        """The optimizer's base rate, whichever flag set it."""
+        return self.alpha if self.optimizer_name in ("adam", "adamw") else self.lr
+
+    @property
+    def shard_count(self) -> int:
+        """The parts of a full batch. It follows from the settings alone, never from the machine."""
+        return self.shards or max(1, min(32, round(self.batch_size / 16)))
+
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, (self.freeze or "").split(","))))
+
+
+SETTINGS = {declared.name: declared for declared in fields(Config) if declared.metadata}
+
+
+def flag(name: str, on: bool = True) -> str:
+    return ("--" if on else "--no-") + name.replace("_", "-")
+
+
+def value_type(declared: Field[Any]) -> type:
+    """The setting's type, None aside."""
+    kind: type = (get_args(declared.type) or (declared.type,))[0]  # type: ignore[assignment]
+    return kind
+
+
+def parse_interval(text: str) -> tuple[float, float]:
+    """`--save-every` as (steps, seconds); the one that is not meant is infinite."""
+    match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?([smh])", text.strip())
+    if not match or float(match[1] or match[2]) == 0:
+        raise UsageError(f"--save-every takes a number of steps (200) or a time (30s, 5m, 1h), not {text!r}")
+    if match[1]:
+        return int(match[1]), math.inf
+    return math.inf, float(match[2]) * {"s": 1, "m": 60, "h": 3600}[match[3]]
+
+
+def read_recipe(source: str | os.PathLike[str]) -> dict[str, Any]:
+    """The settings in a TOML file, or in the built-in recipe of that name."""
+    models = resources.files("tensorlite.models")
+    recipes = {item.name.removesuffix(".toml"): item for item in models.iterdir() if item.name.endswith(".toml")}
+    file = Path(source) if Path(source).is_file() else recipes.get(str(source))
+    if file is None:
+        raise UsageError(f"there is no file {source}; give --config a TOML file or one of: {', '.join(recipes)}")
+    try:
+        raw = file.read_bytes()
+        settings = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        Config.of(holdout=1).overlaid(settings)  # to blame the file for its own mistakes
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot use the settings in {source}: {error}") from None
+    return settings
+
+
+def _family(optimizer: str) -> str:
+    return optimizer.partition(":")[0].strip().lower()
+
+
+def _declared(key: str) -> Field[Any]:
+    name = key.replace("-", "_").replace("learning_rate", "lr")
+    if name not in SETTINGS:
+        close = difflib.get_close_matches(name, SETTINGS, 1)
+        hint = f"did you mean {close[0]!r}?" if close else "`tensorlite train --help` lists them"
+        raise UsageError(f"there is no setting called {key!r}; {hint}")
+    return SETTINGS[name]
+
+
+def _checked(declared: Field[Any], value: Any) -> Any:
+    """Return `value` as the plain type that the setting has, or refuse it."""
+    kind, name = value_type(declared), flag(declared.name)
+    if value is None and declared.default is None:
+        return None
+    if declared.name == "freeze" and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    if isinstance(value, os.PathLike) or (declared.name in ("save_every", "memory_budget") and type(value) is int):
+        value = str(value)
+    accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        raise UsageError(f"{name} must be {WORDS[kind]}, not {value!r}")
+    if within := declared.metadata["within"]:
+        _check_range(name, value, within)
+    return kind(value)
+
+
+def _check_range(name: str, value: Any, within: str) -> None:
+    low, high = map(float, within[1:-1].split(","))
+    if not (value >= low if within[0] == "[" else value > low):
+        raise UsageError(f"{name} must be {'at least' if within[0] == '[' else 'above'} {low:g}, not {value}")
+    high = min(high, LARGEST_COUNT if isinstance(value, int) else 3e38)  # what SQLite and float32 hold
+    if not (value <= high if within[-1] == "]" else value < high):
+        raise UsageError(f"{name} must be {'at most' if within[-1] == ']' else 'below'} {high:g}, not {value}")
