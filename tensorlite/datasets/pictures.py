@@ -1,0 +1,51 @@
+"""Opening a picture file as a viewer would show it: upright, opaque, with 8 bits a channel."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tensorlite.errors import DataError
+
+MOST_PIXELS = 120_000_000
+# Raster formats that Pillow decodes by itself: some of its others, such as EPS, run outside programs.
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM", "JPEG2000")
+
+
+def open_picture(path: str | Path) -> Image.Image:
+    """Return the file's (first) picture in mode L or RGB, turned as its EXIF tag says."""
+    too_large = f"{path} has more than {MOST_PIXELS // 10**6} megapixels; crop it or scale it down"
+    Image.init()
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # Pillow warns of large pictures and of odd metadata
+            Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as picture,
+        ):
+            if picture.width * picture.height > MOST_PIXELS:
+                raise DataError(too_large)
+            return _flatten(ImageOps.exif_transpose(picture))
+    except Image.DecompressionBombError:
+        raise DataError(too_large) from None
+    except UnidentifiedImageError:
+        raise DataError(f"{path} is not a picture in a known format; save it as JPEG, PNG or TIFF") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        if reason := getattr(error, "strerror", None):
+            raise DataError(f"cannot open {path}: {reason.lower()}; check the path") from None
+        raise DataError(f"{path} is damaged ({error}); copy or save it again") from None
+
+
+def _flatten(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
+        values = np.nan_to_num(np.asarray(picture, np.float32), posinf=0).clip(0)
+        return Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
+    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
+    if not picture.has_transparency_data:
+        return picture.convert(mode)
+    picture = picture.convert("RGBA")
+    opacity = picture.getchannel("A")
+    counts = np.cumsum(picture.convert("L").histogram(opacity))
+    shade = int(np.searchsorted(counts, counts[-1] / 2))  # the median of what shows
+    if np.mean(opacity) < 128:  # what shows is the ink, not the paper, so it needs a backing that contrasts
+        shade = 255 if shade < 160 else 0
+    return Image.composite(picture, Image.new("RGB", picture.size, (shade,) * 3), opacity).convert(mode)
