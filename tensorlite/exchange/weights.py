@@ -1,0 +1,60 @@
+"""Weights from wherever a user has them."""
+
+import dataclasses
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from tensorlite.errors import StateError
+from tensorlite.exchange import hello_dl
+from tensorlite.store.state import BEST, LAST, State, load_state
+
+
+def open_state(source: Path | str | None = None) -> State:
+    """Read a state of ours, a run's folder, PyTorch's safetensors or a hello-dl state; None is the shipped weights.
+
+    Only a state that can be resumed has a `position`. PyTorch's files leave `model`, `image_shape` and `classes`
+    empty, as far as their weights do not show them.
+    """
+    path = _locate(source)
+    try:
+        with path.open("rb") as file:
+            from_hello_dl = file.read(len(hello_dl.OPENING)) == hello_dl.OPENING
+    except OSError:
+        from_hello_dl = False  # load_state explains
+    if from_hello_dl:
+        return hello_dl.read_state(path)
+    state = load_state(path)
+    return state if state.checksum else _from_pytorch(state)
+
+
+def _locate(source: Path | str | None) -> Path:
+    if source is None:
+        path = Path(str(resources.files("tensorlite.models").joinpath(BEST)))
+        if not path.exists():
+            raise StateError("this installation has no shipped weights; name a state file")
+        return path
+    path = Path(source).expanduser()
+    if path.is_dir() and not (path / LAST).exists():
+        states = sorted(path.glob(f"*/{LAST}"), key=lambda state: state.stat().st_mtime)
+        cure = f"name one run's folder, such as {states[-1].parent}" if states else "name a state file"
+        raise StateError(f"the folder {path} holds no {LAST}; {cure}")
+    if path.name == hello_dl.STATE_NAME and not path.exists():
+        raise StateError(
+            f"there is no {path}: tensorlite saves to runs/RUN_ID/{LAST} instead, and `tensorlite runs` lists the runs"
+        )
+    return path / LAST if path.is_dir() else path
+
+
+def _from_pytorch(state: State) -> State:
+    weights = {
+        name.removeprefix("_orig_mod."): array.astype(np.float32)  # torch.compile adds the prefix
+        for name, array in state.weights.items()
+        if not name.endswith("num_batches_tracked")
+    }
+    if weights.keys() != hello_dl.SHAPES.keys():
+        return dataclasses.replace(state, weights=weights)
+    if {name: array.shape for name, array in weights.items()} != hello_dl.SHAPES:
+        return dataclasses.replace(state, weights=weights, model="letters")
+    return State(weights, model="letters", image_shape=hello_dl.IMAGE_SHAPE, classes=hello_dl.CLASSES, path=state.path)

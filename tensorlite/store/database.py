@@ -1,0 +1,124 @@
+"""Opening the metrics database, for one of its writers or for a reader."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+from sqlite_utils import Database, Migrations
+
+from tensorlite.errors import RunError, TensorliteError, UsageError
+
+FILE_NAME = "metrics.sqlite3"
+PATIENCE_S = 30.0  # how long a writer waits for another one
+KILLED = "the process ended without warning"
+
+migrations = Migrations("tensorlite")
+
+
+@migrations(name="1")
+def _create_tables(database: Database) -> None:
+    for statement in resources.files("tensorlite.store").joinpath("schema.sql").read_text("utf-8").split(";\n"):
+        database.execute(statement)
+
+
+def open_for_writing(out: Path) -> Database:
+    """Create or upgrade the database in the folder `out`. Any one thread at a time may use the result."""
+    out.mkdir(parents=True, exist_ok=True)
+    database = Database(sqlite3.connect(out / FILE_NAME, PATIENCE_S, check_same_thread=False), execute_plugins=False)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(database.close)
+        # SQLite does not wait for its turn to change the journal mode, so runs that start together queue here.
+        with FileLock(out / ".lock", timeout=2 * PATIENCE_S):
+            _check_version(database, out)
+            database.enable_wal()
+            database.execute("pragma synchronous = full")
+            if migrations.pending(database):
+                with transaction(database):
+                    migrations.apply(database)
+        on_failure.pop_all()
+    return database
+
+
+@contextlib.contextmanager
+def reading(out: Path) -> Iterator[Database]:
+    """The database in `out`, read-only. Where no run has made one yet, an empty one in memory stands in."""
+    path = out / FILE_NAME
+    if out.is_file():
+        raise UsageError(f"{out} is a file; --out names the folder that holds {FILE_NAME}")
+    with explained(out, UsageError), contextlib.ExitStack() as stack:
+        database = None
+        if path.exists():
+            # A reader needs a scratch file beside the database, unless it is told that nothing can change.
+            frozen = not os.access(out, os.W_OK) and not path.with_name(FILE_NAME + "-wal").exists()
+            address = f"{path.resolve().as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
+            database = stack.enter_context(Database(sqlite3.connect(address, PATIENCE_S, uri=True)))
+            _check_version(database, out)
+        if database is None or not migrations.applied(database):
+            database = stack.enter_context(Database(memory=True))
+            migrations.apply(database)
+        mark_killed_runs(database, out)
+        yield database
+
+
+@contextlib.contextmanager
+def transaction(database: Database) -> Iterator[None]:
+    """Take the write lock first: a transaction that reads and then writes fails at once if another wrote between."""
+    database.conn.execute("begin immediate")
+    with database.conn:
+        yield
+
+
+@contextlib.contextmanager
+def explained(out: Path, kind: type[TensorliteError] = RunError) -> Iterator[None]:
+    """Turn the failures of SQLite and of the disk into errors that name a cure."""
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        if "lock" in cause:
+            cure = "close the program that holds a transaction open on it"
+        elif any(word in cause for word in ("full", "I/O", "space", "quota", "too large")):
+            cure = "make room on the disk"
+        elif any(word in cause for word in ("malformed", "not a database")):
+            cure = "move it away or choose another --out (state files work without it)"
+        else:
+            cure = "check that --out names a folder that you can write to"
+        raise kind(f"cannot use {out / FILE_NAME}: {cause}; {cure}") from error
+
+
+def run_lock(out: Path, run_id: int) -> BaseFileLock:
+    """Held by the process that trains a run. The system releases it however that process ends."""
+    return FileLock(out / f".run-{run_id}.lock", thread_local=False)
+
+
+def mark_killed_runs(database: Database, out: Path) -> None:
+    """Mark as interrupted every "running" run whose lock is free. If that cannot be done now, the next caller tries."""
+    for (run_id,) in database.execute("select id from runs where status = 'running'").fetchall():
+        with (
+            contextlib.suppress(Timeout, OSError, sqlite3.OperationalError),
+            run_lock(out, run_id).acquire(timeout=0),
+            contextlib.closing(sqlite3.connect(out / FILE_NAME, timeout=1.0)) as connection,
+            connection,
+        ):
+            connection.execute(
+                "update runs set status = 'interrupted', message = ? where id = ? and status = 'running'",
+                [KILLED, run_id],
+            )
+
+
+def _check_version(database: Database, out: Path) -> None:
+    with Database(memory=True) as empty:
+        known = {migration.name for migration in migrations.pending(empty)}
+    tables = set(database.table_names()) - {migrations.migrations_table}
+    applied = {migration.name for migration in migrations.applied(database)}
+    if newer := applied - known:
+        raise UsageError(
+            f"{out / FILE_NAME} comes from a newer tensorlite (its format is version {max(newer)}); "
+            "upgrade tensorlite, or choose another --out"
+        )
+    if tables and not applied:
+        raise UsageError(f"{out / FILE_NAME} is some other program's database; choose another --out")

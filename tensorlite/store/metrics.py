@@ -1,0 +1,247 @@
+"""Recording one run: its rows and its state files, written in order by a thread of their own."""
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import Timeout
+
+from tensorlite import __version__
+from tensorlite.errors import DivergedError, StateError, TensorliteError, UsageError
+from tensorlite.store.database import explained, mark_killed_runs, open_for_writing, run_lock, transaction
+from tensorlite.store.state import LAST, State, load_state, save_state, to_json
+
+Row = Mapping[str, Any]
+STEP_TABLES = ("starts", "steps", "evaluations", "confusion", "layer_stats", "candidates", "rejections", "weights")
+COMMIT_EVERY_S = 1.0
+MOST_PENDING = 4  # jobs; past that, training waits for the disk rather than fill the memory
+LOCK_PATIENCE_S = 2.0  # a reader holds a dead run's lock for a moment
+
+
+class Metrics:
+    """One run's record in the folder `out`.
+
+        with Metrics(out) as metrics:
+            metrics.start(config, model="letters", dataset="emnist-letters", classes=classes, resume=state)
+            metrics.log("steps", [{"step": 1, "loss": 3.2}])
+            metrics.save(state)
+            metrics.finish("finished")
+
+    `log` and `save` return at once; a failure to write is raised by a later call. Leaving the block without
+    `finish` ends the run as diverged, interrupted or failed, after the exception.
+    """
+
+    def __init__(self, out: Path | str) -> None:
+        self.out = Path(out)
+        self.run_id = 0
+        self.parent_id: int | None = None
+        self.continued = False  # whether `start` took up an existing run
+        self._token = uuid.uuid4().hex
+        self._rows: list[tuple[str, Iterable[Row]]] = []
+        self._pending: collections.deque[Future[None]] = collections.deque()
+        self._failure: BaseException | None = None
+        self._commit_at = 0.0
+        self._running = False
+        self._resources = contextlib.ExitStack()
+        with explained(self.out):
+            self._database = self._resources.enter_context(open_for_writing(self.out))
+        self._writer = ThreadPoolExecutor(1, "tensorlite-store")
+
+    @property
+    def folder(self) -> Path:
+        """Where the run's state files go."""
+        return self.out / str(self.run_id)
+
+    def start(
+        self,
+        config: Row,
+        *,
+        model: str,
+        dataset: str,
+        classes: Sequence[str],
+        synthetic: bool = False,
+        resume: State | None = None,
+    ) -> None:
+        """Continue the run whose newest state is `resume`; otherwise begin a run, as a child if `resume`'s is here."""
+        step = resume.position.get("step", 0) if resume else 0
+        facts = {"model": model, "dataset": dataset, "synthetic": synthetic, "classes": to_json(classes)}
+        facts |= {"name": config.get("name"), "seed": config.get("seed"), "config": to_json(config)}
+        facts |= {"status": "running", "message": None, "ended_at": None, "version": __version__}
+        with explained(self.out):
+            mark_killed_runs(self._database, self.out)
+            origin = resume and next(
+                self._database.query("select * from runs where token = ?", [resume.run_token]), None
+            )
+            self.continued = bool(resume and origin and self._take_over(origin["id"], resume))
+            with transaction(self._database):
+                if origin and self.continued:
+                    self.run_id, self.parent_id, self._token = origin["id"], origin["parent_id"], origin["token"]
+                    self._database.table("runs").update(self.run_id, facts)
+                    for table in STEP_TABLES:
+                        self._database.table(table).delete_where("run_id = ? and step > ?", [self.run_id, step])
+                else:
+                    self.parent_id = origin["id"] if origin else None
+                    self._begin(facts)
+                source = str(resume.path.resolve()) if resume and resume.path else None
+                self._insert(
+                    "starts", [{"step": step, "time": time.time(), "state": source, "config": facts["config"]}]
+                )
+            for leftover in self.folder.glob(".*.partial"):
+                leftover.unlink()
+        self._running = True
+
+    def log(self, table: str, rows: Iterable[Row]) -> None:
+        """Add rows, each with its `step` and without `run_id`. A generator is run later, on the writer's thread."""
+        if table == "steps":
+            rows = [{"time": time.time(), **row} for row in rows]
+        self._rows.append((table, rows))
+        if time.monotonic() >= self._commit_at:
+            self._commit()
+
+    def log_confusion(self, step: int, split: str, counts: np.ndarray, classes: Sequence[str]) -> None:
+        """Log the cells of `counts[actual, predicted]` that are not zero."""
+        cells = [(classes[i], classes[j], counts[i, j]) for i, j in np.argwhere(counts)]
+        key = {"step": step, "split": split}
+        stale = "delete from confusion where run_id = ? and step = ? and split = ?"
+        self._commit(then=lambda: self._database.execute(stale, [self.run_id, step, split]))
+        self.log("confusion", [key | {"actual": a, "predicted": p, "count": count} for a, p, count in cells])
+
+    def log_layers(self, step: int, weights: Mapping[str, np.ndarray], gradients: Mapping[str, np.ndarray]) -> None:
+        """Log the mean, standard deviation and norm of each parameter that has a gradient, and of that gradient."""
+        copies = {name: (np.array(weights[name]), np.array(gradient)) for name, gradient in gradients.items()}
+        rows = (
+            {"step": step, "name": name, **_statistics("weight", weight), **_statistics("grad", gradient)}
+            for name, (weight, gradient) in copies.items()
+        )
+        self.log("layer_stats", rows)
+
+    def save(self, state: State, name: str = LAST) -> Path:
+        """Write a copy of `state`, as it is now, into the run's folder, after every row logged so far is committed."""
+        snapshot = dataclasses.replace(copy.deepcopy(state), run_id=self.run_id, run_token=self._token)
+        path = self.folder / name
+        self._commit(then=lambda: save_state(path, snapshot))
+        return path
+
+    def flush(self) -> None:
+        """Wait until everything logged and saved so far is on the disk."""
+        self._commit()
+        while self._pending:
+            self._pending.popleft().result()
+
+    def finish(self, status: str, message: str | None = None) -> None:
+        """Flush, and record how the run ended."""
+        self.flush()
+        self._set_status(status, message)
+
+    def __enter__(self) -> "Metrics":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._resources, self._writer:
+            if self._running and error is None:
+                self.finish("finished")
+            elif self._running:
+                status = "failed" if isinstance(error, Exception) else "interrupted"
+                with contextlib.suppress(TensorliteError):  # the first error is the one to report
+                    self.flush()
+                with contextlib.suppress(TensorliteError):
+                    self._database.execute("pragma busy_timeout = 1000")
+                    self._set_status("diverged" if isinstance(error, DivergedError) else status, str(error) or None)
+
+    def _take_over(self, run_id: int, state: State) -> bool:
+        """Lock the run if `state` is its newest."""
+        last = self.out / str(run_id) / LAST
+        named = state.path is not None and state.path.resolve() == last.resolve()
+        if not named and not _holds(last, state):
+            return False
+        with contextlib.ExitStack() as lock:
+            try:
+                lock.enter_context(run_lock(self.out, run_id).acquire(timeout=LOCK_PATIENCE_S))
+            except Timeout:
+                raise UsageError(
+                    f"run {run_id} in {self.out} is being trained by another process; "
+                    "stop that one, or branch off with another --out"
+                ) from None
+            if not _holds(last, state):  # another process saved before we had the lock
+                return False
+            self._resources.push(lock.pop_all())
+        return True
+
+    def _begin(self, facts: dict[str, Any]) -> None:
+        (highest,) = self._database.execute("select max(seq) from sqlite_sequence where name = 'runs'").fetchone()
+        self.run_id = (highest or 0) + 1
+        while self.folder.exists():  # of a run whose database is gone
+            self.run_id += 1
+        self._resources.enter_context(run_lock(self.out, self.run_id).acquire(timeout=LOCK_PATIENCE_S))
+        identity = {"id": self.run_id, "parent_id": self.parent_id, "token": self._token, "started_at": _now()}
+        self._database.table("runs").insert(facts | identity)
+
+    def _set_status(self, status: str, message: str | None) -> None:
+        with explained(self.out), transaction(self._database):
+            self._database.table("runs").update(self.run_id, {"status": status, "message": message, "ended_at": _now()})
+        self._running = False
+
+    def _commit(self, then: Callable[[], object] | None = None) -> None:
+        rows, self._rows = self._rows, []
+        self._commit_at = time.monotonic() + COMMIT_EVERY_S
+        self._pending.append(self._writer.submit(self._write, rows, then))
+        while self._pending and (self._pending[0].done() or len(self._pending) > MOST_PENDING):
+            self._pending.popleft().result()
+
+    def _write(self, logged: list[tuple[str, Iterable[Row]]], then: Callable[[], object] | None) -> None:
+        if self._failure:  # a state must never appear ahead of its rows
+            raise self._failure
+        tables = collections.defaultdict[str, list[Row]](list)
+        try:
+            for table, rows in logged:
+                tables[table].extend(rows)
+            with explained(self.out):
+                if tables:
+                    with transaction(self._database):
+                        for table, rows in tables.items():
+                            self._insert(table, rows)
+                if then:
+                    then()
+        except BaseException as error:
+            self._failure = error
+            raise
+
+    def _insert(self, table: str, rows: Sequence[Row]) -> None:
+        """One prepared statement, since this thread takes the GIL from the workers while it runs Python."""
+        columns = list(dict.fromkeys(name for row in rows for name in row if name != "run_id"))
+        if columns:
+            sql = f"insert or replace into {table} (run_id, {', '.join(columns)}) values (?{', ?' * len(columns)})"
+            values = ([self.run_id, *(_plain(row.get(name)) for name in columns)] for row in rows)
+            self._database.conn.executemany(sql, values)
+
+
+def _holds(path: Path, state: State) -> bool:
+    try:
+        return load_state(path).checksum == state.checksum
+    except StateError:
+        return False
+
+
+def _plain(value: Any) -> Any:
+    """SQLite would store a NumPy scalar as a BLOB."""
+    return value.item() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def _statistics(prefix: str, array: np.ndarray) -> dict[str, float]:
+    values = array.astype(np.float64)
+    with np.errstate(all="ignore"):
+        norm = np.sqrt(np.square(values).sum())
+        return {f"{prefix}_mean": values.mean(), f"{prefix}_std": values.std(), f"{prefix}_norm": norm}
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,160 @@
+"""State files: one safetensors file that holds everything a run needs to go on."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from tensorlite.errors import DivergedError, StateError
+from tensorlite.store.files import write_atomically
+
+FORMAT_VERSION = 1
+LAST, BEST = "last.safetensors", "best.safetensors"
+PREFIX = "tensorlite."  # of every metadata key; each value is JSON
+FACTS = {
+    "model": str,
+    "image_shape": list,
+    "classes": list,
+    "preprocessing": dict,
+    "run_id": int,
+    "run_token": str,
+    "position": dict,
+    "config": dict,
+    "fingerprint": str,
+    "progress": dict,
+}
+OTHER_FILES = {
+    (b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x80\x05"): "a zip or pickle file, which is never loaded; "
+    "from PyTorch, save with safetensors.torch.save_file(model.state_dict(), path)",
+    (b"SQLite format",): f"a database; name a run's {LAST} instead",
+    (b"version https://git-lfs",): "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    (b"\x1f\x8b",): "a gzip file; if it holds images, give it to --data",
+}
+
+
+@dataclass
+class State:
+    """Weights, and whatever else is known about them. A file of weights alone leaves the rest empty."""
+
+    weights: dict[str, np.ndarray]  # parameters and buffers, under PyTorch's names and in its shapes
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # "prefix/name": optimizer state and the like
+    model: str = ""
+    image_shape: tuple[int, ...] = ()
+    classes: tuple[str, ...] = ()
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    run_id: int | None = None
+    run_token: str = ""  # tells this run from one with the same id in another database
+    position: dict[str, Any] = field(default_factory=dict)  # "step" counts the steps done
+    config: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""  # of the data
+    progress: dict[str, Any] = field(default_factory=dict)
+    path: Path | None = None  # where it was loaded from
+    checksum: str = ""  # as loaded
+
+
+def save_state(path: Path | str, state: State) -> None:
+    """Write `state` atomically. A value that is not finite is refused, and the old file stays."""
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    tensors = {name: np.asarray(array, order="C") for name, array in (state.weights | state.extras).items()}
+    if broken := not_finite(tensors):
+        raise DivergedError(f"{broken} is not finite, so {path} was not written; try a lower learning rate")
+    facts = {name: getattr(state, name) for name in FACTS if getattr(state, name)} | {"version": FORMAT_VERSION}
+    metadata = {PREFIX + name: to_json(value) for name, value in facts.items()}
+    metadata[PREFIX + "checksum"] = to_json(_checksum(tensors, metadata))
+    write_atomically(Path(path), safetensors.numpy.save(tensors, metadata))
+
+
+def load_state(path: Path | str) -> State:
+    """Read a state file, or a safetensors file of plain weights. Anything else is refused with its cause."""
+    path = Path(path)
+    tensors, metadata = _read_safetensors(path)
+    ours = {key: text for key, text in metadata.items() if key.startswith(PREFIX)}
+    facts = _checked_facts(path, tensors, ours) if ours else {}
+    weights = {name: array for name, array in sorted(tensors.items()) if "/" not in name}
+    if not weights:
+        raise StateError(f"{path} holds no weights; name a state file")
+    if broken := not_finite(tensors):
+        raise StateError(f"{broken} in {path} is not finite; use a file from before the training diverged")
+    return State(weights, {name: array for name, array in tensors.items() if "/" in name}, path=path, **facts)
+
+
+def to_json(value: Any) -> str:
+    """JSON with sorted keys, in which NumPy's values are plain numbers and paths are text."""
+    return json.dumps(value, sort_keys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+
+
+def not_finite(tensors: dict[str, np.ndarray]) -> str | None:
+    """The name of the first tensor that holds a NaN or an infinity."""
+    return next((name for name, array in tensors.items() if not np.isfinite(array).all()), None)
+
+
+def _checksum(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> str:
+    """SHA-256 of a canonical form, since safetensors orders its header as it likes."""
+    layout = {name: [array.dtype.name, array.shape] for name, array in tensors.items()}
+    digest = hashlib.sha256(to_json([metadata, layout]).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].data)
+    return digest.hexdigest()
+
+
+def _read_safetensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    try:
+        with path.open("rb") as file:
+            start = file.read(32)
+            if start[8:9] != b"{":
+                raise StateError(f"{path} is {_what_else(start)}")
+            content = start + file.read()
+    except OSError as error:
+        raise StateError(f"cannot read {path}: {error.strerror}; name a state file or a run's folder") from error
+    header_end = promised = 8 + int.from_bytes(start[:8], "little")
+    try:
+        if header_end <= len(content):
+            header = json.loads(content[8:header_end])
+            metadata = header.pop("__metadata__", None) or {}
+            promised += max((entry["data_offsets"][1] for entry in header.values()), default=0)
+            if unknown := {entry["dtype"] for entry in header.values()} & {"BF16", "F8_E4M3", "F8_E5M2", "C64"}:
+                raise StateError(f"{path} holds {unknown.pop()} tensors; convert them to float32 and save again")
+        if promised > len(content):
+            raise StateError(
+                f"{path} is cut short: it has {len(content):,} bytes of the {promised:,} that its header promises; "
+                "copy it again"
+            )
+        return safetensors.numpy.load(content), metadata
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise StateError(f"{path} is damaged: its header does not describe its content; use another copy") from error
+
+
+def _what_else(start: bytes) -> str:
+    if len(start) <= 8:
+        return f"cut short: it has only {len(start)} bytes; copy it again"
+    known = (description for magic, description in OTHER_FILES.items() if start.startswith(magic))
+    return "not a state file" + next((f" but {text}" for text in known), f", or is damaged; name a run's {LAST}")
+
+
+def _checked_facts(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> dict[str, Any]:
+    stored = metadata.pop(PREFIX + "checksum", None)
+    checksum = _checksum(tensors, metadata)
+    intact = stored == to_json(checksum)
+    version = metadata.get(PREFIX + "version", "")
+    if version.isdecimal() and float(version) > FORMAT_VERSION:
+        raise StateError(
+            f"{path} comes from a newer tensorlite{'' if intact else ', or is damaged'}: its format is version "
+            f"{version} and this release reads up to {FORMAT_VERSION}; upgrade tensorlite"
+        )
+    if not intact:
+        raise StateError(f"{path} is damaged: its checksum does not match its content; use another copy")
+    facts: dict[str, Any] = {"checksum": checksum}
+    for name, kind in FACTS.items():
+        if PREFIX + name in metadata:
+            try:
+                value = json.loads(metadata[PREFIX + name])
+            except ValueError:
+                value = None
+            if not isinstance(value, kind):
+                raise StateError(f"{path} is damaged: its {name} is not a JSON {kind.__name__}; use another copy")
+            facts[name] = tuple(value) if isinstance(value, list) else value
+    return facts
