@@ -1,0 +1,79 @@
+"""What a schedule costs, in memory and in work, without running it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorlite.graph.orders import Backward, Forward, Graph, Order
+
+BACKWARD_COST = 2  # a backward is taken to cost this many forwards
+
+Lifetime = tuple[int, int, int]  # the first and the last order during which a buffer exists, and its bytes
+
+
+class Simulation(NamedTuple):
+    peak: int  # bytes: values, gradients and scratch
+    extra_work: float  # the recomputation, as a share of a step without any
+    timeline: np.ndarray  # the bytes in use during each order
+
+
+def simulate(graph: Graph, orders: Sequence[Order]) -> Simulation:
+    """Follow a valid schedule, with every buffer released at its last use."""
+    lifetimes = np.array([*_values(graph, orders), *_gradients(graph, orders)], np.int64).reshape(-1, 3)
+    changes = np.zeros(len(orders) + 2, np.int64)
+    np.add.at(changes, lifetimes[:, 0], lifetimes[:, 2])
+    np.subtract.at(changes, lifetimes[:, 1] + 1, lifetimes[:, 2])
+    timeline = changes.cumsum()[: len(orders)]
+
+    runs = np.bincount([order.op for order in orders if isinstance(order, Forward)], minlength=len(graph.tasks))
+    again = sum(task.cost * (count - 1) for task, count in zip(graph.tasks, runs.tolist(), strict=True))
+    step = sum(task.cost * (1 + BACKWARD_COST * bool(task.differentiates)) for task in graph.tasks)
+    return Simulation(int(timeline.max(initial=0)), again / step if step else 0.0, timeline)
+
+
+def _values(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
+    """Every copy of a value, and all scratch. Walking backward, the first read that we meet is a copy's last."""
+    end = len(orders)
+    last_read: dict[int, int] = {}
+    first_copy: dict[int, Lifetime] = {}
+    outputs = set(graph.outputs)
+    for time in reversed(range(end)):
+        order = orders[time]
+        if isinstance(order, Forward):
+            task = graph.tasks[order.op]
+            for value in task.outputs:
+                copy = time, last_read.pop(value, time), graph.size(value)
+                if value in outputs:
+                    first_copy[value] = copy
+                yield copy
+            reads, scratch = task.inputs, task.forward_scratch
+        elif isinstance(order, Backward):
+            reads, scratch = graph.tasks[order.op].reads, graph.tasks[order.op].backward_scratch
+        else:
+            continue
+        for value in reads:
+            last_read.setdefault(value, time)
+        if scratch:
+            yield time, time, scratch
+    for value, time in last_read.items():  # what no op makes is there from the start
+        yield 0, end if value in outputs else time, graph.size(value)
+    for _, time, size in first_copy.values():  # the caller gets this copy, so it stays to the end
+        yield time + 1, end, size
+
+
+def _gradients(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
+    """A value's contributions are added into the first, in descending order of consumer: an early one waits."""
+    when = {order.op: time for time, order in enumerate(orders) if isinstance(order, Backward)}
+    arrivals = defaultdict(list, {seed: [min(when.values())] for seed in graph.seeds if when})
+    for op in sorted(when, reverse=True):
+        for value in graph.tasks[op].differentiates:
+            arrivals[value].append(when[op])
+    for value, (first, *others) in arrivals.items():
+        size = graph.size(value)
+        yield first, when.get(graph.producer.get(value, -1), len(orders)), size
+        summed = first
+        for time in others:
+            summed = max(summed, time)
+            yield time, summed, size
