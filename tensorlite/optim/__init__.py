@@ -1,0 +1,5 @@
+"""Optimizers for a hand-written training loop, as in `torch.optim`."""
+
+from tensorlite.optim.optimizers import SGD, Adadelta, Adagrad, Adam, AdamW, Optimizer, RMSprop
+
+__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]

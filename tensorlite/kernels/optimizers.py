@@ -1,0 +1,73 @@
+"""Weight updates: one pass each, which also flushes denormals and notices anything that is not finite."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlite.kernels import cache
+from tensorlite.kernels.compiler import Floats, Ints, Kernel, advance, helper, kernel
+
+SCALARS = 10  # the three factors of `penalised`, the shrinking of the weights, then six constants for the formula
+CURRENT, FAILED = 0, 1  # places in `flags`: the copy of the running values to read, and whether to take the update back
+ZERO, SMALLEST, LARGEST = np.float32(0), np.finfo(np.float32).smallest_normal, np.finfo(np.float32).max
+
+
+@helper
+def flushed(value: float) -> Any:
+    """A denormal is slow in every later step. The CPU's flush mode would do, but it is set thread by thread."""
+    return ZERO if abs(value) < SMALLEST else value
+
+
+@helper
+def penalised(gradient: float, weight: float, scale: float, l1: float, pull: float) -> Any:
+    return scale * gradient + (l1 if weight > 0 else -l1 if weight < 0 else ZERO) + pull * weight
+
+
+@functools.cache
+def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) -> Kernel:
+    """The kernel for an optimizer's formula. `kept` says which of its three running values are stored."""
+    apply, count = helper(formula), sum(kept)
+    has_first, has_second, has_third = kept
+    second_row, third_row = sum(kept[:1]), sum(kept[:2])
+
+    def update(
+        weights: Floats,  # (size,), of which start:stop is updated
+        gradient: Floats,  # (size,)
+        old_weights: Floats,  # (size,)
+        running: Floats,  # (2, count, size)
+        scalars: Floats,  # (SCALARS,)
+        flags: Ints,  # (2,)
+        size: int,
+        start: int,
+        stop: int,
+    ) -> None:
+        scale, l1, pull, shrink = scalars[0], scalars[1], scalars[2], scalars[3]
+        constants = (scalars[4], scalars[5], scalars[6], scalars[7], scalars[8], scalars[9])
+        old = advance(running, flags[CURRENT] * count * size)
+        new = advance(running, (1 - flags[CURRENT]) * count * size)
+        finite = True
+        for i in range(start, stop):
+            weight = old_weights[i] = weights[i]
+            change, first, second, third = apply(
+                penalised(gradient[i], weight, scale, l1, pull),
+                old[i] if has_first else ZERO,
+                old[second_row * size + i] if has_second else ZERO,
+                old[third_row * size + i] if has_third else ZERO,
+                constants,
+            )
+            weight = weights[i] = flushed(shrink * weight - change)
+            if has_first:
+                new[i] = flushed(first)
+            if has_second:
+                new[second_row * size + i] = flushed(second)
+            if has_third:
+                new[third_row * size + i] = flushed(third)
+            finite &= max(abs(first), abs(second), abs(third)) + abs(weight) <= LARGEST
+        if not finite:
+            flags[FAILED] = 1
+
+    # The name is what the kernel is cached under, and the formula lives in a module that this one does not import.
+    update.__name__ = f"{formula.__qualname__.split('.')[0].lower()}_{cache.source_digest(formula.__module__)[:8]}"
+    return kernel(update)
