@@ -1,0 +1,181 @@
+"""From a Python function to machine code that runs, alone or in a long list of calls, without the GIL.
+
+Every kernel is compiled behind the same entry, which takes its arguments as a row of 64-bit words. A `Program` is
+such rows end to end, so a whole forward and backward pass is one foreign call.
+"""
+
+import ctypes
+import hashlib
+import inspect
+import marshal
+import os
+import struct
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from tensorlite.kernels import cache
+
+# Inside a kernel an array is a bare pointer: flat indices, no size, no slices.
+Floats = Annotated[Any, np.float32]
+Doubles = Annotated[Any, np.float64]
+Ints = Annotated[Any, np.int32]
+Longs = Annotated[Any, np.int64]
+Bytes = Annotated[Any, np.uint8]
+
+# No other fast-math flag: NaN must survive, and sums must keep their order.
+OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+CODEGEN = cpu_target.target_context.codegen()
+_FEATURES = CODEGEN.magic_tuple()[2].split(",")
+_NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+LANES = int(os.environ.get("TENSORLITE_TEST_LANES", _NATIVE_LANES))  # floats in a register; tests try other CPUs' too
+# Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
+ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
+_unused = np.zeros(2, np.int64)
+_UNUSED = _unused.ctypes.data
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function that kernels call. It is inlined into each of them."""
+    return numba.njit(forceinline=True, **OPTIONS)(function)
+
+
+class Call(NamedTuple):
+    """A kernel with its arguments: `words` is the entry's address, their number, and one word for each."""
+
+    words: list[int]
+    arguments: tuple[Any, ...]  # kept, so that the arrays outlive their addresses
+
+
+class Kernel:
+    """A function compiled on first use. Each parameter is annotated as int, float (32 bits) or an array type."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function, self.__doc__ = function, function.__doc__
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        self.name = "_".join([function.__name__, *(str(value) for value in closure if isinstance(value, int | str))])
+        hints = [parameter.annotation for parameter in inspect.signature(function, eval_str=True).parameters.values()]
+        self.kinds = [hint if hint in (int, float) else np.dtype(hint.__metadata__[0]) for hint in hints]
+        self._address = 0
+
+    def __call__(self, *arguments: Any) -> None:
+        words = self.bind(*arguments).words
+        ENTRY(words[0])(_UNUSED, _UNUSED, struct.pack(f"{len(words) - 2}q", *words[2:]))
+
+    def bind(self, *arguments: Any) -> Call:
+        """Fix the arguments now and call later. An array is C-contiguous, or is given by its address."""
+        words = [self.address, len(arguments)]
+        for kind, argument in zip(self.kinds, arguments, strict=True):
+            if kind is float:
+                words.append(int(np.float32(argument).view(np.int32)))
+            elif kind is int or isinstance(argument, int):
+                words.append(int(argument))
+            elif argument.dtype == kind and argument.flags.c_contiguous:
+                words.append(argument.ctypes.data)
+            else:
+                raise TypeError(f"argument {len(words) - 1} of {self.name} must be a contiguous array of {kind}")
+        return Call(words, arguments)
+
+    @property
+    def address(self) -> int:
+        if not self._address:
+            with global_compiler_lock:
+                self._address = self._address or self._load()
+        return self._address
+
+    def _load(self) -> int:
+        facts = (cache.source_digest(self.function.__module__), numba.__version__, CODEGEN.magic_tuple(), LANES)
+        key = f"{self.name}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
+        if stored := cache.read(key):
+            symbol, state = marshal.loads(stored)
+            self._library = CODEGEN.unserialize_library(state)
+        else:
+            for listener in on_compile:
+                listener(self.name)
+            symbol, self._library = self._compile(key)
+            cache.write(key, marshal.dumps((symbol, self._library.serialize_using_object_code())))
+        return self._library.get_pointer_to_function(symbol)
+
+    def _compile(self, key: str) -> tuple[str, Any]:
+        # Symbols from other processes share one namespace with ours, so the names must tell kernels apart.
+        self.function.__qualname__ = key
+        body, unpack = helper(self.function), _unpacker(self.kinds)
+
+        def entry(words: Longs) -> None:
+            body(*unpack(words))
+
+        entry.__qualname__ = f"enter_{key}"
+        (compiled,) = numba.njit(types.void(types.CPointer(types.int64)), **OPTIONS)(entry).overloads.values()
+        return compiled.fndesc.mangled_name, compiled.library
+
+
+kernel = Kernel
+
+
+def _unpacker(kinds: list[Any]) -> Any:
+    """An intrinsic that turns a row of words into a tuple of arguments."""
+    scalars = {int: types.int64, float: types.float32}
+    argument_types = [scalars.get(kind) or types.CPointer(numba.from_dtype(kind)) for kind in kinds]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = []
+        for position, argument_type in enumerate(argument_types):
+            word = builder.gep(arguments[0], [ir.IntType(32)(position)])
+            values.append(builder.load(builder.bitcast(word, context.get_value_type(argument_type).as_pointer())))
+        return context.make_tuple(builder, signature.return_type, values)
+
+    return intrinsic(lambda typing, words: (types.Tuple(argument_types)(words), emit))
+
+
+@intrinsic
+def advance(typing: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` elements on: a kernel's `array[count:]`."""
+    return pointer(pointer, types.int64), lambda context, builder, signature, given: builder.gep(given[0], given[1:])
+
+
+@intrinsic
+def _enter(typing: Any, address: Any, words: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = arguments[1].type
+        entry = builder.inttoptr(arguments[0], ir.FunctionType(ir.IntType(32), [pointer] * 3).as_pointer())
+        with builder.goto_entry_block():
+            unused = builder.alloca(ir.IntType(64))
+        return builder.call(entry, [unused, unused, arguments[1]])
+
+    return types.int32(address, words), emit
+
+
+@kernel
+def run_calls(words: Longs, size: int) -> None:
+    at = 0
+    while at < size:
+        _enter(words[at], advance(words, at + 2))
+        at += 2 + words[at + 1]
+
+
+class Program:
+    """Calls that run in order, for one release of the GIL. `words` may be patched between runs."""
+
+    def __init__(self, calls: Iterable[Call]) -> None:
+        self.calls = list(calls)
+        self.words = np.array([word for call in self.calls for word in call.words], np.int64)
+        self._entry = ENTRY(run_calls.address)
+        self._arguments = struct.pack("2q", self.words.ctypes.data, self.words.size)
+
+    def __call__(self) -> None:
+        self._entry(_UNUSED, _UNUSED, self._arguments)

@@ -1,0 +1,85 @@
+"""Worker threads, fed through a queue."""
+
+import math
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer under a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((CGROUP / name).read_text() for name in files).split())
+        except (OSError, ValueError):  # no such controller, or a quota of "max"
+            continue
+        if quota > 0:
+            cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+class Pool:
+    """`size` workers: the calling thread, which is worker 0, and threads of the pool's own."""
+
+    def __init__(self, threads: int) -> None:
+        self.size = threads
+        self._inboxes: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in range(threads - 1)]
+        self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._threads = [
+            threading.Thread(target=self._serve, args=(worker,), name=f"worker-{worker}", daemon=True)
+            for worker in range(1, threads)
+        ]
+
+    def __enter__(self) -> Self:
+        self._blas_limit = threadpool_limits(1)  # also with one worker: BLAS sums in another order on more threads
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for inbox in self._inboxes:
+            inbox.put(None)
+        for thread in self._threads:
+            thread.join()
+        self._blas_limit.restore_original_limits()
+
+    def map(self, function: Callable[[int, Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function(worker, item)` for each item, in the items' order. The first exception is raised here."""
+        waiting = list(enumerate(items))[::-1]
+        results: list[Any] = [None] * len(waiting)
+        errors: list[BaseException] = []
+
+        def work(worker: int) -> None:
+            while not errors:
+                try:
+                    index, item = waiting.pop()
+                except IndexError:
+                    return
+                try:
+                    results[index] = function(worker, item)
+                except BaseException as error:
+                    errors.append(error)
+
+        helpers = self._inboxes[: max(0, len(waiting) - 1)]
+        for inbox in helpers:
+            inbox.put(work)
+        work(0)
+        for _ in helpers:
+            self._finished.get()
+        if errors:
+            raise errors[0]
+        return results
+
+    def _serve(self, worker: int) -> None:
+        while work := self._inboxes[worker - 1].get():
+            work(worker)
+            self._finished.put(None)
