@@ -10,7 +10,7 @@ import numpy as np
 from tensorlite.graph.segments import Segment, Trunk
 
 MOST_SETS = 1200  # a larger graph offers only every k-th op as a candidate
-MOST_STATES = 12_000  # shared among the sets; only on a large graph does a set have more than its share
+MOST_STATES = 24_000  # shared among the sets; only on a large graph does a set have more than its share
 HEAVIEST = 10  # the time T of the costliest op
 
 
@@ -53,7 +53,7 @@ class Programme:
 
     def solve(self, budget: float, most_time: bool = False) -> list[int]:
         """The sets of the chain with the least (or the most) time within a budget of at least `least_budget()`."""
-        share = max(MOST_STATES // len(self.sets), 2)
+        share = max(MOST_STATES // len(self.sets), 3)
         sign = -1 if most_time else 1
         # A state is a set, a total time, the least memory kept on the way to both, and the state before.
         where, time, before = np.zeros((3, share * len(self.sets)), np.int64)
@@ -88,4 +88,11 @@ def _frontier(times: np.ndarray, memories: np.ndarray, limit: int) -> np.ndarray
     holders = np.flatnonzero(memories == least[slots + 1])
     holder[slots[holders]] = holders
     best = holder[np.flatnonzero(least[1:] < np.minimum.accumulate(least)[:-1])]
-    return best if len(best) <= limit else best[np.arange(limit) * (len(best) - 1) // (limit - 1)]
+    if len(best) <= limit:
+        return best
+    # Of each stretch of the frontier, keep the pair that lies farthest below the stretch's chord.
+    edges = np.arange(limit - 1) * (len(best) - 1) // (limit - 2)
+    times, memories = times[best], memories[best]
+    above = memories - np.interp(times, times[edges], memories[edges])
+    stretch = np.repeat(np.arange(limit - 2), np.diff(edges))
+    return best[np.unique([0, *np.lexsort((above[:-1], stretch))[edges[:-1]].tolist(), len(best) - 1])]

@@ -55,7 +55,8 @@ class Scheduler:
     def __init__(self, graph: Graph, two_phase: bool = False) -> None:
         self.graph, self.two_phase = graph, two_phase
         self.forward: list[Order] = [Forward(op) for op in range(len(graph.tasks))]
-        self.backward: list[Order] = [Backward(op) for op, task in enumerate(graph.tasks) if task.differentiates][::-1]
+        self.backward: list[Order] = [Backward(op) for op, task in enumerate(graph.tasks) if task.differentiates]
+        self.backward.reverse()
 
     def schedule(self, policy: str | None, budget: int | None = None) -> list[Order]:
         policy = parse_policy(policy or "auto")

@@ -74,7 +74,7 @@ def write_orders(trunk: Trunk, whole: Segment) -> list[Order]:
 
 
 class _Writer:
-    """Writes orders on demand, so that an op is rerun only if something reads it. An op's outputs stay or go together."""
+    """Writes orders on demand, so an op is rerun only if something reads it. An op's outputs stay or go together."""
 
     def __init__(self, trunk: Trunk) -> None:
         self.graph = graph = trunk.graph
