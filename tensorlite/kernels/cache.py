@@ -7,11 +7,13 @@ another file. Here an entry is named after everything that went into it, carries
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 import re
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -31,6 +33,15 @@ def source_digest(module: str) -> str:
     source = Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8")
     imported = [source_digest(name) for name in KERNEL_IMPORT.findall(source) if name in sys.modules]
     return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()
+
+
+def describe(value: Any) -> str:
+    """All that decides how a function compiles: its name, its source and whatever it closes over."""
+    function = getattr(value, "py_func", value)
+    if not inspect.isfunction(function):
+        return repr(value)
+    closed = [describe(cell.cell_contents) for cell in function.__closure__ or ()]
+    return f"{function.__name__} {source_digest(function.__module__)} {closed}"
 
 
 def read(name: str) -> bytes | None:

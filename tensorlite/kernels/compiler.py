@@ -17,6 +17,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
@@ -44,6 +45,7 @@ _NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else
 LANES = int(os.environ.get("TENSORLITE_TEST_LANES", _NATIVE_LANES))  # floats in a register; tests try other CPUs' too
 # Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+MOST_ARGUMENTS = 32
 
 on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
 _unused = np.zeros(2, np.int64)
@@ -53,6 +55,21 @@ _UNUSED = _unused.ctypes.data
 def helper(function: Callable[..., Any]) -> Any:
     """A function that kernels call. It is inlined into each of them."""
     return numba.njit(forceinline=True, **OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A helper that is too large to be worth inlining."""
+    return numba.njit(**OPTIONS)(function)
+
+
+class Place(NamedTuple):
+    """An array argument that is not known yet: it will start `offset` bytes into the memory numbered `memory`."""
+
+    memory: Any
+    offset: int = 0
+
+    def after(self, floats: int) -> "Place":
+        return Place(self.memory, self.offset + 4 * floats)
 
 
 class Call(NamedTuple):
@@ -67,10 +84,10 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function, self.__doc__ = function, function.__doc__
-        closure = [cell.cell_contents for cell in function.__closure__ or ()]
-        self.name = "_".join([function.__name__, *(str(value) for value in closure if isinstance(value, int | str))])
+        self.name = function.__name__
         hints = [parameter.annotation for parameter in inspect.signature(function, eval_str=True).parameters.values()]
         self.kinds = [hint if hint in (int, float) else np.dtype(hint.__metadata__[0]) for hint in hints]
+        assert len(self.kinds) <= MOST_ARGUMENTS
         self._address = 0
 
     def __call__(self, *arguments: Any) -> None:
@@ -78,13 +95,15 @@ class Kernel:
         ENTRY(words[0])(_UNUSED, _UNUSED, struct.pack(f"{len(words) - 2}q", *words[2:]))
 
     def bind(self, *arguments: Any) -> Call:
-        """Fix the arguments now and call later. An array is C-contiguous, or is given by its address."""
+        """Fix the arguments now and call later. An array is C-contiguous, or is given by its address or Place."""
         words = [self.address, len(arguments)]
         for kind, argument in zip(self.kinds, arguments, strict=True):
             if kind is float:
                 words.append(int(np.float32(argument).view(np.int32)))
             elif kind is int or isinstance(argument, int):
                 words.append(int(argument))
+            elif isinstance(argument, Place):
+                words.append(argument.offset)
             elif argument.dtype == kind and argument.flags.c_contiguous:
                 words.append(argument.ctypes.data)
             else:
@@ -99,7 +118,7 @@ class Kernel:
         return self._address
 
     def _load(self) -> int:
-        facts = (cache.source_digest(self.function.__module__), numba.__version__, CODEGEN.magic_tuple(), LANES)
+        facts = (cache.describe(self.function), numba.__version__, CODEGEN.magic_tuple(), LANES)
         key = f"{self.name}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
         if stored := cache.read(key):
             symbol, state = marshal.loads(stored)
@@ -160,22 +179,39 @@ def _enter(typing: Any, address: Any, words: Any) -> Any:
     return types.int32(address, words), emit
 
 
+@intrinsic
+def _row(typing: Any) -> Any:
+    """Room on the stack for one call's arguments."""
+    word = ir.IntType(64)
+    return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(builder, word, MOST_ARGUMENTS)
+
+
 @kernel
-def run_calls(words: Longs, size: int) -> None:
-    at = 0
+def run_calls(words: Longs, bases_of: Longs, size: int, bases: Longs) -> None:
+    at, row = 0, _row()
     while at < size:
-        _enter(words[at], advance(words, at + 2))
+        for i in range(words[at + 1]):
+            row[i] = words[at + 2 + i] + bases[bases_of[at + 2 + i]]
+        _enter(words[at], row)
         at += 2 + words[at + 1]
 
 
 class Program:
-    """Calls that run in order, for one release of the GIL. `words` may be patched between runs."""
+    """Calls that run in order, for one release of the GIL. Any number of threads may run one at once."""
 
     def __init__(self, calls: Iterable[Call]) -> None:
         self.calls = list(calls)
-        self.words = np.array([word for call in self.calls for word in call.words], np.int64)
+        self._words = np.array([word for call in self.calls for word in call.words], np.int64)
+        bases = (base for call in self.calls for base in (0, 0, *(_base(argument) for argument in call.arguments)))
+        self._bases_of = np.fromiter(bases, np.int64, self._words.size)
         self._entry = ENTRY(run_calls.address)
-        self._arguments = struct.pack("2q", self.words.ctypes.data, self.words.size)
+        self._head = struct.pack("3q", self._words.ctypes.data, self._bases_of.ctypes.data, self._words.size)
 
-    def __call__(self) -> None:
-        self._entry(_UNUSED, _UNUSED, self._arguments)
+    def __call__(self, *addresses: int) -> None:
+        """Run the calls. `addresses` are where the memories start that their `Place`s count from."""
+        bases = (ctypes.c_int64 * (1 + len(addresses)))(0, *addresses)
+        self._entry(_UNUSED, _UNUSED, self._head + struct.pack("q", ctypes.addressof(bases)))
+
+
+def _base(argument: Any) -> int:
+    return 1 + argument.memory if isinstance(argument, Place) else 0
