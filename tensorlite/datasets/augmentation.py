@@ -1,0 +1,114 @@
+"""From stored bytes to a network's input: each image is distorted, normalised by itself, and mutated."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorlite.choices import choose
+from tensorlite.errors import ShapeError, UsageError
+
+MEAN, DEVIATION = 0.172575, 0.25  # of every normalised image; the deviation is the population's
+
+
+def affine(
+    *, rotate: float = 10.0, shear: float = 0.15, zoom: float = 0.1, stretch: float = 0.05, shift: float = 1.5
+) -> dict[str, float]:
+    """Turn by up to `rotate` degrees, slant, scale, change the aspect, and move by up to `shift` pixels."""
+    if max(zoom, stretch) >= 1:
+        raise UsageError("the options zoom and stretch of the augmentation affine must be below 1")
+    return {"rotate": rotate, "shear": shear, "zoom": zoom, "stretch": stretch, "shift": shift}
+
+
+def elastic(*, reach: float = 2.0) -> dict[str, float]:
+    """Bend smoothly: no pixel moves by more than `reach` pixels along an axis."""
+    return {"reach": reach}
+
+
+def stroke(*, thin: float = 0.5, thicken: float = 0.5) -> dict[str, float]:
+    """Move both edges of bright strokes in by up to `thin` pixels, or out by up to `thicken`."""
+    if max(thin, thicken) > 1:
+        raise UsageError("the options thin and thicken of the augmentation stroke must be at most 1")
+    return {"thin": thin, "thicken": thicken}
+
+
+DISTORTIONS = {"affine": affine, "elastic": elastic, "stroke": stroke, "stroke-width": stroke}
+LIMITS = ("rotate", "shear", "zoom", "stretch", "shift", "reach", "thin", "thicken")  # in the kernel's order
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """`distortions` reads like "affine:rotate=5+elastic+stroke"; `mutate` is the augmentation of `--mut-on-learn`."""
+
+    distortions: str | None = None
+    mutate: bool = False
+
+    def __post_init__(self) -> None:
+        _limits(self.distortions)
+
+
+@functools.cache
+def _limits(distortions: str | None) -> np.ndarray | None:
+    if not distortions or distortions.strip().lower() == "none":
+        return None
+    limits = dict.fromkeys(LIMITS, 0.0)
+    for text in distortions.split("+"):
+        distortion, options = choose("augmentation", text, DISTORTIONS)  # type: ignore[type-var]
+        for name, value in options.items():
+            if not 0 <= value <= 1000:
+                raise UsageError(f"the augmentation's option {name} must be from 0 to 1000, not {value:g}")
+        limits |= distortion(**options)  # type: ignore[operator]
+    limits["rotate"] = math.radians(limits["rotate"])
+    return np.array(list(limits.values()), np.float32)
+
+
+@functools.cache
+def _kernels() -> Any:
+    from tensorlite.kernels import images  # late, so that reading a data set needs no Numba
+
+    return images
+
+
+@functools.cache
+def _scratch(height: int, width: int) -> np.ndarray:
+    """What the kernel `distort` works in. It ends with each knot's weight by row and by column: bells that sum to 1."""
+    knots, margin = _kernels().KNOTS, _kernels().MARGIN
+    parts = [np.zeros(2 * (height + 2 * margin) * (width + 2 * margin) + 2 * height * width)]
+    for side in (height, width):
+        bells = np.exp(-2 * (np.linspace(0, knots - 1, side) - np.arange(knots)[:, None]) ** 2)
+        parts.append((bells / bells.sum(axis=0)).ravel())
+    return np.concatenate([*parts, np.zeros(width)], dtype=np.float32)
+
+
+def prepare(
+    images: np.ndarray,
+    rows: np.ndarray | None = None,
+    *,
+    augmentation: Augmentation | None = None,
+    key: int = 0,
+    first_row: int = 0,
+) -> np.ndarray:
+    """The given rows (default: all) of uint8 images (N, C, H, W), as float32 input for a network.
+
+    What happens to the i-th of them depends on `key` and on `first_row + i`, its position in the whole batch, alone.
+    """
+    if images.dtype != np.uint8 or images.ndim != 4:
+        raise ShapeError(f"images must be uint8 of shape (N, C, H, W), not {images.dtype} of shape {images.shape}")
+    rows = np.arange(len(images)) if rows is None else np.ascontiguousarray(rows, np.int64)
+    if rows.ndim != 1 or (rows.size and rows.view(np.uint64).max() >= len(images)):  # a negative row looks huge
+        raise ShapeError(f"rows must be a list of numbers from 0 to {len(images) - 1}")
+    if not images.flags.c_contiguous:
+        images, rows = np.ascontiguousarray(images[rows]), np.arange(len(rows))
+    kernels, shape = _kernels(), (len(rows), *images.shape[1:])
+    if augmentation and (limits := _limits(augmentation.distortions)) is not None:
+        distorted, scratch = np.empty(shape, np.uint8), _scratch(*shape[2:]).copy()
+        kernels.distort(images, rows, distorted, np.array(shape), limits, scratch, key, first_row)
+        images, rows = distorted, np.arange(len(rows))
+    out = np.empty(shape, np.float32)
+    kernels.normalise(images, rows, out, len(rows), math.prod(shape[1:]), MEAN, DEVIATION)
+    if augmentation and augmentation.mutate:
+        plain, out = out, np.empty_like(out)
+        kernels.mutate(plain, out, *shape, key, first_row)
+    return out

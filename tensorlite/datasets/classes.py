@@ -1,0 +1,93 @@
+"""From the labels in a file to named classes."""
+
+import string
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tensorlite.datasets.dataset import MOST_CLASSES
+from tensorlite.datasets.files import File
+from tensorlite.errors import DataError
+
+LETTERS = tuple(string.ascii_lowercase)
+MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"
+EMNIST = {  # each split's classes, for folders that lack the mapping files
+    "emnist-letters": LETTERS,
+    "emnist-balanced": MERGED,
+    "emnist-bymerge": MERGED,
+    "emnist-byclass": string.digits + string.ascii_uppercase + string.ascii_lowercase,
+    "emnist-digits": string.digits,
+    "emnist-mnist": string.digits,
+}
+FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+
+Names = Mapping[int, str] | Mapping[str, str]  # from a label to its class, in the classes' order
+
+
+def read_mapping(file: File) -> dict[int, str]:
+    """EMNIST's lines of a label and character codes. Where both cases are given, the small letter names the class."""
+    try:
+        rows = [line.split() for line in file.head().decode("utf-8-sig").splitlines() if line.strip()]
+        names = {int(row[0]): chr(int(row[1:][-1])) for row in rows}
+    except (ValueError, IndexError, OverflowError):
+        names = {}
+    if not names:
+        raise DataError(f"{file} should have a label and character codes on each line; mend it or remove it")
+    return dict(sorted(names.items()))
+
+
+def name_numbers(labels: np.ndarray, name: str, base: int | None) -> tuple[dict[int, str], str]:
+    """Classes for numeric labels, and a sentence that says which. `name` is the data set's, in small letters."""
+    values, counts = np.unique(labels, return_counts=True)
+    low, high = int(values[0]), int(values[-1])
+    alphabet = any(word in name for word in ("letter", "alphabet", "a-z")) and "emnist" not in name
+    known: Sequence[str] | None = EMNIST.get(name) or (FASHION if "fashion" in name and len(values) <= 11 else None)
+    if not known and (alphabet and high <= 26 or high == 26 and low > 0 or high == 25):
+        known = LETTERS
+    if known:
+        from_one = known is LETTERS and low > 0 and "a-z" not in name and (high != 25 or "letter" in name)
+        first = int(from_one or (known is LETTERS and high == 26)) if base is None else base
+        names = dict(enumerate(known, first))
+        return names, f"Labels {first} to {first + len(known) - 1} are {known[0]} to {known[-1]}"
+    if (
+        len(values) > 3
+        and high > 2 * values[-2] + 2
+        and values[-2] <= len(values)
+        and counts[-1] < counts[:-1].mean() / 2
+    ):
+        values = values[:-1]  # one stray far beyond an unbroken run is damage, not a class
+    names = {value: str(value - (base or 0)) for value in values.tolist() if value >= (base or 0)}
+    return names, f"Labels are numbers from {low}, and name their classes" + (f" counting from {base}" if base else "")
+
+
+def name_texts(labels: np.ndarray) -> tuple[dict[str, str], str]:
+    """Classes for labels that are text. Case is ignored, but among single characters that are not all letters."""
+    clean = {label: unicodedata.normalize("NFKC", label).strip() for label in np.unique(labels).tolist()}
+    if all(name.lower() in LETTERS for name in clean.values()):
+        names = {letter: letter for letter in LETTERS} | {label: name.lower() for label, name in clean.items()}
+        return names, "Labels are the letters a to z, in either case"
+    if any(len(name) > 1 for name in clean.values()):
+        spellings = {name.casefold(): name for name in clean.values()}
+        clean = {label: spellings[name.casefold()] for label, name in clean.items()}
+    return dict(sorted(clean.items(), key=lambda item: item[1])), "Labels are the names of their classes"
+
+
+def number(labels: np.ndarray, names: Names, file: object) -> np.ndarray:
+    """Each label's class number."""
+    classes = {name: position for position, name in enumerate(dict.fromkeys(names.values()))}
+    if len(classes) > MOST_CLASSES:
+        raise DataError(f"{file} has {len(classes):,} different labels, past the limit of {MOST_CLASSES:,} classes")
+    values, first_rows, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    for value, row in zip(values.tolist(), first_rows, strict=True):
+        if value not in names:
+            valid = f"{min(names)} to {max(names)}" if names else "0 and up"
+            raise DataError(
+                f"{file}: the label {value} of image {row + 1:,} is out of range ({valid}); the file is damaged or "
+                "belongs to another data set, or its labels need --label-base"
+            )
+    return np.array([classes[names[value]] for value in values.tolist()], np.int64)[inverse]
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

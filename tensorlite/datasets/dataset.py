@@ -1,0 +1,78 @@
+"""A data set in memory, and the limits on its size."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tensorlite.errors import DataError
+
+MOST_IMAGES, MOST_SIDE, MOST_BYTES, MOST_CLASSES = 20_000_000, 1024, 64 * 10**9, 10_000
+CHUNK_BYTES = 1 << 20
+
+Notify = Callable[[str], None]
+Shape = tuple[int, ...]  # channels, height, width
+Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # what a reader yields: uint8 images (n, C, H, W) and their labels
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Upright uint8 images (N, C, H, W), perhaps memory-mapped, and their int64 class numbers (N,)."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    digest: str = ""  # of the pixels, where a reader has already worked it out
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def chunks(self, rows: np.ndarray | None = None) -> Chunks:
+        """Copies of the given rows (default: all), a few at a time."""
+        rows = np.arange(len(self)) if rows is None else rows
+        step = rows_in_chunk(self.images.shape[1:])
+        for start in range(0, len(rows), step):
+            yield self.images[rows[start : start + step]], self.labels[rows[start : start + step]]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`source` loads it again; `assumptions` are sentences on what was inferred, for the user to see."""
+
+    name: str
+    source: str
+    train: Split
+    test: Split
+    classes: tuple[str, ...]
+    synthetic: bool = False
+    assumptions: list[str] = field(default_factory=list)
+
+    @property
+    def image_shape(self) -> Shape:
+        return self.test.images.shape[1:]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for the same training images and labels in the same order, whatever form they came in."""
+        pixels = self.train.digest or hashlib.sha256(np.ascontiguousarray(self.train.images)).hexdigest()
+        digest = hashlib.sha256(f"{pixels} {self.image_shape}".encode())
+        digest.update(np.ascontiguousarray(self.train.labels, "<i8"))
+        return digest.hexdigest()[:16]
+
+
+def rows_in_chunk(shape: Shape) -> int:
+    return max(1, CHUNK_BYTES // math.prod(shape))
+
+
+def spell(shape: Shape) -> str:
+    return "×".join(map(str, shape))
+
+
+def check_size(name: object, count: int, shape: Shape) -> None:
+    """Refuse `count` images of this shape if they are past the limits."""
+    if count > MOST_IMAGES or max(shape) > MOST_SIDE or count * math.prod(shape) > MOST_BYTES:
+        raise DataError(
+            f"{name} has {count:,} images of {spell(shape)}, which is past the limit of {MOST_IMAGES:,} images, "
+            f"{MOST_SIDE:,} pixels a side and {MOST_BYTES // 10**9} GB; it is damaged, or must be cut down"
+        )

@@ -1,0 +1,2 @@
+def drawn_letters(notify):
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def read_pictures(files, reading):
+    raise NotImplementedError

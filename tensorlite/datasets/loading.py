@@ -1,0 +1,226 @@
+"""From what the user named to a Dataset."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+
+from tensorlite.datasets import adapting, cache, classes, sources
+from tensorlite.datasets.arrays import read_pair
+from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Split, spell
+from tensorlite.datasets.downloads import DOWNLOADS, fetch
+from tensorlite.datasets.drawn import drawn_letters
+from tensorlite.datasets.files import File
+from tensorlite.datasets.folders import read_pictures
+from tensorlite.datasets.sampling import stratified_split
+from tensorlite.datasets.tables import UnlabelledError, read_table
+from tensorlite.errors import DataError
+
+DEFAULT = "emnist-letters"
+TEST_SHARE = 1 / 7  # as in EMNIST and MNIST
+FALLBACK = (
+    "EMNIST Letters was not found, so these are the built-in synthetic letters. "
+    "To get the real ones, run: tensorlite data download emnist-letters"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    seed: int
+    transpose: bool | None
+    label_base: int | None
+    training: bool
+    notify: Notify | None
+
+
+def load(
+    source: str | Path | None = None,
+    *,
+    download: bool = False,
+    seed: int = 0,
+    transpose: bool | None = None,
+    label_base: int | None = None,
+    image_size: int | None = None,
+    training: bool = True,
+    notify: Notify | None = None,
+) -> Dataset:
+    """Read a path, a name such as "emnist-balanced" or "drawn", or "PATH:NAME" for one of several data sets in a folder.
+
+    Without a source, it is EMNIST Letters if they are found, else the built-in letters. `transpose` and `label_base`
+    override what the form implies. `seed` picks the test rows where there is no test split. If not `training`, a lone
+    test file is the test split, whole.
+    """
+    options = Options(seed, transpose, label_base, training, notify)
+    with contextlib.ExitStack() as stack:
+        located = None if source == "drawn" and not Path(source).exists() else _locate(source, download, stack, notify)
+        dataset = _read(*located, options) if located else drawn_letters(notify)
+    if not located and source is None and notify:
+        notify(FALLBACK)
+    if image_size:
+        dataset = adapting.resize_dataset(dataset, (dataset.image_shape[0], image_size, image_size), notify)
+    return dataset
+
+
+def _places() -> list[Path]:
+    """Where a data set that is asked for by name may be."""
+    named = [Path(folder).expanduser() for folder in [os.environ.get("TENSORLITE_DATA")] if folder]
+    if named and not named[0].exists():
+        raise DataError(f"TENSORLITE_DATA names {named[0]}, which does not exist; mend it or unset it")
+    usual = [Path("gzip"), Path("data"), cache.folder() / "downloads", Path("~/.cache/emnist").expanduser()]
+    return [place for place in named + usual if place.exists()]
+
+
+def _locate(
+    source: str | Path | None, download: bool, stack: contextlib.ExitStack, notify: Notify | None
+) -> tuple[sources.Source, Path, list[str]] | None:
+    """The wanted data set's files, the path that they were found at, and what was assumed on the way."""
+    text = DEFAULT if source is None else str(source)
+    name = DEFAULT if text.lower() == "emnist" else text.lower().replace("_", "-")
+    if text and (path := Path(os.path.expanduser(text))).exists():
+        return _pick(sources.find(path, stack), path, None)
+    folder, _, wanted = text.rpartition(":")
+    if folder and (path := Path(os.path.expanduser(folder))).exists():
+        return _pick(sources.find(path, stack), path, wanted.lower())
+    if name not in DOWNLOADS:
+        raise DataError(f"{text} does not exist, nor is it the name of a data set (drawn, {', '.join(DOWNLOADS)})")
+    for place in _places():
+        found = sources.find(place, stack)
+        if name in found:
+            return _pick(found, place, name)
+        if damaged := [each for each in found.values() if each.damage and each.name in ("", "emnist")]:
+            raise damaged[0].damage  # type: ignore[misc]
+    if download:
+        path = fetch(name, notify)
+        return _pick(sources.find(path, stack), path, name)
+    if source is not None:
+        raise DataError(f"{name} was not found; name its folder with --data, or run: tensorlite data download {name}")
+    return None
+
+
+def _pick(found: dict[str, sources.Source], path: Path, wanted: str | None) -> tuple[sources.Source, Path, list[str]]:
+    if not found:
+        raise DataError(
+            f"{path} holds no data set: no IDX, CSV or NumPy files, and no folder of pictures for each class"
+        )
+    names, notes = ", ".join(sorted(name or "unnamed" for name in found)), []
+    if wanted is None and len(found) > 1 and DEFAULT in found:
+        wanted = DEFAULT
+        notes.append(f"{path} holds several data sets ({names}): using {DEFAULT}; --data {path}:NAME takes another.")
+    elif wanted is None and len(found) == 1:
+        (wanted,) = found
+    source = found.get("" if wanted == "unnamed" else str(wanted)) or found.get(f"emnist-{wanted}")
+    if source is None:
+        raise DataError(f"{path} holds the data sets {names}; name one of its files, or choose with --data {path}:NAME")
+    if source.damage:
+        raise source.damage
+    return source, path, notes
+
+
+def _read(source: sources.Source, path: Path, notes: list[str], options: Options) -> Dataset:
+    parts = dict(source.parts)
+    if "validation" in parts:
+        notes.append("The validation files are " + ("left out." if "test" in parts else "the test split."))
+        parts.setdefault("test", parts["validation"])
+    splits, files = {}, {}
+    for part in sorted(parts.keys() - {"validation"}, reverse=True):
+        form, chosen = sources.choose_files(parts[part])
+        try:
+            splits[part] = _read_split(form, chosen, notes, options)
+            files[part] = chosen[-1] if form != "pictures" else path
+        except UnlabelledError:
+            if not splits:
+                raise
+            notes.append(f"{chosen[0]} has no labels, and is left out.")
+    name = source.name if source.name not in ("", "pictures") else "-".join(sources.words_of(_title(path)))
+    names = _name_classes(source, name, list(splits.values()), notes, options)
+    for part, split in splits.items():
+        splits[part] = dataclasses.replace(split, labels=classes.number(split.labels, names, files[part]))
+    train, test = _two_splits(splits, files, notes, options)
+    class_names = tuple(dict.fromkeys(names.values()))
+    for part, split in (("training", train), ("test", test)):
+        counts = np.bincount(split.labels, minlength=len(class_names))
+        if len(split) and (lacking := [class_names[position] for position in np.flatnonzero(counts == 0)]):
+            notes.append(f"Warning: the {part} split lacks {len(lacking)} of the classes: {classes.listing(lacking)}.")
+    again = f"{path.resolve()}:{source.name or 'unnamed'}" if source.has_neighbours else str(path.resolve())
+    return Dataset(name, again, train, test, class_names, assumptions=list(dict.fromkeys(notes)))
+
+
+def _title(path: Path) -> str:
+    """The name of a data set whose files have none: its archive's or its folder's."""
+    path = path.resolve()
+    for name in (path.stem, path.parent.name, path.parent.parent.name):
+        if sources.meaningful_words(name):
+            return name
+    return path.stem
+
+
+def _read_split(form: str, files: list[File], notes: list[str], options: Options) -> Split:
+    stored_as_emnist = form != "pictures" and files[0].kind != "npy" and "emnist" in files[0].relative.name.lower()
+    transpose = stored_as_emnist if options.transpose is None else options.transpose
+    if options.transpose is not None:
+        notes.append("Images are transposed, as asked." if transpose else "Images are taken as upright, as asked.")
+    elif transpose:
+        notes.append("Images are stored transposed, as in EMNIST, and were set upright (--no-transpose overrides).")
+    else:
+        notes.append("Images are taken as upright (--transpose overrides).")
+    reader = functools.partial(read_pictures, files) if form == "pictures" else None
+    reader = reader or functools.partial(read_pair if form == "arrays" else read_table, *files)
+
+    def read(reading: cache.Reading) -> Chunks:
+        for images, labels in reader(reading):
+            yield np.ascontiguousarray(images.swapaxes(2, 3) if transpose else images), labels
+
+    name = os.path.commonpath([str(file) for file in files]) if form == "pictures" else str(files[0])
+    stamp = [(str(file.relative.parent.name), file.relative.name, file.stamp) for file in files]
+    split, said = cache.convert(name, (os.path.abspath(name), transpose), stamp, read, options.notify)
+    notes += said
+    return split
+
+
+def _name_classes(
+    source: sources.Source, name: str, splits: list[Split], notes: list[str], options: Options
+) -> classes.Names:
+    if len({split.labels.dtype.kind for split in splits}) > 1:
+        raise DataError(f"one split of {name} has numbers for labels and the other has names; make them alike")
+    labels = np.concatenate([split.labels for split in splits])
+    names: classes.Names
+    if labels.dtype.kind == "U":
+        names, sentence = classes.name_texts(labels)
+    elif source.mapping and options.label_base is None:
+        names = classes.read_mapping(source.mapping)
+        sentence = f"Labels start at {min(names)}, and are named by {source.mapping.relative.name}"
+    else:
+        names, sentence = classes.name_numbers(labels, name, options.label_base)
+    notes.append(sentence + ("." if labels.dtype.kind == "U" else " (--label-base overrides)."))
+    return names
+
+
+def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options: Options) -> tuple[Split, Split]:
+    """The training split and the test split, the second cut from the first if need be."""
+    if len(splits) == 2:
+        train, test = splits["train"], splits["test"]
+        if train.images.shape[1:] != test.images.shape[1:]:
+            sizes = f"{spell(train.images.shape[1:])} for training but {spell(test.images.shape[1:])} for testing"
+            if files["train"] != files["test"]:
+                raise DataError(f"{files['train']} and {files['test']} do not belong together: images are {sizes}")
+            test = adapting.resize_split(test, train.images.shape[1:], options.notify)
+        return train, test
+    ((part, whole),) = splits.items()
+    if part == "test" and not options.training:
+        return Split(whole.images[:0], whole.labels[:0]), whole
+    if len(whole) < 2:
+        raise DataError(f"{files[part]} holds one image, which is too few to train and to test on")
+    present = len(np.unique(whole.labels))
+    count = max(1, round(len(whole) * TEST_SHARE), present if len(whole) >= 3 * present else 0)
+    kept, aside = stratified_split(whole.labels, count, options.seed)
+    lacking = "test" if part == "train" else "training"
+    notes.append(
+        f"There is no {lacking} split: a stratified {count:,} images (seed {options.seed}) are set aside to test."
+    )
+    return (
+        adapting.take(whole, kept, f"the training rows of {files[part]}", options.notify),
+        adapting.take(whole, aside, f"the test rows of {files[part]}", options.notify),
+    )

@@ -1,0 +1,6 @@
+class UnlabelledError(Exception):
+    pass
+
+
+def read_table(file, reading):
+    raise NotImplementedError
