@@ -15,7 +15,7 @@ from tensorlite.kernels.compiler import OPTIONS, Doubles, Floats, Kernel, Longs,
 TILE = 256  # columns that are sorted side by side
 LONG_TILE = 1024  # columns for the passes that need no scratch
 SPARE_ROWS = 3  # of scratch, behind one for each row of the matrix
-ZERO, ONE, HALF, INFINITY, NAN, TINY = np.float32([0, 1, 0.5, np.inf, np.nan, np.finfo(np.float32).tiny])
+ZERO, ONE, HALF, INFINITY, NAN, TINY = map(np.float32, (0, 1, 0.5, np.inf, np.nan, 2.0**-126))
 
 
 @functools.cache
@@ -86,11 +86,11 @@ def blend_momenta(rows: Floats, count: int, width: int, start: int, stop: int, m
 
 # The compiler may split this one sum over lanes. It does so in the same way on every thread.
 @numba.njit(forceinline=True, **OPTIONS | {"fastmath": {"contract", "reassoc"}})
-def _squared_distance(a: Floats, b: Floats, size: int) -> float:
+def _squared_distance(a: Floats, b: Floats, size: int) -> np.float32:
     total = ZERO
     for k in range(size):
         total += (a[k] - b[k]) * (a[k] - b[k])
-    return total  # type: ignore[no-any-return]
+    return total
 
 
 @kernel
@@ -129,7 +129,7 @@ def _sort_tile(tile: Floats, count: int, width: int, size: int, order: Longs, sc
         low, high = advance(scratch, pairs[2 * pair] * TILE), advance(scratch, pairs[2 * pair + 1] * TILE)
         for k in range(size):
             a, b = low[k], high[k]
-            low[k], high[k] = a if a < b else b, a if a > b else b
+            low[k], high[k] = np.fmin(a, b), max(a, b)  # min would become a masked store, slow on some CPUs
 
 
 @kernel
@@ -165,7 +165,7 @@ def nearest_mean(
         for i in range(count - keep + 1):  # the nearest are a run of the sorted entries: find how far they reach
             first, last = advance(scratch, i * TILE), advance(scratch, (i + keep - 1) * TILE)
             for k in range(size):
-                reach[k] = min(reach[k], max(median[k] - first[k], last[k] - median[k]))
+                reach[k] = np.fmin(reach[k], max(median[k] - first[k], last[k] - median[k]))
         for i in range(count):
             _take(advance(rows, order[i] * width + at), median, reach, room, total, size, False)
         for i in range(count):
