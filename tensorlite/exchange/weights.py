@@ -1,14 +1,15 @@
 """Weights from wherever a user has them."""
 
+import contextlib
 import dataclasses
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
-from tensorlite.errors import StateError
+from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange import hello_dl
-from tensorlite.store.state import BEST, LAST, State, load_state
+from tensorlite.store.state import BEST, LAST, State, load_state, save_state
 
 
 def open_state(source: Path | str | None = None) -> State:
@@ -27,6 +28,20 @@ def open_state(source: Path | str | None = None) -> State:
         return hello_dl.read_state(path)
     state = load_state(path)
     return state if state.checksum else _from_pytorch(state)
+
+
+def export_weights(path: Path, state: State) -> None:
+    """Write what another program needs to use the weights, and nothing about the run or this machine."""
+    save_state(
+        path, State(state.weights, {}, Path(state.model).name, state.image_shape, state.classes, state.preprocessing)
+    )
+
+
+def protect_resumable(path: Path) -> None:
+    """Refuse to replace a run's state with something less."""
+    with contextlib.suppress(StateError):
+        if load_state(path).position:
+            raise UsageError(f"{path} is a state that can be resumed, and an export is not; choose another name")
 
 
 def _locate(source: Path | str | None) -> Path:

@@ -70,31 +70,26 @@ class Metrics:
         classes: Sequence[str],
         synthetic: bool = False,
         resume: State | None = None,
+        weights_from: State | None = None,
     ) -> None:
         """Continue the run whose newest state is `resume`; otherwise begin a run, as a child if `resume`'s is here."""
-        step = resume.position.get("step", 0) if resume else 0
+        step, token = (resume.position.get("step", 0), resume.run_token) if resume else (0, "")
         facts = {"model": model, "dataset": dataset, "synthetic": synthetic, "classes": to_json(classes)}
         facts |= {"name": config.get("name"), "seed": config.get("seed"), "config": to_json(config)}
         facts |= {"status": "running", "message": None, "ended_at": None, "version": __version__}
+        source = resume or weights_from
+        start = {"step": step, "time": time.time(), "config": facts["config"]}
         with explained(self.out):
             mark_killed_runs(self._database, self.out)
-            origin = resume and next(
-                self._database.query("select * from runs where token = ?", [resume.run_token]), None
-            )
+            (origin,) = list(self._database.query("select * from runs where token = ?", [token])) or [None]
             self.continued = bool(resume and origin and self._take_over(origin["id"], resume))
             with transaction(self._database):
                 if origin and self.continued:
-                    self.run_id, self.parent_id, self._token = origin["id"], origin["parent_id"], origin["token"]
-                    self._database.table("runs").update(self.run_id, facts)
-                    for table in STEP_TABLES:
-                        self._database.table(table).delete_where("run_id = ? and step > ?", [self.run_id, step])
+                    self._continue(origin, facts, step)
                 else:
-                    self.parent_id = origin["id"] if origin else None
-                    self._begin(facts)
-                source = str(resume.path.resolve()) if resume and resume.path else None
-                self._insert(
-                    "starts", [{"step": step, "time": time.time(), "state": source, "config": facts["config"]}]
-                )
+                    self._begin(origin, facts)
+                    start["state"] = str(source.path.resolve()) if source and source.path else None
+                self._database.table("starts").upsert(start | {"run_id": self.run_id}, pk=("run_id", "step"))
             for leftover in self.folder.glob(".*.partial"):
                 leftover.unlink()
         self._running = True
@@ -176,9 +171,15 @@ class Metrics:
             self._resources.push(lock.pop_all())
         return True
 
-    def _begin(self, facts: dict[str, Any]) -> None:
+    def _continue(self, run: Row, facts: dict[str, Any], step: int) -> None:
+        self.run_id, self.parent_id, self._token = run["id"], run["parent_id"], run["token"]
+        self._database.table("runs").update(self.run_id, facts)
+        for table in STEP_TABLES:
+            self._database.table(table).delete_where("run_id = ? and step > ?", [self.run_id, step])
+
+    def _begin(self, parent: Row | None, facts: dict[str, Any]) -> None:
         (highest,) = self._database.execute("select max(seq) from sqlite_sequence where name = 'runs'").fetchone()
-        self.run_id = (highest or 0) + 1
+        self.run_id, self.parent_id = (highest or 0) + 1, parent["id"] if parent else None
         while self.folder.exists():  # of a run whose database is gone
             self.run_id += 1
         self._resources.enter_context(run_lock(self.out, self.run_id).acquire(timeout=LOCK_PATIENCE_S))

@@ -113,7 +113,7 @@ from evaluations left join steps using (run_id, step);
 -- A whole split outranks a sample of one, which is noisier.
 create view best_evaluations as
 select run_id, step, split, count, loss, accuracy from (
-    select *, row_number() over (partition by run_id order by split like '%-sample', accuracy desc, step) as place
+    select *, row_number() over (partition by run_id order by split like '%-sample', accuracy desc, loss, step) as place
     from evaluations
 ) where place = 1;
 

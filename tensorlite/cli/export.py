@@ -1,0 +1,38 @@
+"""`tensorlite export`: take a model away."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tensorlite.cli.console import ModelOption, notify
+from tensorlite.errors import UsageError
+
+
+def export(
+    state_file: Annotated[Path, typer.Argument(metavar="STATE_FILE", help="A state file, or a run's folder.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Ends in .safetensors, .onnx or .state.")],
+    model: ModelOption = None,
+) -> None:
+    """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
+    from tensorlite.exchange import hello_dl, weights
+
+    suffix = file.suffix.lower()
+    if suffix not in (".safetensors", ".onnx", ".state"):
+        raise UsageError(f"the suffix chooses the format, so {file} must end in .safetensors, .onnx or .state")
+    state = weights.open_state(state_file)
+    weights.protect_resumable(file)
+    if suffix == ".safetensors":
+        weights.export_weights(file, state)
+    elif suffix == ".state":
+        hello_dl.write_state(file, state)
+    else:
+        try:
+            from tensorlite.exchange.onnx import export_onnx
+        except ModuleNotFoundError as error:
+            raise UsageError(f'this needs {error.name}; in a clone of tensorlite: pip install ".[onnx]"') from None
+        from tensorlite.training.predictor import load
+
+        predictor = load(state_file, model)
+        export_onnx(predictor.model, file, predictor.image_shape, predictor.classes)
+    notify(f"Wrote {file} ({file.stat().st_size:,} bytes).")

@@ -1,0 +1,51 @@
+"""`runs` and `report` on a database with a million step rows, as whole commands."""
+
+import functools
+import string
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from tensorlite.store.metrics import Metrics
+from tensorlite.training.config import Config
+from tests.benchmarks.timing import interleaved, seconds
+
+LAYERS = [f"{layer}.{part}" for layer in ("c1", "c2", "c3", "fc1", "fc2", "fc3") for part in ("weight", "bias")]
+
+
+def fill(out, steps):
+    """Made-up rows at the trainer's default intervals, for one run on data the size of EMNIST Letters."""
+    random = np.random.default_rng(0)
+    with Metrics(out) as metrics:
+        metrics.start(Config().as_json(), model="letters", dataset="made-up", classes=string.ascii_lowercase)
+        for step, noise in enumerate(random.random(steps).tolist(), 1):
+            scores = {"step": step, "loss": (3 + noise) / step**0.3, "accuracy": 1 - step**-0.2}
+            timing = {"step_ms": 4 + noise, "elapsed_s": step / 200, "cpu_s": step / 100}
+            metrics.log("steps", [{"epoch": step // 1950, "lr": 0.01, "batch_size": 64, **scores, **timing}])
+            if step % 200 == 0:
+                metrics.log("evaluations", [{"split": "test-sample", "count": 1040, **scores}])
+                arrays = {name: random.random(4) for name in LAYERS}
+                metrics.log_layers(step, arrays, arrays)
+            if step % 1950 == 0:
+                metrics.log("evaluations", [{"split": "test", "count": 20800, **scores}])
+                metrics.log_confusion(step, "test", random.poisson(1 + 750 * np.eye(26)), string.ascii_lowercase)
+
+
+def run(steps: int = 1_000_000, rounds: int = 3) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        fill(out, steps)
+
+        def command(words):
+            line = [sys.executable, "-m", "tensorlite", *words.split(), "--out", out]
+            return seconds(lambda: subprocess.run(line, check=True, capture_output=True))
+
+        times = interleaved(
+            {words: functools.partial(command, words) for words in ("runs", "runs 1", "report")}, rounds
+        )
+        print(f"{steps:,} step rows; the report has no state to draw mistakes from")
+        for words, taken in times.items():
+            print(f"  tensorlite {words:8} {taken:5.2f} s")
+        print(f"  the page has {Path(out, 'report.html').stat().st_size / 1e6:.2f} MB")
