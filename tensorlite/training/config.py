@@ -18,6 +18,7 @@ DATA, MODEL, OPTIMIZER, RUN = "Data", "Model", "Optimizer", "Length and results"
 WORKERS, ROBUST, GENETIC = "Workers and memory", "Faulty workers", "Genetic SGD and batch growth"
 WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 LARGEST_COUNT = 2**62
+OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}}  # as in PyTorch
 
 
 def setting(default: Any, group: str, text: str, within: str = "", **more: Any) -> Any:
@@ -33,7 +34,11 @@ class Config:
         None, DATA, "A file, folder or name. Default: EMNIST Letters if found, else drawn letters.", metavar="PATH|NAME"
     )
     download: bool = setting(False, DATA, "Fetch the data set if it is not here.", local=True)
-    transpose: bool | None = setting(None, DATA, "Whether images are stored transposed. Default: by the data's form.")
+    transpose: bool | None = setting(None, DATA, "The images are stored transposed. Default: by the data's form.")
+    label_base: int | None = setting(None, DATA, "The label of the first class. Default: by the data's form.")
+    image_size: int | None = setting(None, DATA, "Resize the images to N×N pixels.", "[1, 1024]")
+    label_base: int | None = setting(None, DATA, "The label of the letter a. Default: by the labels.", "[0, 1]")
+    image_size: int | None = setting(None, DATA, "Resize the images to N×N.", "[1, 1024]")
     holdout: int = setting(0, DATA, "Validate on the last N training rows, and keep the best state.", "[0, inf)")
     limit: int | None = setting(None, DATA, "Train on only N rows, balanced by class.", "[1, inf)")
     mut_on_learn: bool = setting(False, DATA, "Shift and speckle the training images.")
@@ -46,8 +51,8 @@ class Config:
     freeze: str | None = setting(None, MODEL, "Layers to leave as they are, such as c1,c2.", metavar="LAYERS")
 
     batch_size: int = setting(64, OPTIMIZER, "Samples in a step.", "[1, inf)")
-    lr: float = setting(0.01, OPTIMIZER, "The learning rate.", "(0, inf)", alias="--learning-rate")
-    momentum: float = setting(0.9, OPTIMIZER, "SGD's momentum.", "[0, 1)")
+    lr: float = setting(0.01, OPTIMIZER, "The learning rate.", "(0, inf)", aliases=["--learning-rate"])
+    momentum: float = setting(0.9, OPTIMIZER, "The momentum of SGD and, if typed, of RMSprop.", "[0, 1)")
     adam: bool = setting(False, OPTIMIZER, "Short for --optimizer adam.")
     alpha: float = setting(0.001, OPTIMIZER, "The rate of Adam and AdamW; --lr alone sets it too.", "(0, inf)")
     optimizer: str = setting(
@@ -67,7 +72,7 @@ class Config:
     epochs: int = setting(3, RUN, "Passes over the data in total; 0 runs until stopped.", "[0, inf)")
     steps: int | None = setting(None, RUN, "Steps in total. Alone, it lifts the limit on epochs.", "[1, inf)")
     patience: int | None = setting(None, RUN, "With --holdout, stop after N epochs without a new best.", "[1, inf)")
-    eval_every: int = setting(200, RUN, "Steps between validations on a sample; 0 for none.", "[0, inf)")
+    eval_every: int = setting(250, RUN, "Steps between validations on a sample; 0 for none.", "[0, inf)")
     save_every: str = setting("30s", RUN, "Between saves: steps (200) or time (30s, 5m).", metavar="STEPS|TIME")
     seed: int = setting(0, RUN, "Fixes the first weights, the order, dropout and augmentation.", "[0, inf)")
     name: str | None = setting(None, RUN, "A label for the run.")
@@ -86,7 +91,7 @@ class Config:
     worker_momentum: float = setting(0.0, ROBUST, "Each shard's momentum, before the rule.", "[0, 1)")
     mixing: bool = setting(False, ROBUST, "Average each shard with its nearest others, before the rule.")
     attack: str | None = setting(None, ROBUST, "A fault to simulate, such as ipm or label-flip.", metavar="SPEC")
-    attackers: int | None = setting(None, ROBUST, "Shards that really are faulty. Default: --faulty.", "[0, inf)")
+    attackers: int | None = setting(None, ROBUST, "Shards that really are faulty. Default: --faulty, or 1.", "[0, inf)")
     attack_strength: float | None = setting(None, ROBUST, "Default: the attack's own.", "[0, inf)")
 
     genetic: bool = setting(False, GENETIC, "Race several rates on each batch, and keep the best.")
@@ -94,6 +99,9 @@ class Config:
     rate_distribution: str = setting("log-uniform", GENETIC, "log-uniform or log-normal.", metavar="NAME")
     rate_width: float = setting(3.0, GENETIC, "The factor by which rates spread around the centre.", "(1, inf)")
     rate_blend: float = setting(0.8, GENETIC, "The old centre's share in the new one.", "[0, 1]")
+    rate_tolerance: float = setting(
+        0.02, GENETIC, "Fitness within this share of the best is a tie, which the highest rate leads.", "[0, 1]"
+    )
     rate_decay: float = setting(0.0, GENETIC, "Divide rates by 1 + this × samples seen.", "[0, inf)")
     inner_steps: int = setting(1, GENETIC, "Updates that a candidate makes in a pass over the batch.", "[1, inf)")
     passes: int = setting(1, GENETIC, "Passes that a candidate makes over the batch.", "[1, inf)")
@@ -108,8 +116,6 @@ class Config:
         for name, declared in SETTINGS.items():
             object.__setattr__(self, name, _checked(declared, getattr(self, name)))
         parse_interval(self.save_every)
-        if self.patience and not self.holdout:
-            raise UsageError("--patience needs --holdout N, because nothing is chosen on the test split")
 
     @classmethod
     def of(cls, **settings: Any) -> Self:
@@ -138,9 +144,8 @@ class Config:
             optimizer = "adam" if given["adam"] else "sgd"
         implied: dict[str, Any] = {"optimizer": optimizer, "adam": _family(optimizer) == "adam"}
         if _family(optimizer) != self.optimizer_name:
-            implied["lr"] = 1.0 if _family(optimizer) == "adadelta" else Config.lr
-            if "lr" in self.typed and not {"adadelta"} & {_family(optimizer), self.optimizer_name}:
-                del implied["lr"]
+            implied |= {name: SETTINGS[name].default for name in OWN_DEFAULTS.get(self.optimizer_name, ())}
+            implied |= OWN_DEFAULTS.get(_family(optimizer), {})
         if "lr" in given and _family(optimizer) in ("adam", "adamw"):
             implied["alpha"] = given["lr"]
         if given.get("steps"):
@@ -201,7 +206,7 @@ def read_recipe(source: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         raw = file.read_bytes()
         settings = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
-        Config.of(holdout=1).overlaid(settings)  # to blame the file for its own mistakes
+        Config().overlaid(settings)  # to blame the file for its own mistakes
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot use the settings in {source}: {error}") from None
     return settings

@@ -1,0 +1,88 @@
+"""`tensorlite train`. Its flags are made from the fields of `Config`."""
+
+import inspect
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tensorlite.cli.console import JsonOption, notify, print_json
+from tensorlite.training.config import SETTINGS, flag, read_recipe, value_type
+
+if TYPE_CHECKING:
+    from tensorlite.training.trainer import Result
+
+
+def train(
+    state_file: Annotated[
+        Path | None, typer.Argument(metavar="STATE_FILE", help="A state or a run's folder to go on from.")
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE.toml|NAME", help="Settings from a file, or a recipe such as best.")
+    ] = None,
+    as_json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Train a model, or resume a run.
+
+    Ctrl-C saves and stops. A resumed run keeps its settings, but for the flags that you type.
+    Every switch has an opposite, such as --no-dropout.
+    """
+    from tensorlite.training import resuming
+
+    typed = {name: flags[name] for name in SETTINGS if flags[name] is not None}
+    typed |= {name: False for name in SETTINGS if flags.get(f"no_{name}")}
+    start = resuming.settle(state_file, read_recipe(config) if config else {}, typed)
+
+    from tensorlite.training import trainer  # only now, so that a mistyped flag is refused without waiting for Numba
+
+    if result := trainer.train(start):
+        _report(result, as_json)
+        if result.signal:
+            raise typer.Exit(128 + result.signal)
+
+
+def _report(result: "Result", as_json: bool) -> None:
+    if as_json:
+        names = ("run_id", "status", "step", "state", "best_state", "split", "accuracy", "loss", "synthetic")
+        print_json({name: getattr(result, name) for name in names})
+    elif result.status == "finished":
+        split = "synthetic " * result.synthetic + result.split
+        print(f"Accuracy {result.accuracy:.2%} and loss {result.loss:.4f} on {result.count:,} {split} images.")
+    else:
+        notify(f"Stopped and saved after step {result.step:,}.")
+    notify(f"State:   {result.state}")
+    if result.best_state:
+        notify(f"Best:    {result.best_state}")
+    out = result.config.out
+    notify(f"Metrics: tensorlite runs{'' if out == 'runs' else ' --out ' + shlex.quote(out)}")
+    notify(f"{'Resume:' if result.signal else 'Extend:'}  {result.next_command}")
+
+
+def _flags() -> Iterator[inspect.Parameter]:
+    """Every flag defaults to None, which tells the ones that were typed from the others."""
+    for name, setting in SETTINGS.items():
+        kind, about = value_type(setting), setting.metadata
+        option = typer.Option(
+            flag(name),
+            *about.get("aliases", ()),
+            help=about["help"] + (f" Default: {setting.default}." if setting.default else ""),
+            metavar=about.get("metavar", {int: "N", float: "X", str: "TEXT", bool: " "}[kind]),
+            show_default=False,
+            rich_help_panel=about["group"],
+        )
+        yield _parameter(name, kind, option)
+        if kind is bool:
+            yield _parameter(f"no_{name}", bool, typer.Option(flag(name, on=False), hidden=True))
+
+
+def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+_parameters = [*list(inspect.signature(train).parameters.values())[:-1], *_flags()]
+train.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
+train.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}

@@ -1,0 +1,140 @@
+"""The training loop: a strategy takes the steps, and listeners evaluate, log, save and show them."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tensorlite.datasets import epoch_order
+from tensorlite.training.config import Config
+from tensorlite.training.scoring import Score
+from tensorlite.training.strategy import Job, StepResult, Strategy
+
+
+@dataclass
+class Position:
+    """The next batch. Since randomness is a function of position, this is all that a resume must know of the past."""
+
+    batch_size: int
+    step: int = 0  # steps done
+    epoch: int = 0  # epochs done
+    offset: int = 0  # samples done in this epoch
+
+
+@dataclass
+class Progress:
+    """What a run has come to so far, over all its sittings."""
+
+    horizon: int | None = None
+    elapsed_s: float = 0.0
+    cpu_s: float = 0.0
+    best: float | None = None  # the highest merit on the held-out rows at the end of an epoch
+    stale_epochs: int = 0  # since then
+    saved_best: float | None = None  # the merit of the best state in this run's folder
+
+
+@dataclass
+class Run:
+    """A run under way, as its listeners see it after each step."""
+
+    job: Job
+    strategy: Strategy
+    position: Position
+    progress: Progress
+    result: StepResult = field(default_factory=lambda: StepResult(np.nan, np.nan, np.nan))
+    samples: int = 0  # in the last step
+    step_ms: float = 0.0
+    score: Score | None = None  # on the whole validation split, if this step ended with that
+    sample_score: Score | None = None  # the latest on the sample
+    signal: int = 0  # the one that asked the run to stop
+
+    @property
+    def config(self) -> Config:
+        return self.job.config
+
+    @property
+    def finished(self) -> bool:
+        config = self.job.config
+        return (
+            0 < config.epochs <= self.position.epoch
+            or 0 < (config.steps or 0) <= self.position.step
+            or self.out_of_patience
+        )
+
+    @property
+    def out_of_patience(self) -> bool:
+        return 0 < (self.job.config.patience or 0) <= self.progress.stale_epochs
+
+    @property
+    def sample_is_due(self) -> bool:
+        return self.job.config.eval_every > 0 and self.position.step % self.job.config.eval_every == 0
+
+    @property
+    def split_is_due(self) -> bool:
+        return self.position.offset == 0 or self.finished
+
+    def train(self, listeners: Sequence[Callable[["Run"], None]]) -> None:
+        """Take steps until the run is finished or a signal asks it to stop."""
+        position, progress = self.position, self.progress
+        began, began_cpu = time.perf_counter() - progress.elapsed_s, time.process_time() - progress.cpu_s
+        batches = self._batches()
+        while not self.finished and not self.signal:
+            rows = next(batches)
+            before = time.perf_counter()
+            self.result = self.strategy.step(rows, position.step)
+            after = time.perf_counter()
+            self.samples, self.step_ms = len(rows), 1000 * (after - before)
+            progress.elapsed_s, progress.cpu_s = after - began, time.process_time() - began_cpu
+            self._advance()
+            for listener in listeners:
+                listener(self)
+            self.signal = self.signal or self.job.team.stop_signal
+
+    def _batches(self) -> Iterator[np.ndarray]:
+        position = self.position
+        while True:
+            epoch = position.epoch
+            order = epoch_order(self.job.train_count, self.config.seed, epoch)
+            if len(order) - position.offset < self.strategy.least_batch:  # a resume has changed the rule
+                position.offset = 0
+            while position.epoch == epoch:
+                yield order[position.offset : position.offset + position.batch_size]
+
+    def _advance(self) -> None:
+        position = self.position
+        position.step += 1
+        position.offset += self.samples
+        position.batch_size = max(position.batch_size, self.result.next_batch_size or 0)
+        if self.job.train_count - position.offset < self.strategy.least_batch:
+            position.epoch, position.offset = position.epoch + 1, 0
+
+
+def steps_left(config: Config, position: Position, train_count: int) -> int | None:
+    """The steps to the end of the run if the batch size stays, or None if it has no end."""
+    limits = [config.steps - position.step] if config.steps else []
+    if config.epochs:
+        in_this_epoch = -(-(train_count - position.offset) // position.batch_size)
+        limits.append(in_this_epoch + (config.epochs - position.epoch - 1) * -(-train_count // position.batch_size))
+    return max(0, min(limits)) if limits else None
+
+
+@contextmanager
+def stopping_on_signals(run: Run) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM asks `run` to stop after its step; a second one stops it at once."""
+
+    def ask_to_stop(number: int, frame: object) -> None:
+        if run.signal:
+            raise KeyboardInterrupt
+        run.signal = number
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, ask_to_stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,0 +1,62 @@
+"""Running a network over many examples, and judging what it says."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorlite.autograd import Tensor, no_grad
+from tensorlite.parallel.network import Network
+from tensorlite.parallel.threads import Pool
+from tensorlite.training.material import Examples
+
+PIECE = 256  # rows; fixed, so that the outputs do not depend on the number of threads
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """`accuracy` and `confusion[actual, predicted]` are None where the targets are not classes."""
+
+    count: int
+    loss: float
+    accuracy: float | None = None
+    confusion: np.ndarray | None = None
+
+    @property
+    def merit(self) -> float:
+        """Higher is better."""
+        return -self.loss if self.accuracy is None else self.accuracy
+
+    def __str__(self) -> str:
+        return ("" if self.accuracy is None else f"accuracy {self.accuracy:.2%}, ") + f"loss {self.loss:.4g}"
+
+
+def outputs_of(network: Network, pool: Pool, examples: Examples, key: int = 0, **weights: np.ndarray) -> np.ndarray:
+    """The model's outputs in evaluation mode, with its own weights or with the given `parameters` and `buffers`."""
+
+    def forward(worker: int, first: int) -> np.ndarray:
+        inputs, _ = examples.take(np.arange(first, min(first + PIECE, len(examples))), key, first)
+        return network.forward(worker, inputs, **weights)
+
+    return np.concatenate(pool.map(forward, range(0, len(examples), PIECE)))
+
+
+def score(outputs: np.ndarray, examples: Examples, classes: int, loss: Loss | None = None) -> Score:
+    """The mean loss, by default cross-entropy without label smoothing, and the accuracy."""
+    targets = examples.targets if examples.rows is None else examples.targets[examples.rows]
+    with np.errstate(all="ignore"), no_grad():
+        if loss:
+            mean_loss = loss(Tensor(outputs), Tensor(targets)).item()
+        else:
+            mean_loss = -log_probabilities(outputs)[np.arange(len(targets)), targets].mean(dtype=np.float64)
+    if not classes:
+        return Score(len(targets), float(mean_loss))
+    confusion = np.bincount(targets * classes + outputs.argmax(axis=1), minlength=classes**2).reshape(classes, classes)
+    return Score(len(targets), float(mean_loss), float(confusion.trace() / len(targets)), confusion)
+
+
+def log_probabilities(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))

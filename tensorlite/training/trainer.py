@@ -1,0 +1,299 @@
+"""Putting a run together from its settings, and seeing it through."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd import Tensor, no_grad
+from tensorlite.errors import DivergedError, ShapeError, StateError, UsageError
+from tensorlite.nn import Module
+from tensorlite.nn.loading import build_model
+from tensorlite.parallel.network import Network
+from tensorlite.parallel.team import Team, launched_as, open_team
+from tensorlite.parallel.threads import usable_cores
+from tensorlite.random import generator, manual_seed, stream
+from tensorlite.store.metrics import Metrics
+from tensorlite.store.state import BEST, LAST, State
+from tensorlite.training.config import SETTINGS, Config
+from tensorlite.training.data_parallel import DataParallel
+from tensorlite.training.display import Display
+from tensorlite.training.genetic import Genetic
+from tensorlite.training.listeners import Evaluator, Judge, Logger, Saver
+from tensorlite.training.material import AS_GIVEN, NORMALISED, Material, gather
+from tensorlite.training.resuming import Start, method
+from tensorlite.training.run import Position, Progress, Run, steps_left, stopping_on_signals
+from tensorlite.training.scoring import Loss
+from tensorlite.training.strategy import Job, Strategy
+from tensorlite.training.weights import KeptWeights, load_weights, start_from_weights
+
+__all__ = ["Result"]
+
+
+@dataclass(frozen=True)
+class OwnParts:
+    """What a caller from Python brings in place of what the settings name."""
+
+    model: Module | None = None
+    data: Any = None
+    loss: Loss | None = None
+    aggregator: Callable[..., np.ndarray] | None = None
+    attack: Callable[..., np.ndarray] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a run ended. `accuracy` and `loss` are those of the final weights, on all `count` rows of `split`."""
+
+    run_id: int | None
+    status: str  # "finished" or "interrupted"
+    step: int
+    state: Path
+    best_state: Path | None
+    split: str
+    count: int
+    accuracy: float | None
+    loss: float | None
+    synthetic: bool
+    model: Module = field(repr=False)
+    config: Config = field(repr=False)
+    signal: int = field(repr=False)  # the one that interrupted it
+    next_command: str = field(repr=False)  # resumes or extends it
+
+
+def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Result | None:
+    """Run to the end, or to a signal. Under MPI, the ranks other than 0 say nothing and return None."""
+    display = Display(quiet or launched_as()[0] > 0)
+    for notice in start.notices:
+        display.notify(notice)
+    with open_team(_threads(start.config, display)) as team, display.announcing_compiles():
+        trainer = Trainer(start, own or OwnParts(), team, display)
+        if team.rank:
+            team.serve()
+            return None
+        return trainer.review() if trainer.run.finished else trainer.train()
+
+
+def _threads(config: Config, display: Display) -> int | None:
+    """No more threads than there is work for. Under MPI the team shares out the cores."""
+    if launched_as()[1] > 1:
+        return config.threads
+    threads, most = config.threads or usable_cores(), max(config.shard_count, config.genetic * config.candidates)
+    if threads > most:
+        cure = (
+            "more --shards would use them all" if config.shards else "a larger --batch-size or more --shards uses more"
+        )
+        display.notify(f"A step has work for only {most} of the {threads} threads; {cure}.")
+    return min(threads, most)
+
+
+class Trainer:
+    """The parts of one sitting of a run. Every MPI rank builds them, and rank 0 trains."""
+
+    def __init__(self, start: Start, own: OwnParts, team: Team, display: Display) -> None:
+        self.start, self.display = start, display
+        material = gather(start, own.data, display.notify)
+        config = replace(start.config, data=material.source)
+        self.model = own.model or self._build_model(material)
+        self.material = material = _fitted(material, self.model, own.loss)
+        if start.resumed:
+            load_weights(self.model, start.resumed)
+        elif start.state:
+            start_from_weights(self.model, start.state, material.classes, display.notify)
+        if own.loss and config.label_smoothing:
+            raise UsageError("label_smoothing belongs to the default loss; smooth the labels inside your own")
+        options = {name: getattr(config, name) for name in ("label_smoothing", "frozen", "recompute", "memory_budget")}
+        network = Network(self.model, own.loss, workers=team.pool.size, notify=display.notify, **options)
+        position, progress = self._restore_position(config)
+        job = Job(
+            config=config,
+            network=network,
+            team=team,
+            inputs=self._inputs,
+            train_count=len(material.train),
+            horizon=progress.horizon,
+            classes=len(material.classes),
+            aggregator=own.aggregator,
+            attack=own.attack,
+            notify=display.notify,
+        )
+        self.run = Run(job, _strategy(job), position, progress)
+        self.kept = KeptWeights(self.model, network, config.average_weights)
+        self.judge = Judge(material, self.kept, own.loss)
+        if start.resumed and start.earlier:
+            self.kept.restore(start.resumed.extras)
+            if method(start.earlier) == method(config):
+                self.run.strategy.load_state(start.resumed.extras)
+        shared = {name: getattr(config, name) for name in SETTINGS if not SETTINGS[name].metadata.get("local")}
+        team.agree(
+            {
+                "data": material.fingerprint,
+                "model": {name: view.shape for name, view in self.kept.named().items()},
+                "state": start.state and start.state.checksum,
+                "settings": shared | {"data": None, "model": None},  # their paths may differ between machines
+            }
+        )
+        if not self.run.finished:
+            shard = -(-min(position.batch_size, job.train_count) // config.shard_count)
+            network.prepare(*self._inputs(np.arange(max(shard, network.least_shard)), 0, 0))
+
+    def train(self) -> Result:
+        run, material, display = self.run, self.material, self.display
+        with stopping_on_signals(run), Metrics(run.config.out) as metrics:
+            saver = self._enter(metrics)
+            listeners: list[Callable[[Run], None]] = [
+                Logger(metrics),
+                Evaluator(metrics, self.judge, lambda run, score: display.evaluation(run, score, material)),
+                saver,
+            ]
+            if self.kept.decay:
+                listeners.insert(0, lambda run: self.kept.update(run.position.step))
+            try:
+                with display.meter(run, "images" if material.train.are_images else "samples") as meter:
+                    run.train([meter, *listeners])
+            except DivergedError as error:
+                raise DivergedError(f"{error}. The last good state is {metrics.folder / LAST}") from None
+            if not run.finished:
+                saver.save(run)
+            metrics.finish("finished" if run.finished else "interrupted")
+        if run.out_of_patience:
+            display.notify(f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old.")
+        return self._result(metrics.run_id, metrics.folder / LAST)
+
+    def review(self) -> Result:
+        """There is nothing to train, so nothing is written."""
+        state = self.start.resumed
+        assert state and state.path
+        self.display.notify(f"This run had already finished, at step {self.run.position.step:,}.")
+        return self._result(state.run_id, state.path)
+
+    def _build_model(self, material: Material) -> Module:
+        config = self.start.config
+        manual_seed(config.seed)
+        return build_model(config.model, material.shape, len(material.classes), config.dropout)
+
+    def _inputs(
+        self, rows: np.ndarray, step: int, first_row: int, inner_step: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        config = self.start.config
+        key = stream(config.seed, "augment", step, inner_step) if config.augment or config.mut_on_learn else 0
+        return self.material.train.take(rows, key, first_row)
+
+    def _restore_position(self, config: Config) -> tuple[Position, Progress]:
+        start, state = self.start, self.start.resumed
+        try:
+            position = Position(**state.position) if state else Position(config.batch_size)
+            progress = Progress(**state.progress) if state else Progress()
+        except TypeError:
+            raise StateError("this state's position cannot be read; start from it with --weights-only") from None
+        if start.earlier and start.earlier.data != config.data:
+            self.display.notify(f"Changed --data: {start.earlier.data or 'arrays'} -> {config.data or 'arrays'}")
+        if state and (state.fingerprint != self.material.fingerprint or start.changed("holdout", "limit")):
+            self.display.notify("The data differs from what the run was trained on so far, so the epoch starts afresh.")
+            position.offset, progress = 0, Progress(progress.horizon, progress.elapsed_s, progress.cpu_s)
+        if start.changed("batch_size"):
+            position.batch_size = config.batch_size
+        if progress.horizon is None or start.changed("schedule"):
+            left = steps_left(config, position, len(self.material.train))
+            progress.horizon = None if left is None else position.step + left
+        return position, progress
+
+    def _enter(self, metrics: Metrics) -> Saver:
+        """Begin or continue the run in the store, and say which."""
+        run, material, state = self.run, self.material, self.start.resumed
+        facts = State(
+            weights={},
+            model=Path(run.config.model).name,
+            image_shape=material.shape,
+            classes=material.classes,
+            preprocessing=NORMALISED if material.train.are_images else AS_GIVEN,
+            config=run.config.as_json(),
+            fingerprint=material.fingerprint,
+        )
+        about = {"model": facts.model, "dataset": material.name, "classes": material.classes}
+        metrics.start(facts.config, **about, synthetic=material.synthetic, resume=state)  # type: ignore[arg-type]
+        if state and metrics.continued:
+            self.display.notify(f"Continuing run {metrics.run_id} after step {run.position.step:,}.")
+        elif state:
+            origin = f"run {metrics.parent_id}" if metrics.parent_id else "a run that this database does not know"
+            self.display.notify(f"Going on from step {run.position.step:,} of {origin}, as a new run.")
+            run.progress.saved_best = None
+        self.display.settings(run, material, metrics.run_id)
+        saver = Saver(metrics, self.kept, facts)
+        saver.save(run)  # so that the run can be resumed, with these settings, however soon it is killed
+        return saver
+
+    def _result(self, run_id: int | None, state: Path) -> Result:
+        run, material, score = self.run, self.material, None
+        if run.finished:
+            score = run.score or self.judge.score(run, material.validation)
+            if material.train.are_images and material.classes and not self.display.console.quiet:
+                row = generator(run.config.seed, "sample", run.position.step).integers(len(material.validation), size=1)
+                sample = material.validation.only(row)
+                self.display.sample(material, sample, self.judge.outputs(run, sample))
+        self.kept.adopt()
+        best = state.with_name(BEST)
+        return Result(
+            run_id=run_id,
+            status="finished" if run.finished else "interrupted",
+            step=run.position.step,
+            state=state,
+            best_state=best if run.config.holdout and best.exists() else None,
+            split=material.split,
+            count=len(material.validation),
+            accuracy=score and score.accuracy,
+            loss=score and score.loss,
+            synthetic=material.synthetic,
+            model=self.model,
+            config=run.config,
+            signal=0 if run.finished else run.signal,
+            next_command=_next_command(run, state),
+        )
+
+
+def _fitted(material: Material, model: Module, loss: Loss | None) -> Material:
+    """Check that the model's outputs suit the targets. The classes of plain arrays are as many as the model has."""
+    inputs, targets = material.train.take(np.zeros(1, np.int64))
+    modes = [(module, module.training) for _, module in model.named_modules()]
+    with no_grad():
+        shape = model.eval()(Tensor(inputs)).shape[1:]
+    for module, training in modes:
+        module.training = training
+    fits = len(shape) == 1 and 0 < len(material.classes) <= shape[0]
+    if loss is None and not material.classes:
+        cure = "pass a loss of your own, such as loss=F.mse_loss"
+        raise ShapeError(f"the targets, {targets.dtype} {targets.shape[1:]}, are not class numbers from 0; {cure}")
+    if material.source is None and (fits or loss):
+        return replace(material, classes=tuple(map(str, range(shape[0]))) if fits else ())
+    if shape == (len(material.classes),):
+        return material
+    if loss:
+        return replace(material, classes=())
+    raise ShapeError(
+        f"the model gives outputs of shape {shape} a sample, but there are {len(material.classes)} classes"
+    )
+
+
+def _strategy(job: Job) -> Strategy:
+    strategy: Strategy = Genetic(job) if job.config.genetic else DataParallel(job)
+    if job.train_count < strategy.least_batch:
+        raise UsageError(
+            f"a step needs {strategy.least_batch} samples, but there are only {job.train_count} to train on"
+        )
+    return strategy
+
+
+def _next_command(run: Run, state: Path) -> str:
+    config, words = run.config, ["tensorlite", "train", str(state)]
+    if config.model.endswith(".py"):
+        words += ["--model", config.model]
+    if 0 < (config.steps or 0) <= run.position.step:
+        words += ["--steps", str(2 * run.position.step)]
+    elif 0 < config.epochs <= run.position.epoch:
+        words += ["--epochs", str(run.position.epoch + 1)]
+    if run.out_of_patience:
+        words += ["--patience", str(2 * run.progress.stale_epochs)]
+    return shlex.join(words)

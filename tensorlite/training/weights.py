@@ -1,0 +1,73 @@
+"""The weights that a run evaluates and saves, and the ones that it starts from."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from tensorlite.errors import StateError
+from tensorlite.kernels.averaging import move_towards
+from tensorlite.nn import Module
+from tensorlite.parallel.network import Network
+from tensorlite.store.state import State
+
+LIVE = "live/"  # with averaging, a state's weights are the averages, and those under training have this prefix
+
+
+class KeptWeights:
+    """The network's own weights and buffers or, with a `decay` above 0, an exponential moving average of them."""
+
+    def __init__(self, model: Module, network: Network, decay: float) -> None:
+        self.model, self.network, self.decay = model, network, decay
+        self.parameters = network.parameters.copy() if decay else network.parameters
+        self.buffers = network.buffers.copy() if decay else network.buffers
+
+    def update(self, step: int) -> None:
+        """Early on the average spans only the last tenth of the steps, so that the random start is soon forgotten."""
+        share = 1 - min(self.decay, step / (step + 10))
+        for average, values in ((self.parameters, self.network.parameters), (self.buffers, self.network.buffers)):
+            move_towards(average, values, values.size, share)
+
+    def named(self) -> dict[str, np.ndarray]:
+        """All of the model's weights, the frozen ones too, as views."""
+        weights = {name: np.asarray(value) for name, value in self.model.state_dict().items()}
+        return weights | self._views(self.parameters, self.buffers)
+
+    def extras(self) -> dict[str, np.ndarray]:
+        live = self._views(self.network.parameters, self.network.buffers) if self.decay else {}
+        return {LIVE + name: view for name, view in live.items()}
+
+    def restore(self, extras: Mapping[str, np.ndarray]) -> None:
+        """The model was loaded with a state's weights. If those were averages, go on from the live ones."""
+        for name, view in self._views(self.network.parameters, self.network.buffers).items():
+            view[...] = extras.get(LIVE + name, view)
+
+    def adopt(self) -> None:
+        """Leave these weights in the model."""
+        self.network.parameters[:], self.network.buffers[:] = self.parameters, self.buffers
+
+    def _views(self, parameters: np.ndarray, buffers: np.ndarray) -> dict[str, np.ndarray]:
+        return self.network.parameter_views(parameters) | self.network.buffer_views(buffers)
+
+
+def load_weights(model: Module, state: State, weights: Mapping[str, np.ndarray] | None = None) -> None:
+    """Copy a state's weights, or `weights` in their place, into a model that they must fit."""
+    try:
+        model.load_state_dict(weights or state.weights)
+    except StateError as error:
+        origin = f" (it was made for {state.model})" if state.model else ""
+        raise StateError(
+            f"{state.path} does not fit this model{origin}; name its model with --model. {error}"
+        ) from None
+
+
+def start_from_weights(model: Module, state: State, classes: Sequence[str], notify: Callable[[str], None]) -> None:
+    """Load weights for fine-tuning. Where the classes differ, the last layer keeps its fresh ones."""
+    weights = dict(state.weights)
+    outputs = {name: p.data for name, p in model.named_parameters() if p.shape[:1] == (len(classes),)}
+    if outputs and (last := list(outputs)[-1]) in weights:
+        renamed = state.classes and [c.lower() for c in state.classes] != [c.lower() for c in classes]
+        if renamed or weights[last].shape[:1] != (len(classes),):
+            layer = last.rpartition(".")[0]
+            weights |= {name: fresh for name, fresh in outputs.items() if name.rpartition(".")[0] == layer}
+            notify(f"The classes differ from those of {state.path}, so the last layer, {layer}, starts afresh.")
+    load_weights(model, state, weights)
