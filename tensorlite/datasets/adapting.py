@@ -41,8 +41,8 @@ def resize(images: np.ndarray, shape: Shape) -> np.ndarray:
 def _derive(split: Split, rows: np.ndarray, shape: Shape, name: str, notify: Notify | None) -> Split:
     """Some rows at some size. What comes from a mapped split is mapped too."""
 
-    def read(reading: cache.Reading) -> Chunks:
-        reading.total = len(rows)
+    def read(journal: cache.Journal) -> Chunks:
+        journal.total = len(rows)
         for images, labels in split.chunks(rows):
             yield images if images.shape[1:] == shape else resize(images, shape), labels
 
@@ -50,7 +50,7 @@ def _derive(split: Split, rows: np.ndarray, shape: Shape, name: str, notify: Not
     if not split.digest:
         images = split.images[rows]
         return Split(images if images.shape[1:] == shape else resize(images, shape), split.labels[rows])
-    slot, stamp = (split.digest, name, shape), (split.images.shape, hashlib.sha256(rows.data).digest())
+    slot, stamp = (name, shape), (split.digest, split.images.shape, hashlib.sha256(rows.data).digest())
     return dataclasses.replace(cache.convert(name, slot, stamp, read, notify)[0], labels=split.labels[rows])
 
 

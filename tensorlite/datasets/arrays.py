@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from tensorlite.datasets.cache import Reading
-from tensorlite.datasets.dataset import CHUNK_BYTES, MOST_IMAGES, Chunks, Shape, check_size, rows_in_chunk, spell
+from tensorlite.datasets.cache import Journal
+from tensorlite.datasets.dataset import CHUNK_BYTES, Chunks, Shape, check_size, rows_in_chunk, spell
 from tensorlite.datasets.files import File
 from tensorlite.errors import DataError
 
@@ -32,7 +32,15 @@ class Header(NamedTuple):
 
 def header_of(file: File) -> Header:
     with file.open() as stream:
-        return _read_header(file, stream)
+        header = _read_header(file, stream)
+    if header.size_bytes > file.most_bytes:
+        raise _cut_short(file, header)
+    return header
+
+
+def _cut_short(file: File, header: Header) -> DataError:
+    promise = f"its header promises {header.shape[0]:,} rows ({header.size_bytes:,} bytes)"
+    return DataError(f"{file} is cut short or damaged: {promise}, more than it holds; download it again")
 
 
 def _read_header(file: File, stream: IO[bytes]) -> Header:
@@ -56,20 +64,17 @@ def _read_header(file: File, stream: IO[bytes]) -> Header:
 
 
 def _rows(file: File, step: int) -> Iterator[np.ndarray]:
-    """The array, `step` rows at a time. Nothing is allocated on the header's word alone."""
+    """The array, `step` rows at a time."""
     with file.open() as stream:
         shape, column_major, dtype = header = _read_header(file, stream)
         row_bytes = header.size_bytes // shape[0]
-        short = f"{file} is cut short: its header promises {shape[0]:,} rows, more than it holds; download it again"
-        if header.size_bytes > file.most_bytes:
-            raise DataError(short)
         if column_major and header.size_bytes > MOST_WHOLE_BYTES:
             raise DataError(f"{file} is too large to read in Fortran order; save it with numpy.ascontiguousarray")
         step = shape[0] if column_major else step
         for start in range(0, shape[0], step):
             wanted = min(step, shape[0] - start) * row_bytes
             if len(content := stream.read(wanted)) < wanted:
-                raise DataError(short)
+                raise _cut_short(file, header)
             yield np.frombuffer(content, dtype).reshape(-1, *shape[1:], order="F" if column_major else "C")
         if stream.read(1):  # reading to the end also verifies a gzip's checksum
             raise DataError(f"{file} holds more than the {shape[0]:,} rows that its header promises; it is damaged")
@@ -87,7 +92,7 @@ def image_layout(name: object, shape: tuple[int, ...]) -> tuple[Shape, tuple[int
     return stored, (0, 1, 2, 3) if stored[0] in CHANNELS and stored[0] <= stored[2] else (0, 3, 1, 2)
 
 
-def read_pair(images: File, labels: File, reading: Reading) -> Chunks:
+def read_pair(images: File, labels: File, journal: Journal) -> Chunks:
     """Images and their labels from two files."""
     image_header, label_header = header_of(images), header_of(labels)
     if len(image_header.shape) == 1 or len(label_header.shape) > 2:
@@ -100,13 +105,13 @@ def read_pair(images: File, labels: File, reading: Reading) -> Chunks:
             f"{images} has {count:,} images but {labels} has {label_header.shape[0]:,} labels; the counts must be "
             "equal, so one of the files is damaged or belongs to another split"
         )
-    if label_header.size_bytes > min(MOST_WHOLE_BYTES, count * MOST_IMAGES):
+    if label_header.size_bytes > MOST_WHOLE_BYTES:
         raise DataError(f"{labels} is too large for {count:,} labels; it is damaged")
     targets = plain_labels(labels, np.concatenate(list(_rows(labels, CHUNK_BYTES))))
-    reading.total, step, start = count, rows_in_chunk(stored), 0
+    journal.total, step, start = count, rows_in_chunk(stored), 0
     gain = 1 if image_header.dtype == np.uint8 else pixel_gain(images, _rows(images, step))
     if gain != 1:
-        reading.notes.append("Pixels run from 0 to 1.")
+        journal.notes.append("Pixels run from 0 to 1.")
     for rows in _rows(images, step):
         yield to_bytes(rows, gain).reshape(-1, *stored).transpose(axes), targets[start : start + len(rows)]
         start += len(rows)
@@ -114,14 +119,15 @@ def read_pair(images: File, labels: File, reading: Reading) -> Chunks:
 
 def pixel_gain(name: object, chunks: Iterator[np.ndarray]) -> int:
     """255 for pixels that run from 0 to 1, and 1 for pixels that run from 0 to 255."""
-    brightest = 0.0
+    brightest, fractions = 0.0, False
     for chunk in chunks:
         if chunk.dtype.kind in "US":
             raise DataError(f"{name} holds text where pixels should be")
         if not (chunk.min() >= 0 and chunk.max() <= 255):
             raise DataError(f"{name} has pixels from {chunk.min()} to {chunk.max()}; scale them to 0..255 or 0..1")
         brightest = max(brightest, float(chunk.max()))
-    if 1.001 < brightest < 16 and chunk.dtype.kind == "f" and (chunk != np.rint(chunk)).any():
+        fractions = fractions or (chunk.dtype.kind == "f" and bool((chunk % 1).any()))
+    if 1.001 < brightest < 4 and fractions:
         raise DataError(f"{name} has pixels up to {brightest:g}, which fits neither 0..1 nor 0..255; scale them")
     return 255 if brightest <= 1.001 else 1
 

@@ -30,7 +30,7 @@ from tensorlite.errors import DataError
 SMALL_BYTES, QUICK_SECONDS = 4 << 20, 1.0  # what is both small and quick to read is not worth keeping
 
 
-class Reading:
+class Journal:
     """What a reader says besides its chunks: how many images will come, and what it assumed."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Reading:
         self.notes: list[str] = []
 
 
-Reader = Callable[[Reading], Chunks]
+Reader = Callable[[Journal], Chunks]
 
 
 def folder() -> Path:
@@ -63,18 +63,18 @@ def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify
     path, stamp = folder() / "converted" / _digest(slot), _digest((stamp, __version__))
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, EOFError), path.open("rb") as entry:
         return _map(entry, stamp)
-    reading, first, started = Reading(), [], time.monotonic()
-    chunks = read(reading)
+    journal, first, started = Journal(), [], time.monotonic()
+    chunks = read(journal)
     for chunk in chunks:
         first.append(chunk)
         if sum(images.nbytes for images, _ in first) > SMALL_BYTES or time.monotonic() - started > QUICK_SECONDS:
             break
     else:
-        return Split(*(np.concatenate(arrays) for arrays in zip(*first, strict=True))), reading.notes
+        return Split(*(np.concatenate(arrays) for arrays in zip(*first, strict=True))), journal.notes
     try:
-        with _new_entry(path) as entry, progress_bar(f"Preparing {name} (once).", reading.total, notify) as show:
+        with _new_entry(path) as entry, progress_bar(f"Preparing {name} (once).", journal.total, notify) as show:
             trailer = _write(entry, itertools.chain(first, chunks), name, show)
-            ending = json.dumps(trailer | {"stamp": stamp, "notes": reading.notes}).encode()
+            ending = json.dumps(trailer | {"stamp": stamp, "notes": journal.notes}).encode()
             entry.write(ending + len(ending).to_bytes(8, "little"))
             return _map(entry, stamp)
     except OSError as error:
@@ -103,7 +103,7 @@ def _new_entry(path: Path) -> Iterator[IO[bytes]]:
         Path(scratch, "entry").replace(path)
 
 
-def _write(entry: IO[bytes], chunks: Chunks | Any, name: str, show: Callable[[int], None]) -> dict[str, Any]:
+def _write(entry: IO[bytes], chunks: Chunks, name: str, show: Callable[[int], None]) -> dict[str, Any]:
     digest, all_labels, count = hashlib.sha256(), [], 0
     for images, labels in chunks:
         pixels = np.ascontiguousarray(images)
@@ -146,7 +146,10 @@ def unpack(archive: Path, stamp: object) -> Path:
         for member in filter(tarfile.TarInfo.isfile, tar):
             if (size := size + member.size) > MOST_BYTES:
                 raise DataError(f"{archive} unpacks to more than the limit of {MOST_BYTES // 10**9} GB")
-            tar.extract(member, files, filter="data")
+            if not (path := (files / member.name).resolve()).is_relative_to(files.resolve()):
+                raise DataError(f"{archive} would unpack {member.name} outside its own folder, and is refused")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tar.makefile(member, path)
         with contextlib.suppress(OSError):  # another process may have been quicker
             files.rename(target)
     return target

@@ -1,5 +1,6 @@
 """From the labels in a file to named classes."""
 
+import re
 import string
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -39,26 +40,30 @@ def read_mapping(file: File) -> dict[int, str]:
 
 def name_numbers(labels: np.ndarray, name: str, base: int | None) -> tuple[dict[int, str], str]:
     """Classes for numeric labels, and a sentence that says which. `name` is the data set's, in small letters."""
-    values, counts = np.unique(labels, return_counts=True)
-    low, high = int(values[0]), int(values[-1])
-    alphabet = any(word in name for word in ("letter", "alphabet", "a-z")) and "emnist" not in name
-    known: Sequence[str] | None = EMNIST.get(name) or (FASHION if "fashion" in name and len(values) <= 11 else None)
-    if not known and (alphabet and high <= 26 or high == 26 and low > 0 or high == 25):
+    values = _without_stray(*np.unique(labels, return_counts=True))
+    low, high = values[0], values[-1]
+    called_letters = bool(re.search(r"\b(letters|alphabets?|a-z)\b", name))
+    known: Sequence[str] | None = EMNIST.get(name)
+    if not known and len(values) <= 11:
+        known = FASHION if "fashion" in name else string.digits if name in ("mnist", "kmnist") and low == 0 else None
+    if not known and (high == 25 or (high == 26 and low > 0) or (called_letters and np.mean(labels > 26) < 0.02)):
         known = LETTERS
-    if known:
-        from_one = known is LETTERS and low > 0 and "a-z" not in name and (high != 25 or "letter" in name)
-        first = int(from_one or (known is LETTERS and high == 26)) if base is None else base
-        names = dict(enumerate(known, first))
-        return names, f"Labels {first} to {first + len(known) - 1} are {known[0]} to {known[-1]}"
-    if (
-        len(values) > 3
-        and high > 2 * values[-2] + 2
-        and values[-2] <= len(values)
-        and counts[-1] < counts[:-1].mean() / 2
-    ):
-        values = values[:-1]  # one stray far beyond an unbroken run is damage, not a class
-    names = {value: str(value - (base or 0)) for value in values.tolist() if value >= (base or 0)}
-    return names, f"Labels are numbers from {low}, and name their classes" + (f" counting from {base}" if base else "")
+    if not known:
+        names = {value: str(value - (base or 0)) for value in values if value >= (base or 0)}
+        return names, f"Labels are the numbers {low} to {high}" + (f", less {base}" if base else "")
+    if base is None:
+        from_zero = (low == 0 and high < 26) or "a-z" in name or (high == 25 and not called_letters)
+        base = int(known is LETTERS and not from_zero)
+    return dict(enumerate(known, base)), f"Labels {base} to {base + len(known) - 1} are {known[0]} to {known[-1]}"
+
+
+def _without_stray(values: np.ndarray, counts: np.ndarray) -> list[int]:
+    """The labels that occur, but for a rare one that lies well beyond an unbroken run: that is damage, not a class."""
+    if len(values) > 3 and values[-2] < len(values):
+        gap, rarity = values[-1] - values[-2], counts[:-1].mean() / counts[-1]
+        if (gap > len(values) and rarity > 1.5) or (gap > 1 and rarity > 50):
+            return values[:-1].tolist()
+    return values.tolist()
 
 
 def name_texts(labels: np.ndarray) -> tuple[dict[str, str], str]:

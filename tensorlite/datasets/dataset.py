@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,22 @@ class Dataset:
         digest = hashlib.sha256(f"{pixels} {self.image_shape}".encode())
         digest.update(np.ascontiguousarray(self.train.labels, "<i8"))
         return digest.hexdigest()[:16]
+
+    def summary(self) -> dict[str, Any]:
+        """Its facts as plain values. `balance` has each class's number of images in either split."""
+        train, test = (np.bincount(split.labels, minlength=len(self.classes)) for split in (self.train, self.test))
+        return {
+            "name": self.name,
+            "source": self.source,
+            "synthetic": self.synthetic,
+            "train": len(self.train),
+            "test": len(self.test),
+            "shape": list(self.image_shape),
+            "classes": list(self.classes),
+            "balance": {name: {"train": int(train[at]), "test": int(test[at])} for at, name in enumerate(self.classes)},
+            "assumptions": list(self.assumptions),
+            "fingerprint": self.fingerprint,
+        }
 
 
 def rows_in_chunk(shape: Shape) -> int:

@@ -14,6 +14,11 @@ URL = "https://biometrics.nist.gov/cs_links/EMNIST/gzip.zip"
 SHA256 = "fb9bb67e33772a9cc0b895e4ecf36d2cf35be8b709693c3564cea2a019fcda8e"
 SIZE_BYTES = 561_753_746
 PATIENCE_SECONDS = 30
+CAUSES = {  # plain words for the errors of pooch and of requests, by a sign in their text
+    "SHA256": "its checksum is wrong",
+    "ChunkedEncodingError": "it was cut off",
+    "ConnectionError": "the server could not be reached, or stopped answering",
+}
 
 
 def fetch(name: str, notify: Notify | None = None, *, url: str | None = None, sha256: str | None = None) -> Path:
@@ -36,7 +41,7 @@ def fetch(name: str, notify: Notify | None = None, *, url: str | None = None, sh
     try:
         return Path(pooch.retrieve(url, f"sha256:{sha256 or SHA256}", "gzip.zip", folder, downloader=download))
     except (OSError, ValueError) as error:
-        cause = "its checksum is wrong, so it was cut off or altered" if "SHA256" in str(error) else error
+        cause = next((plain for sign, plain in CAUSES.items() if sign in f"{type(error).__name__} {error}"), error)
         raise DataError(
             f"the download of {url} failed: {cause}. Nothing was kept. Try again, or fetch EMNIST's gzip.zip by hand "
             f"and either put it in {folder} or name it with --data"

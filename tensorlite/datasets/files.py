@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import lzma
+import math
 import os
 import re
 import tarfile
@@ -22,7 +23,7 @@ from tensorlite.errors import DataError
 GZIP = b"\x1f\x8b"
 GZIP_BEST_RATIO = 1032
 HEAD_BYTES = 16_384
-DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
+DAMAGE = (EOFError, ValueError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
 LITTER = re.compile(r"\..*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini", re.IGNORECASE)
 SIGNATURES = {
     "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]",
@@ -40,10 +41,10 @@ USELESS = {
     "pointer": "is a Git LFS pointer, not the data; fetch the real file with `git lfs pull`",
     "page": "is a web page, not data, as a dead link often gives; download it again",
     "pickle": "is a pickle, which could run code and is never opened; save the arrays with numpy.savez",
-    "unknown": "is not IDX, NumPy, a CSV file with an image on each row, or an archive of such files; it may be damaged",
+    "unknown": "holds no images: it is not IDX, NumPy, CSV with rows of pixels, or an archive; is it damaged?",
 }
-ROW_OF_NUMBERS = re.compile(r"""(?:\d[ "]*[,;\t|][ "]*[-+.\d][-+.,\deE]{0,30}?[ "]*[,;\t|][ "]*[-+.\d]{0,30}?){4}""")
-ROW_OF_NAMES = re.compile(r"(?:[,;\t|][^,;\t|\r\n]{0,30}){200}")
+ROW_OF_NUMBERS = re.compile(r'(?:[,;\t|][ "]{0,9}[-+.\d][-+.\deE]{0,30}(?:,\d{1,20})??[ "]{0,9}){4}')
+ROW_OF_NAMES = re.compile(r"(?:[,;\t|][^,;\t|\r\n]{0,30}){200}")  # a header that fills the head by itself
 
 
 @contextlib.contextmanager
@@ -109,12 +110,13 @@ class File:
         return DataError(f"{self} {USELESS.get(self.kind, USELESS['unknown'])}")
 
 
-def walk(folder: Path) -> list[File]:
+def walk(folder: Path, depth: float = math.inf) -> list[File]:
     """Every file below a folder, in order, without hidden files and the litter of file managers."""
     files, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         seen.add(os.path.realpath(parent))
         inside = sorted(name for name in folders if not LITTER.fullmatch(name))
+        inside = inside if len(Path(parent).relative_to(folder).parts) < depth else []
         folders[:] = [name for name in inside if os.path.realpath(Path(parent, name)) not in seen]
         paths = [Path(parent, name) for name in sorted(names) if not LITTER.fullmatch(name)]
         files += [File(path, PurePosixPath(path.relative_to(folder).as_posix())) for path in paths if path.is_file()]

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 from pathlib import Path
 
@@ -15,11 +14,13 @@ from tensorlite.datasets.downloads import DOWNLOADS, fetch
 from tensorlite.datasets.drawn import drawn_letters
 from tensorlite.datasets.files import File
 from tensorlite.datasets.folders import read_pictures
+from tensorlite.datasets.layout import UnlabelledError
 from tensorlite.datasets.sampling import stratified_split
-from tensorlite.datasets.tables import UnlabelledError, read_table
+from tensorlite.datasets.tables import read_table
 from tensorlite.errors import DataError
 
 DEFAULT = "emnist-letters"
+EMNIST_PACKAGE_CACHE = "~/.cache/emnist"  # where the emnist package on PyPI keeps the archive
 TEST_SHARE = 1 / 7  # as in EMNIST and MNIST
 FALLBACK = (
     "EMNIST Letters was not found, so these are the built-in synthetic letters. "
@@ -32,6 +33,7 @@ class Options:
     seed: int
     transpose: bool | None
     label_base: int | None
+    image_size: int | None
     training: bool
     notify: Notify | None
 
@@ -53,9 +55,9 @@ def load(
     override what the form implies. `seed` picks the test rows where there is no test split. If not `training`, a lone
     test file is the test split, whole.
     """
-    options = Options(seed, transpose, label_base, training, notify)
+    options = Options(seed, transpose, label_base, image_size, training, notify)
     with contextlib.ExitStack() as stack:
-        located = None if source == "drawn" and not Path(source).exists() else _locate(source, download, stack, notify)
+        located = None if source == "drawn" else _locate(source, download, stack, notify)
         dataset = _read(*located, options) if located else drawn_letters(notify)
     if not located and source is None and notify:
         notify(FALLBACK)
@@ -64,13 +66,13 @@ def load(
     return dataset
 
 
-def _places() -> list[Path]:
+def _places(notify: Notify | None) -> list[Path]:
     """Where a data set that is asked for by name may be."""
-    named = [Path(folder).expanduser() for folder in [os.environ.get("TENSORLITE_DATA")] if folder]
-    if named and not named[0].exists():
-        raise DataError(f"TENSORLITE_DATA names {named[0]}, which does not exist; mend it or unset it")
-    usual = [Path("gzip"), Path("data"), cache.folder() / "downloads", Path("~/.cache/emnist").expanduser()]
-    return [place for place in named + usual if place.exists()]
+    named = os.environ.get("TENSORLITE_DATA")
+    places = [named, "gzip", "data", cache.folder() / "downloads", EMNIST_PACKAGE_CACHE]
+    if named and notify and not os.path.exists(os.path.expanduser(named)):
+        notify(f"Warning: TENSORLITE_DATA names {named}, which does not exist.")
+    return [Path(path) for path in map(os.path.expanduser, filter(None, places)) if os.path.exists(path)]
 
 
 def _locate(
@@ -79,19 +81,20 @@ def _locate(
     """The wanted data set's files, the path that they were found at, and what was assumed on the way."""
     text = DEFAULT if source is None else str(source)
     name = DEFAULT if text.lower() == "emnist" else text.lower().replace("_", "-")
-    if text and (path := Path(os.path.expanduser(text))).exists():
+    if os.path.exists(path := Path(os.path.expanduser(text))) and text:
         return _pick(sources.find(path, stack), path, None)
     folder, _, wanted = text.rpartition(":")
-    if folder and (path := Path(os.path.expanduser(folder))).exists():
+    if os.path.exists(path := Path(os.path.expanduser(folder))) and folder:
         return _pick(sources.find(path, stack), path, wanted.lower())
     if name not in DOWNLOADS:
         raise DataError(f"{text} does not exist, nor is it the name of a data set (drawn, {', '.join(DOWNLOADS)})")
-    for place in _places():
-        found = sources.find(place, stack)
+    for place in _places(notify):
+        found = sources.find_emnist(place, stack)
         if name in found:
             return _pick(found, place, name)
-        if damaged := [each for each in found.values() if each.damage and each.name in ("", "emnist")]:
-            raise damaged[0].damage  # type: ignore[misc]
+        for each in found.values():
+            if each.damage and each.name not in DOWNLOADS and not download:  # an archive that would not open
+                raise each.damage
     if download:
         path = fetch(name, notify)
         return _pick(sources.find(path, stack), path, name)
@@ -116,26 +119,42 @@ def _pick(found: dict[str, sources.Source], path: Path, wanted: str | None) -> t
         raise DataError(f"{path} holds the data sets {names}; name one of its files, or choose with --data {path}:NAME")
     if source.damage:
         raise source.damage
-    return source, path, notes
+    return source, path, notes + source.notes
+
+
+def _read_splits(source: sources.Source, path: Path, notes: list[str], options: Options) -> tuple[dict, dict]:
+    """The source's splits with their labels as stored, and the file that each one's labels came from."""
+    parts = {
+        "train": source.parts.get("train") or source.parts.get("whole"),
+        "test": source.parts.get("test") or source.parts.get("validation"),
+    }
+    if "validation" in source.parts:
+        notes.append("The validation files are " + ("left out." if "test" in source.parts else "the test split."))
+    if "train" in source.parts and "whole" in source.parts:
+        notes.append("Files that are named neither train nor test are left out.")
+    splits: dict[str, Split] = {}
+    origins: dict[str, object] = {}
+    for part, by_role in parts.items():
+        if by_role:
+            form, files = sources.choose_files(by_role)
+            try:
+                splits[part] = _read_split(form, files, notes, options)
+            except UnlabelledError:
+                if not splits:
+                    raise
+                notes.append(f"{files[0]} has no labels, and is left out.")
+                continue
+            origins[part] = path if form == "pictures" else files[-1]
+            if files[0].path != path and form == "table":
+                notes.append(f"The {part} split is {files[0].relative}.")
+    return splits, origins
 
 
 def _read(source: sources.Source, path: Path, notes: list[str], options: Options) -> Dataset:
-    parts = dict(source.parts)
-    if "validation" in parts:
-        notes.append("The validation files are " + ("left out." if "test" in parts else "the test split."))
-        parts.setdefault("test", parts["validation"])
-    splits, files = {}, {}
-    for part in sorted(parts.keys() - {"validation"}, reverse=True):
-        form, chosen = sources.choose_files(parts[part])
-        try:
-            splits[part] = _read_split(form, chosen, notes, options)
-            files[part] = chosen[-1] if form != "pictures" else path
-        except UnlabelledError:
-            if not splits:
-                raise
-            notes.append(f"{chosen[0]} has no labels, and is left out.")
+    splits, files = _read_splits(source, path, notes, options)
     name = source.name if source.name not in ("", "pictures") else "-".join(sources.words_of(_title(path)))
-    names = _name_classes(source, name, list(splits.values()), notes, options)
+    hint = name if "fashion" in name else source.name  # Fashion-MNIST's files are named exactly as MNIST's
+    names = _name_classes(source, hint, list(splits.values()), notes, options)
     for part, split in splits.items():
         splits[part] = dataclasses.replace(split, labels=classes.number(split.labels, names, files[part]))
     train, test = _two_splits(splits, files, notes, options)
@@ -166,16 +185,20 @@ def _read_split(form: str, files: list[File], notes: list[str], options: Options
         notes.append("Images are stored transposed, as in EMNIST, and were set upright (--no-transpose overrides).")
     else:
         notes.append("Images are taken as upright (--transpose overrides).")
-    reader = functools.partial(read_pictures, files) if form == "pictures" else None
-    reader = reader or functools.partial(read_pair if form == "arrays" else read_table, *files)
+    size = options.image_size if form == "pictures" else None
+    reader = {
+        "pictures": lambda journal: read_pictures(files, journal, size),
+        "arrays": lambda journal: read_pair(files[0], files[1], journal),
+        "table": lambda journal: read_table(files[0], journal),
+    }[form]
 
-    def read(reading: cache.Reading) -> Chunks:
-        for images, labels in reader(reading):
+    def read(journal: cache.Journal) -> Chunks:
+        for images, labels in reader(journal):
             yield np.ascontiguousarray(images.swapaxes(2, 3) if transpose else images), labels
 
     name = os.path.commonpath([str(file) for file in files]) if form == "pictures" else str(files[0])
     stamp = [(str(file.relative.parent.name), file.relative.name, file.stamp) for file in files]
-    split, said = cache.convert(name, (os.path.abspath(name), transpose), stamp, read, options.notify)
+    split, said = cache.convert(name, (os.path.abspath(name), transpose, size), stamp, read, options.notify)
     notes += said
     return split
 
@@ -184,7 +207,7 @@ def _name_classes(
     source: sources.Source, name: str, splits: list[Split], notes: list[str], options: Options
 ) -> classes.Names:
     if len({split.labels.dtype.kind for split in splits}) > 1:
-        raise DataError(f"one split of {name} has numbers for labels and the other has names; make them alike")
+        raise DataError("one split has numbers for labels and the other has names; write the labels alike in both")
     labels = np.concatenate([split.labels for split in splits])
     names: classes.Names
     if labels.dtype.kind == "U":

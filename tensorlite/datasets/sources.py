@@ -18,19 +18,25 @@ ROLES |= dict.fromkeys(("labels", "label", "targets", "y"), "labels") | {"mappin
 FILLER = re.compile(r"idx\d|ubyte|gz|gzip|t?zip|tar|tgz|np[yz]|[ct]sv|txt|raw|arr|0|data")
 PICTURE_NAME = re.compile(r".*\.(png|jpe?g|gif|bmp|tiff?|webp|p[bgp]m)", re.IGNORECASE)
 DATA_NAME = re.compile(r".*(ubyte|\.(gz|zip|np[yz]|[ct]sv))", re.IGNORECASE)
+EMNIST_NAME = re.compile(r".*emnist.*|gzip\.zip", re.IGNORECASE)
 
 Part = dict[str, list[File]]  # the files of one split by role: images and labels, a table, or pictures
 
 
 @dataclass
 class Source:
-    """One data set's files. `parts` has the keys "train", "test" and "validation", or some of them."""
+    """One data set's files. `parts` has some of the keys "train", "test", "validation" and "whole"."""
 
     name: str
     parts: dict[str, Part] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
     mapping: File | None = None
     damage: DataError | None = None  # an error only if this data set is the one that is wanted
     has_neighbours: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_images(self) -> bool:
+        return any(part["images"] or part["table"] for part in self.parts.values())
 
 
 def words_of(name: object) -> list[str]:
@@ -71,9 +77,16 @@ def find(path: Path, stack: contextlib.ExitStack) -> dict[str, Source]:
     return _gather(files, stack)
 
 
+def find_emnist(place: Path, stack: contextlib.ExitStack) -> dict[str, Source]:
+    """The EMNIST splits in a place that the user did not name, where no other file should be opened."""
+    if not place.is_dir():
+        return find(place, stack)
+    return _gather([file for file in walk(place, 3) if EMNIST_NAME.fullmatch(file.relative.name)], stack)
+
+
 def _gather(files: list[File], stack: contextlib.ExitStack) -> dict[str, Source]:
     sources: dict[str, Source] = {}
-    pictures, unusable = [], []
+    pictures, others, damage = [], [], []
     for file in files:  # an archive adds its members to the end
         name, part, role = _describe(file)
         try:
@@ -85,20 +98,20 @@ def _gather(files: list[File], stack: contextlib.ExitStack) -> dict[str, Source]
                 sources.setdefault(name, Source(name)).mapping = file
             elif file.kind in ("idx", "npy", "table"):
                 role = "table" if file.kind == "table" else role or _role_by_shape(file)
-                sources.setdefault(name, Source(name)).parts[part or "train"][role].append(file)
+                sources.setdefault(name, Source(name)).parts[part or "whole"][role].append(file)
             elif DATA_NAME.fullmatch(file.relative.name) or (part and role):
                 raise file.refusal()
+            else:
+                others.append(file)
         except DataError as error:
-            unusable.append((name, error))
-    sources = {name: source for name, source in sources.items() if source.parts}
-    if folders := _picture_source(pictures):
-        sources.setdefault("pictures", folders)
-    for name, error in unusable:  # damage elsewhere in a folder is no reason to refuse a data set that is whole
-        if name in sources or not sources or name in EMNIST:
-            sources[name] = Source(name, damage=error)
-    for source in sources.values():
-        source.has_neighbours = len(sources) > 1
-    return sources
+            damage.append((name, part, error))
+    whole = {name: source for name, source in sources.items() if source.has_images} | _picture_source(pictures, others)
+    for name, part, problem in damage:  # damage elsewhere in a folder is no reason to refuse a data set that is whole
+        if not whole or (part and (name in sources or name in EMNIST)):
+            whole[name] = Source(name, damage=problem)
+    for source in whole.values():
+        source.has_neighbours = len(whole) > 1
+    return whole or {name: source for name, source in sources.items() if source.parts}
 
 
 def _role_by_shape(file: File) -> str:
@@ -106,16 +119,19 @@ def _role_by_shape(file: File) -> str:
     return "labels" if len(shape) == 1 or shape[1:] == (1,) else "images"
 
 
-def _picture_source(pictures: list[File]) -> Source | None:
-    """Pictures that lie in at least two folders, one for each class."""
+def _picture_source(pictures: list[File], others: list[File]) -> dict[str, Source]:
+    """Pictures as a data set, if they lie in at least two folders, one for each class."""
     source = Source("pictures")
     for file in pictures:
-        if len(folders := file.relative.parts[:-1]) > bool(file.archive):
-            above = [word for folder in folders[:-1] for word in words_of(folder)]
-            part = next((PARTS[word] for word in reversed(above) if word in PARTS), "train")
+        folders = file.relative.parts[:-1]
+        above = [word for folder in folders[:-1] for word in words_of(folder)]
+        part = next((PARTS[word] for word in reversed(above) if word in PARTS), "whole")
+        if len(folders) > bool(file.archive) and (part != "whole" or PARTS.get(folders[-1].lower()) != "test"):
             source.parts[part]["pictures"].append(file)
-    classes = {file.relative.parent.name for part in source.parts.values() for file in part["pictures"]}
-    return source if len(classes - PARTS.keys()) > 1 else None
+    classes = {file.relative.parent for part in source.parts.values() for file in part["pictures"]}
+    if skipped := [file for file in others if file.relative.parent in classes]:
+        source.notes.append(f"Warning: {len(skipped):,} files are not pictures and are left out, such as {skipped[0]}.")
+    return {source.name: source} if len({folder.name for folder in classes}) > 1 else {}
 
 
 def choose_files(part: Part) -> tuple[str, list[File]]:

@@ -1,0 +1,117 @@
+"""`tensorlite data`: look at a data set, or fetch one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.columns import Columns
+from rich.table import Table
+from rich.text import Text
+
+from tensorlite.cli.console import JsonOption, TransposeOption, notify, print_json, stdout
+from tensorlite.errors import UsageError
+
+if TYPE_CHECKING:
+    from tensorlite.datasets import Dataset
+
+app = typer.Typer(help="Look at a data set, or download one.", no_args_is_help=True)
+
+Source = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[PATH|NAME]", help="A folder, an archive, a file or a name. Default: what train would use."
+    ),
+]
+LabelBase = Annotated[int | None, typer.Option(help="The label of the first class. Default: by the data's form.")]
+Seed = Annotated[int, typer.Option(min=0, help="Fixes the sample, and the test rows where there is no test split.")]
+
+
+def _load(source: str | None, transpose: bool | None, label_base: int | None, seed: int) -> "Dataset":
+    from tensorlite.datasets import load
+
+    return load(source, transpose=transpose, label_base=label_base, seed=seed, notify=notify)
+
+
+@app.command()
+def info(
+    source: Source = None,
+    transpose: TransposeOption = None,
+    label_base: LabelBase = None,
+    seed: Seed = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a data set's counts, classes, balance and shape, and what was assumed in reading it."""
+    from tensorlite.datasets.dataset import spell
+    from tensorlite.reading import transposition_warning
+
+    dataset = _load(source, transpose, label_base, seed)
+    facts = dataset.summary()
+    if warning := transposition_warning(dataset):
+        facts["assumptions"].append(warning)
+    if as_json:
+        print_json(facts)
+        return
+    sizes = [counts["train"] for counts in facts["balance"].values()]
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for name, value in {
+        "data": dataset.name + (" (synthetic)" if dataset.synthetic else f" at {dataset.source}"),
+        "images": f"{facts['train']:,} to train on, {facts['test']:,} to test on",
+        "shape": f"{spell(dataset.image_shape)} (channels, height, width)",
+        "classes": f"{len(sizes)}, with {min(sizes):,} to {max(sizes):,} training images each",
+    }.items():
+        table.add_row(name, Text(value))
+    balance = [Text(f"{name}: {counts['train']:,} + {counts['test']:,}") for name, counts in facts["balance"].items()]
+    table.add_row("balance", Columns(balance, padding=(0, 3)))
+    stdout.print(table)
+    for sentence in facts["assumptions"]:
+        stdout.print(sentence, soft_wrap=True)
+
+
+@app.command()
+def show(
+    source: Source = None,
+    to: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Write a PNG file instead of drawing.")] = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, max=10_000, help="How many images. Default: 8, or 130 in a PNG.")
+    ] = None,
+    test: Annotated[bool, typer.Option("--test", help="Show the test split.")] = False,
+    transpose: TransposeOption = None,
+    label_base: LabelBase = None,
+    seed: Seed = 0,
+) -> None:
+    """Draw images from every class with their labels, as the network will see them."""
+    from tensorlite.datasets import balanced_sample, display
+
+    if to and to.suffix.lower() != ".png":
+        raise UsageError(f"--to names a PNG file, so it must end in .png, which {to} does not")
+    dataset = _load(source, transpose, label_base, seed)
+    for sentence in dataset.assumptions + ["These letters are synthetic."] * dataset.synthetic:
+        notify(sentence)
+    split = dataset.test if test else dataset.train
+    rows = sorted(balanced_sample(split.labels, count or (130 if to else 8), seed), key=split.labels.__getitem__)
+    images, captions = split.images[rows], [dataset.classes[label] for label in split.labels[rows]]
+    if to is None:
+        drawings = [f"{display.draw(image)}\n{caption:^28}\n" for image, caption in zip(images, captions, strict=True)]
+        stdout.print(Columns(map(Text, drawings)))
+        return
+    try:
+        display.contact_sheet(images, captions, columns=min(len(rows), 15)).save(to)
+    except OSError as error:
+        raise UsageError(f"cannot write {to}: {error.strerror}; choose another place") from None
+    notify(f"Wrote {len(rows)} images to {to}.")
+
+
+@app.command()
+def download(
+    name: Annotated[
+        str, typer.Argument(help="An EMNIST split; one archive of 562 MB holds them all.")
+    ] = "emnist-letters",
+    url: Annotated[str | None, typer.Option(help="A mirror of that archive. The checksum must still match.")] = None,
+) -> None:
+    """Fetch a data set into the cache, where train finds it by name."""
+    from tensorlite.datasets.downloads import fetch
+
+    stdout.print(str(fetch(name, notify, url=url)), soft_wrap=True)
+    notify(f"To train on it, run: tensorlite train --data {name}")
