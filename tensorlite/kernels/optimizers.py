@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.kernels import cache
 from tensorlite.kernels.compiler import Floats, Ints, Kernel, advance, helper, kernel
 
 SCALARS = 10  # the three factors of `penalised`, the shrinking of the weights, then six constants for the formula
@@ -32,6 +31,7 @@ def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) ->
     has_first, has_second, has_third = kept
     second_row, third_row = sum(kept[:1]), sum(kept[:2])
 
+    @kernel
     def update(
         weights: Floats,  # (size,), of which start:stop is updated
         gradient: Floats,  # (size,)
@@ -68,6 +68,21 @@ def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) ->
         if not finite:
             flags[FAILED] = 1
 
-    # The name is what the kernel is cached under, and the formula lives in a module that this one does not import.
-    update.__name__ = f"{formula.__qualname__.split('.')[0].lower()}_{cache.source_digest(formula.__module__)[:8]}"
-    return kernel(update)
+    return update
+
+
+@kernel
+def genetic_update(
+    weights: Floats, velocity: Floats, gradient: Floats, scalars: Floats, failed: Ints, size: int
+) -> None:
+    """One update of a candidate, in place, with nothing kept to take it back. The first three arrays are (size,)."""
+    scale, l1, pull, shrink = scalars[0], scalars[1], scalars[2], scalars[3]
+    momentum, fresh, rate = scalars[4], scalars[5], scalars[6]
+    finite = True
+    for i in range(size):
+        moving = flushed(momentum * velocity[i] + fresh * penalised(gradient[i], weights[i], scale, l1, pull))
+        weight = flushed(shrink * weights[i] - rate * moving)
+        weights[i], velocity[i] = weight, moving
+        finite &= abs(weight) <= LARGEST
+    if not finite:
+        failed[0] = 1

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorlite.errors import UsageError
+from tensorlite.training.config import Config
+
 
 def grown_batch_size(gradients: np.ndarray, sizes: Sequence[int] | np.ndarray, theta: float, cap: int) -> int:
     """The batch size at which the gradient's error is at most `theta` times its norm: never less than the present one.
@@ -24,3 +27,11 @@ def grown_batch_size(gradients: np.ndarray, sizes: Sequence[int] | np.ndarray, t
     if not math.isfinite(variance) or variance <= present * tolerated:
         return present
     return cap if variance >= cap * tolerated else math.ceil(variance / tolerated)
+
+
+def check_growth(config: Config) -> None:
+    """Refuse an `--adaptive-batch` that could never act."""
+    if config.adaptive_batch and config.shard_count < 2:
+        raise UsageError("--adaptive-batch measures the noise between shards, so it needs --shards 2 or more")
+    if config.adaptive_batch and config.max_batch_size < config.batch_size:
+        raise UsageError(f"a batch never shrinks, so --max-batch-size must be at least its {config.batch_size} samples")
