@@ -49,6 +49,8 @@ def info(
     if warning := transposition_warning(dataset):
         facts["assumptions"].append(warning)
     if as_json:
+        for sentence in facts["assumptions"]:
+            notify(sentence)
         print_json(facts)
         return
     sizes = [counts["train"] for counts in facts["balance"].values()]
@@ -59,11 +61,11 @@ def info(
         "data": dataset.name + (" (synthetic)" if dataset.synthetic else f" at {dataset.source}"),
         "images": f"{facts['train']:,} to train on, {facts['test']:,} to test on",
         "shape": f"{spell(dataset.image_shape)} (channels, height, width)",
-        "classes": f"{len(sizes)}, with {min(sizes):,} to {max(sizes):,} training images each",
+        "classes": f"{len(sizes)}; the smallest has {min(sizes):,} training images and the largest {max(sizes):,}",
     }.items():
         table.add_row(name, Text(value))
     balance = [Text(f"{name}: {counts['train']:,} + {counts['test']:,}") for name, counts in facts["balance"].items()]
-    table.add_row("balance", Columns(balance, padding=(0, 3)))
+    table.add_row("train + test", Columns(balance, padding=(0, 3)))
     stdout.print(table)
     for sentence in facts["assumptions"]:
         stdout.print(sentence, soft_wrap=True)

@@ -23,7 +23,7 @@ def fit_picture(picture: Image.Image, shape: Shape) -> np.ndarray:
         scale = min(width / picture.width, height / picture.height)
         size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
         picture = ImageOps.pad(picture.resize(size, Image.Resampling.BICUBIC), (width, height))
-    return np.atleast_3d(picture).transpose(2, 0, 1)
+    return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
 
 
 def to_picture(image: np.ndarray) -> Image.Image:

@@ -133,7 +133,10 @@ def pixel_gain(name: object, chunks: Iterator[np.ndarray]) -> int:
 
 
 def to_bytes(pixels: np.ndarray, gain: int) -> np.ndarray:
-    return pixels if pixels.dtype == np.uint8 else np.rint(pixels.astype(np.float32) * gain).astype(np.uint8)
+    if pixels.dtype == np.uint8:
+        return pixels
+    scaled = pixels if gain == 1 else pixels * np.float32(gain)
+    return np.rint(scaled, out=np.empty(pixels.shape, np.uint8), casting="unsafe")
 
 
 def plain_labels(name: object, labels: np.ndarray) -> np.ndarray:

@@ -70,7 +70,8 @@ def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify
         if sum(images.nbytes for images, _ in first) > SMALL_BYTES or time.monotonic() - started > QUICK_SECONDS:
             break
     else:
-        return Split(*(np.concatenate(arrays) for arrays in zip(*first, strict=True))), journal.notes
+        images, labels = map(np.concatenate, zip(*first, strict=True))
+        return Split(images, labels), journal.notes
     try:
         with _new_entry(path) as entry, progress_bar(f"Preparing {name} (once).", journal.total, notify) as show:
             trailer = _write(entry, itertools.chain(first, chunks), name, show)
@@ -110,7 +111,7 @@ def _write(entry: IO[bytes], chunks: Chunks, name: str, show: Callable[[int], No
         count += len(pixels)
         check_size(name, count, pixels.shape[1:])
         entry.write(pixels.data)
-        digest.update(pixels)
+        digest.update(pixels.data)
         all_labels.append(labels)
         show(count)
     np.save(entry, np.concatenate(all_labels), allow_pickle=False)

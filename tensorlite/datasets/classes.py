@@ -50,11 +50,11 @@ def name_numbers(labels: np.ndarray, name: str, base: int | None) -> tuple[dict[
         known = LETTERS
     if not known:
         names = {value: str(value - (base or 0)) for value in values if value >= (base or 0)}
-        return names, f"Labels are the numbers {low} to {high}" + (f", less {base}" if base else "")
+        return names, f"Labels run from {low} to {high}" + (f", and classes from {low - base}" if base else "")
     if base is None:
         from_zero = (low == 0 and high < 26) or "a-z" in name or (high == 25 and not called_letters)
         base = int(known is LETTERS and not from_zero)
-    return dict(enumerate(known, base)), f"Labels {base} to {base + len(known) - 1} are {known[0]} to {known[-1]}"
+    return dict(enumerate(known, base)), f"Labels run from {base} ({known[0]}) to {base + len(known) - 1} ({known[-1]})"
 
 
 def _without_stray(values: np.ndarray, counts: np.ndarray) -> list[int]:

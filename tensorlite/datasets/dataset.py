@@ -56,9 +56,9 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         """Equal for the same training images and labels in the same order, whatever form they came in."""
-        pixels = self.train.digest or hashlib.sha256(np.ascontiguousarray(self.train.images)).hexdigest()
+        pixels = self.train.digest or hashlib.sha256(np.ascontiguousarray(self.train.images).data).hexdigest()
         digest = hashlib.sha256(f"{pixels} {self.image_shape}".encode())
-        digest.update(np.ascontiguousarray(self.train.labels, "<i8"))
+        digest.update(np.ascontiguousarray(self.train.labels, "<i8").data)
         return digest.hexdigest()[:16]
 
     def summary(self) -> dict[str, Any]:

@@ -75,7 +75,9 @@ class File:
         """Its content, unpacked if it is gzipped."""
         with blaming(self), self.archive.open(self.member) if self.archive else self.path.open("rb") as stored:
             stream: Any = stored
-            yield gzip.open(stream) if stream.peek(2).startswith(GZIP) else stream
+            if stream.peek(2).startswith(GZIP):
+                stream = gzip.GzipFile(fileobj=stream)
+            yield stream
 
     @property
     def most_bytes(self) -> int:

@@ -18,7 +18,7 @@ PAPER, COLOURED = 150, 16  # how bright a page's border is at least; how far cha
 
 def read_pictures(files: list[File], journal: Journal, size: int | None = None) -> Chunks:
     """A sample settles the shape, unless `size` gives the side. Grey pictures on paper become light on dark."""
-    files = sorted(files, key=_natural_order)
+    files = _in_order(files)
     sizes, coloured, papers = zip(
         *(_looks(_open(file)) for file in files[:: max(1, len(files) // SAMPLE)]), strict=True
     )
@@ -35,14 +35,19 @@ def read_pictures(files: list[File], journal: Journal, size: int | None = None) 
             images.append(fit_picture(ImageOps.invert(picture) if ink_on_paper else picture, shape))
         yield np.stack(images), np.array([file.relative.parent.name for file in chunk])
     if resized:
-        journal.notes.append(f"Pictures were resized to {spell(shape[1:])} (--image-size overrides).")
+        journal.notes.append(f"Pictures were resized to {spell(shape[1:])}; --image-size overrides.")
     if ink_on_paper:
         journal.notes.append("Pictures are dark on light, and were inverted.")
 
 
-def _natural_order(file: File) -> list[str]:
-    """2.png comes before 10.png."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in file.relative.parts]
+def _in_order(files: list[File]) -> list[File]:
+    """By name if no two share one, which keeps the order of an export, and else by class. 2.png precedes 10.png."""
+    unique = len({file.relative.name for file in files}) == len(files)
+
+    def padded(file: File) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.relative.name if unique else str(file.relative))
+
+    return sorted(files, key=padded)
 
 
 def _open(file: File) -> Image.Image:
@@ -55,7 +60,7 @@ def _open(file: File) -> Image.Image:
 def _looks(picture: Image.Image) -> tuple[tuple[int, int], bool, bool]:
     """Its size, whether it has colour, and whether its border is as bright as paper."""
     grey = picture.convert("L")
-    coloured = np.max(ImageChops.difference(picture, grey.convert(picture.mode))) > COLOURED
+    coloured = np.asarray(ImageChops.difference(picture, grey.convert(picture.mode))).max() > COLOURED
     pixels = np.asarray(grey)
     border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     return picture.size, bool(coloured), bool(np.percentile(border, 20) > PAPER)

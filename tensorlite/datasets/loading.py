@@ -49,7 +49,7 @@ def load(
     training: bool = True,
     notify: Notify | None = None,
 ) -> Dataset:
-    """Read a path, a name such as "emnist-balanced" or "drawn", or "PATH:NAME" for one of several data sets in a folder.
+    """Read a path, a name such as "emnist-balanced" or "drawn", or "PATH:NAME" for one of a folder's several data sets.
 
     Without a source, it is EMNIST Letters if they are found, else the built-in letters. `transpose` and `label_base`
     override what the form implies. `seed` picks the test rows where there is no test split. If not `training`, a lone
@@ -163,7 +163,8 @@ def _read(source: sources.Source, path: Path, notes: list[str], options: Options
         counts = np.bincount(split.labels, minlength=len(class_names))
         if len(split) and (lacking := [class_names[position] for position in np.flatnonzero(counts == 0)]):
             notes.append(f"Warning: the {part} split lacks {len(lacking)} of the classes: {classes.listing(lacking)}.")
-    again = f"{path.resolve()}:{source.name or 'unnamed'}" if source.has_neighbours else str(path.resolve())
+    needs_name = source.name != DEFAULT and (source.has_neighbours or (source.name in DOWNLOADS and path.is_dir()))
+    again = f"{path.resolve()}:{source.name or 'unnamed'}" if needs_name else str(path.resolve())
     return Dataset(name, again, train, test, class_names, assumptions=list(dict.fromkeys(notes)))
 
 
@@ -182,9 +183,9 @@ def _read_split(form: str, files: list[File], notes: list[str], options: Options
     if options.transpose is not None:
         notes.append("Images are transposed, as asked." if transpose else "Images are taken as upright, as asked.")
     elif transpose:
-        notes.append("Images are stored transposed, as in EMNIST, and were set upright (--no-transpose overrides).")
+        notes.append("Images are stored transposed, as in EMNIST, and were set upright; --no-transpose overrides.")
     else:
-        notes.append("Images are taken as upright (--transpose overrides).")
+        notes.append("Images are taken as upright; --transpose overrides.")
     size = options.image_size if form == "pictures" else None
     reader = {
         "pictures": lambda journal: read_pictures(files, journal, size),
@@ -217,7 +218,7 @@ def _name_classes(
         sentence = f"Labels start at {min(names)}, and are named by {source.mapping.relative.name}"
     else:
         names, sentence = classes.name_numbers(labels, name, options.label_base)
-    notes.append(sentence + ("." if labels.dtype.kind == "U" else " (--label-base overrides)."))
+    notes.append(sentence + ("." if labels.dtype.kind == "U" else "; --label-base overrides."))
     return names
 
 

@@ -27,7 +27,7 @@ def stratified_split(labels: np.ndarray, count: int, seed: int) -> tuple[np.ndar
 
 
 def hold_out(labels: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to train on and `count` rows to validate on: the last ones, unless their classes are not a fair sample."""
+    """The rows to train on and `count` rows to validate on: the last, if they are a fair sample of the classes."""
     if not 0 < count < len(labels):
         raise UsageError(f"--holdout must leave some of the {len(labels):,} training images, so it cannot be {count:,}")
     expected = np.bincount(labels) * count / len(labels)

@@ -9,13 +9,14 @@ import numpy as np
 
 from tensorlite.datasets.arrays import to_bytes
 from tensorlite.datasets.cache import Journal
-from tensorlite.datasets.dataset import CHUNK_BYTES, MOST_IMAGES, Chunks
+from tensorlite.datasets.dataset import MOST_IMAGES, Chunks
 from tensorlite.datasets.files import File
 from tensorlite.datasets.layout import Layout, Line, split, survey, to_number
 from tensorlite.errors import DataError
 
 MOST_LINE_CHARACTERS, MOST_LABEL_CHARACTERS = 2_000_000, 100
 TOP_LINES, SAMPLE_LINES = 50, 100
+BATCH_CHARACTERS = 1 << 18  # small enough for its floats to stay in the processor's cache
 KERNEL_CELLS = 2_000_000  # from here on, the kernel repays the wait for Numba
 BLANK = ' \t\n,;|"`\x1a\xa0'
 
@@ -61,7 +62,7 @@ def _batches(file: File, layout: Layout) -> Iterator[list[Line]]:
     for number, line in _lines(file):
         if number >= layout.first_line:
             batch.append((number, line))
-            if (size := size + max(len(line), layout.width)) >= CHUNK_BYTES:
+            if (size := size + max(len(line), layout.width)) >= BATCH_CHARACTERS:
                 yield batch
                 batch, size = [], 0
     if batch:

@@ -35,7 +35,7 @@ def normalise(images: Bytes, rows: Longs, out: Floats, count: int, size: int, me
     """images (N, size), rows (count,) -> out (count, size), each with this mean and deviation. Blank gives `mean`."""
     for i in range(count):
         image, target = advance(images, rows[i] * size), advance(out, i * size)
-        total = squares = 0  # whole numbers: exact, so the loop may be vectorised
+        total = squares = np.int64(0)  # whole numbers: exact, so the loop may be vectorised
         for at in range(size):
             value = np.int64(image[at])
             total += value
@@ -51,7 +51,7 @@ def normalise(images: Bytes, rows: Longs, out: Floats, count: int, size: int, me
 def mutate(
     source: Floats, out: Floats, count: int, channels: int, height: int, width: int, key: int, first: int
 ) -> None:
-    """source -> out, both (count, channels, height, width): shift, filling with 0, then turn a few pixels v to 1 − v."""
+    """source -> out, both (count, channels, height, width): shift, filling with 0, then flip a few pixels to 1 − v."""
     area = height * width
     for at in range(count * channels * area):
         out[at] = ZERO

@@ -152,10 +152,9 @@ def test_picture_folders_give_the_same_data_despite_litter(tmp_path):
         forms.write_pictures(tmp_path / "set" / part, images, [LETTERS[label].upper() for label in labels])
     for litter in (".DS_Store", "train/A/Thumbs.db", "train/A/._0.png", "README.txt"):
         (tmp_path / "set" / litter).write_bytes(b"\0litter")
-    order = np.argsort(TRAIN[1], kind="stable")
     for source in (tmp_path / "set", shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set")):
         dataset = datasets.load(source)
-        assert forms.holds(dataset.train, TRAIN[0][order], TRAIN[1][order]) and len(dataset.test) == 26
+        assert forms.holds(dataset.train, *TRAIN) and forms.holds(dataset.test, *TEST)
 
 
 def test_scans_of_mixed_sizes_are_resized_and_inverted_and_colour_is_kept(tmp_path):
