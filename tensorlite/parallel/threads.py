@@ -1,5 +1,6 @@
 """Worker threads, fed through a queue."""
 
+import functools
 import math
 import os
 import queue
@@ -8,7 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from threadpoolctl import threadpool_limits
+import numpy  # noqa: F401
+from threadpoolctl import ThreadpoolController
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 CGROUP = Path("/sys/fs/cgroup")
@@ -27,6 +29,12 @@ def usable_cores() -> int:
     return cores
 
 
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Looking for the libraries takes milliseconds. NumPy's BLAS, the one that matters, is loaded by now."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 class Pool:
     """`size` workers: the calling thread, which is worker 0, and threads of the pool's own."""
 
@@ -40,7 +48,7 @@ class Pool:
         ]
 
     def __enter__(self) -> Self:
-        self._blas_limit = threadpool_limits(1)  # also with one worker: BLAS sums in another order on more threads
+        self._blas_limit = _thread_pools().limit(limits=1)  # BLAS sums in another order on more threads
         for thread in self._threads:
             thread.start()
         return self

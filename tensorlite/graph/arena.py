@@ -1,0 +1,50 @@
+"""One block of memory for all of a plan's buffers: two share a place if they never live at the same time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorlite.graph.steps import ALIGNMENT, aligned
+
+HEAD = ALIGNMENT  # the first word is where a kernel reports a fault
+TAIL = 1024  # the sparse kernels read, and ignore, up to 12 registers past the end of a buffer
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    size: int
+    first: int  # the first and the last moment at which it is used
+    last: int
+    offset: int = 0
+
+
+def pack(buffers: Sequence[Buffer]) -> int:
+    """Set each buffer's offset, and return the arena's size.
+
+    The problem is hard, so we try two greedy orders: the largest first, and the longest-lived first.
+    """
+    sizes = np.array([aligned(buffer.size) for buffer in buffers], np.int64)
+    first, last = np.array([(buffer.first, buffer.last) for buffer in buffers], np.int64).reshape(-1, 2).T
+    orders = np.lexsort((first, -last, -sizes)), np.lexsort((-sizes, first - last))
+    offsets = min((_fit(order, sizes, first, last) for order in orders), key=lambda at: (at + sizes).max(initial=0))
+    for buffer, offset in zip(buffers, offsets.tolist(), strict=True):
+        buffer.offset = HEAD + offset
+    return HEAD + int((offsets + sizes).max(initial=0)) + TAIL
+
+
+def _fit(order: np.ndarray, sizes: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Give each buffer in turn the lowest gap that is free for all its life."""
+    offsets, placed = np.zeros_like(sizes), np.zeros(sizes.size, bool)
+    for i in order:
+        rivals = np.flatnonzero(placed & (first <= last[i]) & (last >= first[i]))
+        rivals = rivals[offsets[rivals].argsort()]
+        ends = np.maximum.accumulate(np.append(0, offsets[rivals] + sizes[rivals]))
+        offsets[i], placed[i] = ends[np.append(offsets[rivals] - ends[:-1] >= sizes[i], True).argmax()], True
+    return offsets
+
+
+def allocate(size: int) -> np.ndarray:
+    """`size` bytes of zeros that start on a cache line. The system hands out their pages on first use."""
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size]

@@ -1,0 +1,69 @@
+"""What a pattern sees of a graph: a chain of nodes that it may extend."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from tensorlite.graph.template import Node, Spec
+
+LARGEST = 2**30  # elements; the kernels' tables hold 32-bit offsets
+
+
+def suits_kernels(spec: Spec) -> bool:
+    return spec.dtype in (np.float32, np.int64) and 0 < np.prod(spec.shape, dtype=np.int64) < LARGEST
+
+
+class Wiring:
+    """Who reads each value, and which values exist at the point that fusion has reached."""
+
+    def __init__(
+        self, nodes: Sequence[Node], specs: list[Spec], given: Iterable[int], outputs: Collection[int]
+    ) -> None:
+        self.specs, self.outputs, self.ready = specs, outputs, set(given)
+        self.readers: dict[int, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for value in node.inputs:
+                self.readers[value].append(node)
+
+    def only_reader(self, value: int, name: str) -> Node | None:
+        """The node of this name that takes `value` first, if nothing else needs the value."""
+        readers = self.readers[value]
+        alone = len(readers) == 1 and value not in self.outputs
+        return readers[0] if alone and readers[0].op.name == name and readers[0].inputs[0] == value else None
+
+
+class Chain:
+    """Nodes that will be one step. `settings`, `shapes` (of the inputs) and `shape` describe the first of them."""
+
+    def __init__(self, node: Node, wiring: Wiring, differentiated: bool) -> None:
+        self.wiring, self.differentiated = wiring, differentiated
+        self.nodes, self.inputs, self.output = [node], list(node.inputs), node.output
+        self.side_outputs: list[int] = []
+        self.settings = node.settings
+        self.shapes, self.shape = [wiring.specs[value].shape for value in node.inputs], wiring.specs[node.output].shape
+
+    def then(self, name: str, **settings: object) -> Node | None:
+        """Take in the node that alone reads the chain's output, if it has this name and these settings."""
+        node = self.wiring.only_reader(self.output, name)
+        if node is None or any(node.settings[key] != value for key, value in settings.items()) or not self._take(node):
+            return None
+        self.output = node.output
+        return node
+
+    def beside(self, name: str) -> Node | None:
+        """Take in a node of this name, without a gradient, that reads the chain's first input too."""
+        for node in self.wiring.readers[self.inputs[0]]:
+            if node.op.name == name and node.inputs[0] == self.inputs[0] and self._take(node):
+                self.side_outputs.append(node.output)
+                return node
+        return None
+
+    def _take(self, node: Node) -> bool:
+        wiring, further = self.wiring, node.inputs[1:]
+        floats = all(wiring.specs[value].dtype == np.float32 for value in (*further, node.output))
+        if floats and wiring.ready.issuperset(further) and node.output not in wiring.ready:
+            self.nodes.append(node)
+            self.inputs += further
+            return True
+        return False

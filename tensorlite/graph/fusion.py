@@ -1,0 +1,100 @@
+"""From a template's nodes to a plan's steps. What matches a pattern runs on kernels, and the rest in NumPy."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import numpy as np
+
+from tensorlite.graph.capture import rule_template
+from tensorlite.graph.chains import Chain, Wiring, suits_kernels
+from tensorlite.graph.patterns import PATTERNS
+from tensorlite.graph.steps import Step, Stored
+from tensorlite.graph.template import Node, Spec, Template
+
+
+def fuse(template: Template, specs: list[Spec], wanted: Collection[int], seeds: Collection[int]) -> list[Step]:
+    """Steps that compute the outputs, and the gradients of `seeds` for the `wanted` inputs. `specs` may grow."""
+    external = {*template.inputs, *template.constants}
+    nodes = _pool_before_relu(template, specs)
+    wiring, flows = Wiring(nodes, specs, external, template.outputs), _gradient_flows(nodes, specs, wanted, seeds)
+    steps, fused = [], set()
+    for node in nodes:
+        if node.output in fused:
+            continue
+        chain = Chain(node, wiring, differentiated=bool(flows[node.output]))
+        pattern = PATTERNS.get(node.op.name) if _suits_kernels(node, specs) else None
+        write = (pattern and pattern(chain)) or partial(_in_numpy, node)
+        # A later node's first input comes from within the chain; its others are the step's.
+        places = [(member, i) for member in chain.nodes for i in range(member is not node, len(member.inputs))]
+        differentiated = [at for at, (member, i) in enumerate(places) if i in flows[member.output]]
+        name = "+".join(member.op.name for member in chain.nodes if member.output not in chain.side_outputs)
+        step = Step(name.replace("add_bias", "bias"), chain.inputs, chain.output, specs, differentiated, external)
+        step.outputs += chain.side_outputs
+        write(step)
+        steps.append(step)
+        wiring.ready.update(step.outputs)
+        fused.update(member.output for member in chain.nodes)
+    return steps
+
+
+def _suits_kernels(node: Node, specs: list[Spec]) -> bool:
+    """Whether all is float32, but for the labels of a loss and the key of a dropout."""
+    given = [specs[value] for value in (*node.inputs, node.output)]
+    whole = {1} if node.op.name in ("cross_entropy", "dropout") else set()
+    types = all(spec.dtype == (np.int64 if i in whole else np.float32) for i, spec in enumerate(given))
+    return types and node.op.built_in and all(map(suits_kernels, given))
+
+
+def _pool_before_relu(template: Template, specs: list[Spec]) -> list[Node]:
+    """ReLU and max-pooling commute. Pooling first is less work, and can join the convolution before it."""
+    wiring = Wiring(template.nodes, specs, (), template.outputs)
+    nodes = {node.output: node for node in template.nodes}
+    for relu in template.nodes:
+        pool = wiring.only_reader(relu.output, "max_pool2d") if relu.op.name == "relu" else None
+        if pool and nodes[relu.output] is relu:
+            nodes[relu.output] = Node(pool.op, relu.inputs, relu.output, pool.settings)
+            nodes[pool.output] = Node(relu.op, (relu.output,), pool.output, relu.settings)
+            specs[relu.output] = specs[pool.output]
+    return list(nodes.values())
+
+
+def _gradient_flows(
+    nodes: Sequence[Node], specs: list[Spec], wanted: Collection[int], seeds: Collection[int]
+) -> dict[int, list[int]]:
+    """For each node's output, the positions of the node's inputs that lie on a path from `wanted` to `seeds`."""
+    varies, flows = set(wanted), {}
+    for node in nodes:
+        passes = specs[node.output].dtype.kind == "f"
+        flows[node.output] = [
+            i for i, value in enumerate(node.inputs) if passes and value in varies and node.op.passes(i)
+        ]
+        if flows[node.output]:
+            varies.add(node.output)
+    matters = set(seeds)
+    for node in reversed(nodes):
+        if node.output not in matters:
+            flows[node.output] = []
+        matters.update(node.inputs[i] for i in flows[node.output])
+    return flows
+
+
+def _in_numpy(node: Node, step: Step) -> None:
+    """The general step: the op's own forward, and the template of its own gradient rule."""
+    y, *x = (Stored(place, step.specs[place.memory]) for place in (step.y, *step.x))
+    step.forward(lambda out, *arrays: np.copyto(out, node.op.forward(*arrays, **node.settings)), y, *x)
+    if not step.differentiated:
+        return
+    rule = rule_template(node, step.specs, tuple(dx is not None for dx in step.dx))
+    read = {*rule.outputs, *(value for inner in rule.nodes for value in inner.inputs)}
+    given = {
+        value: at for value, at in zip(rule.inputs, (Stored(step.dy, y.spec), y, *x), strict=True) if value in read
+    }
+
+    def backward(*arrays: np.ndarray) -> None:
+        values = dict(zip(given, arrays, strict=False)) | rule.constants
+        for inner in rule.nodes:
+            values[inner.output] = inner.op.forward(*(values[value] for value in inner.inputs), **inner.settings)
+        for target, value in zip(arrays[len(given) :], rule.outputs, strict=True):
+            np.copyto(target, values[value])
+
+    step.backward(backward, *given.values(), *(Stored(dx, x[i].spec) for i, dx in enumerate(step.dx) if dx))
