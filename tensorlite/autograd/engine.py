@@ -1,0 +1,201 @@
+"""Reverse-mode differentiation: ops that remember their inputs, and one walk back over what they remembered.
+
+A gradient rule is written in ops. So the backward walk is a computation like any other, which can be differentiated
+again or captured as a template, and neither needs code of its own.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlite.autograd.tensor import Operand, Tensor
+from tensorlite.errors import ShapeError, TensorliteError
+
+Shape = tuple[int, ...]
+Rule = Callable[..., Tensor]
+
+
+class Spec(NamedTuple):
+    """All that is known of an array without its values."""
+
+    shape: Shape
+    dtype: np.dtype
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Mode(threading.local):
+    """How the current thread applies ops."""
+
+    grad_enabled = True
+    tracer: Callable[["Op", tuple[Tensor, ...], dict[str, Any]], Tensor] | None = None  # stands in for every forward
+    recordings: tuple[list[Tensor], ...] = ()  # each is given every result
+
+    @contextmanager
+    def set(self, name: str, value: Any) -> Iterator[None]:
+        before = getattr(self, name)
+        setattr(self, name, value)
+        try:
+            yield
+        finally:
+            setattr(self, name, before)
+
+
+mode = Mode()
+_serial_numbers = itertools.count(1)
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """A block (or a decorator) in which this thread's ops keep no history and pass no gradient."""
+    return mode.set("grad_enabled", False)
+
+
+class Op:
+    """A primitive: its forward in plain NumPy, and one gradient rule for each input, written in ops.
+
+        multiply = Op("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
+
+    Arrays are passed by position and settings by keyword. A rule gets the cotangent `g`, the result `y`, the inputs
+    and the settings; the engine undoes broadcasting and restores the dtype. An input whose rule is None, or missing,
+    gets no gradient. `shape` maps the inputs' shapes and the settings to the shape of a floating-point result; without
+    it, capture finds out by running `forward` on zeros.
+    """
+
+    def __init__(
+        self, name: str, forward: Callable[..., Any], *rules: Rule | None, shape: Callable[..., Shape] | None = None
+    ) -> None:
+        self.name, self.forward, self.rules, self.shape = name, forward, rules, shape
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __call__(self, *operands: Operand, **settings: Any) -> Tensor:
+        inputs = as_tensors(operands)
+        try:
+            if mode.tracer is None:
+                result = Tensor(self.forward(*[x.data for x in inputs], **settings))
+            else:
+                result = mode.tracer(self, inputs, settings)
+        except ValueError as error:
+            if isinstance(error, TensorliteError):
+                raise
+            shapes = " and ".join(str(x.shape) for x in inputs)
+            raise ShapeError(f"{self.name} cannot take {shapes}: {str(error).strip()}") from error
+        result.op = self
+        if mode.grad_enabled and result.dtype.kind == "f":
+            for position, x in enumerate(inputs):
+                if x.requires_grad and self.rule(position):
+                    result.requires_grad = True
+                    break
+        if result.requires_grad or mode.recordings:
+            result.inputs, result.settings, result.serial = inputs, settings, next(_serial_numbers)
+            for recording in mode.recordings:
+                recording.append(result)
+        return result
+
+    def rule(self, position: int) -> Rule | None:
+        """The gradient rule of one input, or None if no gradient passes to it."""
+        return self.rules[position] if position < len(self.rules) else None
+
+    def gradient(self, position: int, g: Tensor, y: Tensor, inputs: Sequence[Tensor], settings: dict) -> Tensor:
+        """Apply one input's rule, and give the outcome that input's shape and dtype."""
+        rule, x = self.rule(position), inputs[position]
+        assert rule is not None
+        gradient = rule(g, y, *inputs, **settings)
+        if not isinstance(gradient, Tensor):
+            raise TypeError(f"a gradient rule of {self.name} returned {type(gradient).__name__}; write it in ops")
+        if gradient.shape != x.shape:
+            gradient = self._undo_broadcasting(gradient, x.shape)
+        return gradient if gradient.dtype == x.dtype else gradient.astype(x.dtype)
+
+    def _undo_broadcasting(self, gradient: Tensor, shape: Shape) -> Tensor:
+        added = gradient.ndim - len(shape)
+        if added < 0 or any(size not in (1, found) for size, found in zip(shape, gradient.shape[added:], strict=True)):
+            raise ShapeError(f"a gradient rule of {self.name} returned {gradient.shape} for an input of shape {shape}")
+        stretched = [added + axis for axis, size in enumerate(shape) if size != gradient.shape[added + axis]]
+        return gradient.sum((*range(added), *stretched)).reshape(shape)
+
+    def infer(self, *inputs: Spec, **settings: Any) -> Spec:
+        """The shape and dtype of the result, from those of the inputs."""
+        floats = [x.dtype for x in inputs if x.dtype.kind == "f"]
+        if self.shape and floats:
+            return Spec(tuple(self.shape(*[x.shape for x in inputs], **settings)), np.result_type(*floats))
+        with np.errstate(all="ignore"):
+            zeros = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in inputs]
+            result = np.asarray(self.forward(*zeros, **settings))
+        return Spec(result.shape, result.dtype)
+
+
+class Elementwise(Op):
+    """An op whose inputs broadcast against each other, so that a single element shows the result's dtype."""
+
+    def infer(self, *inputs: Spec, **settings: Any) -> Spec:
+        element = super().infer(*[Spec((), x.dtype) for x in inputs], **settings)
+        return Spec(np.broadcast_shapes(*[x.shape for x in inputs]), element.dtype)
+
+
+class Constant(Tensor):
+    """A number or an array that was passed where a tensor was expected."""
+
+    __slots__ = ()
+
+
+def as_tensor(x: Operand) -> Tensor:
+    return x if isinstance(x, Tensor) else Constant(x)
+
+
+def as_tensors(operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """Wrap an op's operands. A bare number takes the precision of the tensor beside it: float32 × 2.0 is float32."""
+    for x in operands:
+        if not isinstance(x, Tensor):
+            break
+    else:
+        return operands
+    floats = [x.dtype for x in operands if isinstance(x, (Tensor, np.ndarray)) and x.dtype.kind == "f"]
+    if floats:
+        return tuple([Constant(x, dtype=floats[0]) if isinstance(x, NUMBERS) else as_tensor(x) for x in operands])
+    return tuple([as_tensor(x) for x in operands])
+
+
+NUMBERS = (int, float, np.integer, np.floating)
+
+
+def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:
+    """The outputs and all that they remember being computed from, back to `stop`, in the order it was computed."""
+    found = dict.fromkeys(outputs)
+    pending = list(found)
+    while pending:  # a loop, not recursion: graphs can be far deeper than Python's stack
+        y = pending.pop()
+        if y not in stop:
+            for x in y.inputs:
+                if x not in found:
+                    found[x] = None
+                    pending.append(x)
+    return sorted(found, key=attrgetter("serial"))
+
+
+def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) -> dict[Tensor, Tensor]:
+    """Walk a history backwards from its last tensor, and return the gradient of each source that it depends on.
+
+    The gradients live in a dict of this call alone, so threads can differentiate shared tensors at once.
+    """
+    leads_to_source = set(sources)
+    for y in order:
+        if y.requires_grad and not leads_to_source.isdisjoint(y.inputs):
+            leads_to_source.add(y)
+    gradients = {order[-1]: cotangent}
+    for y in reversed(order):
+        if y.op is None or y in sources or y not in gradients:
+            continue
+        g = gradients.pop(y)
+        for position, x in enumerate(y.inputs):
+            if x in leads_to_source and y.op.rule(position):
+                share = y.op.gradient(position, g, y, y.inputs, y.settings)
+                gradients[x] = gradients[x] + share if x in gradients else share
+    return {x: gradient for x, gradient in gradients.items() if x in sources}

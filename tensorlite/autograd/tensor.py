@@ -1,0 +1,234 @@
+"""The Tensor: an array, where it came from, and NumPy's operators and methods for the ops."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensorlite.errors import CaptureError, UsageError
+
+Operand: TypeAlias = Union["Tensor", np.ndarray, np.generic, float, Sequence[Any]]
+Axes: TypeAlias = int | Sequence[int] | None
+DTYPES = frozenset(np.dtype(code) for code in "fd?" + np.typecodes["AllInteger"])
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    """The method for a binary operator. It finds its op by name, since ops are declared after Tensor is."""
+
+    def method(self: Tensor, other: Operand) -> Tensor:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        function = getattr(autograd, name)
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+class Tensor:
+    """An array of float32, float64, integers or booleans. It shares memory with the array that it is made from.
+
+    If an input of an op `requires_grad`, so does the result, and it remembers the `op`, its `inputs` and its
+    `settings`. These references only point back in time, so a graph is freed as soon as its last result is dropped.
+    Operators never work in place: `x += 1` makes a new tensor.
+    """
+
+    __slots__ = ("__weakref__", "data", "grad", "inputs", "op", "requires_grad", "serial", "settings")
+    settings: dict[str, Any]
+
+    def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None) -> None:
+        self.data: np.ndarray = np.asarray(data, dtype)
+        if self.data.dtype not in DTYPES:
+            raise UsageError(f"a tensor holds float32, float64, integers or booleans, not {self.data.dtype}")
+        if requires_grad and self.data.dtype.kind != "f":
+            raise UsageError(f"only floats can require a gradient, not {self.data.dtype}; pass dtype=np.float32")
+        self.requires_grad = requires_grad
+        self.grad: Tensor | None = None
+        self.op: engine.Op | None = None
+        self.inputs: tuple[Tensor, ...] = ()
+        self.serial = 0  # results with a history are numbered from 1, in the order they are computed
+
+    def backward(self, cotangent: Operand | None = None) -> None:
+        """Add the gradient of `(self * cotangent).sum()` to `.grad` of each tensor made with `requires_grad=True`."""
+        differentiation.backward(self, cotangent)
+
+    def detach(self) -> Tensor:
+        """The same values, through which no gradient passes."""
+        return elementwise.detach(self)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor without axes has no length; use .item()")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.data, separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, dtype={self.dtype}{', requires_grad=True' if self.requires_grad else ''})"
+
+    # Reading values
+
+    def numpy(self) -> np.ndarray:
+        """The values, as an array that shares the tensor's memory."""
+        if engine.mode.tracer is not None:
+            raise CaptureError(
+                "code that reads a tensor's values (item, numpy, bool, a boolean index) cannot be captured"
+            )
+        return self.data
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.numpy())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else repr(self)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return numpy_calls.dispatch(ufunc if method == "__call__" else getattr(ufunc, method), arguments, keywords)
+
+    def __array_function__(self, function: Callable, types: Any, arguments: tuple, keywords: dict) -> Any:
+        return numpy_calls.dispatch(function, arguments, keywords)
+
+    # Operators
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __and__ = __rand__ = _operator("logical_and")
+    __or__ = __ror__ = _operator("logical_or")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__  # as a key of a dict or a member of a set, a tensor stands for itself
+
+    def __neg__(self) -> Tensor:
+        return elementwise.negative(self)
+
+    def __abs__(self) -> Tensor:
+        return elementwise.abs(self)
+
+    def __invert__(self) -> Tensor:
+        return elementwise.logical_not(self)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return indexing.index(self, key)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    # Methods
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return self if self.dtype == dtype else elementwise.astype(self, dtype=np.dtype(dtype))
+
+    def exp(self) -> Tensor:
+        return elementwise.exp(self)
+
+    def log(self) -> Tensor:
+        return elementwise.log(self)
+
+    def sqrt(self) -> Tensor:
+        return elementwise.sqrt(self)
+
+    def tanh(self) -> Tensor:
+        return elementwise.tanh(self)
+
+    abs = __abs__
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        return elementwise.clip(self, min, max)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return reductions.sum(self, axis, keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return reductions.mean(self, axis, keepdims)
+
+    def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return reductions.var(self, axis, ddof=ddof, keepdims=keepdims)
+
+    def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return reductions.std(self, axis, ddof=ddof, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return reductions.max(self, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return reductions.min(self, axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return reductions.argmax(self, axis, keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return reductions.argmin(self, axis, keepdims)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        return shapes.flatten(self, start_dim, end_dim)
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return shapes.squeeze(self, axis)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return shapes.swapaxes(self, axis1, axis2)
+
+    @property
+    def T(self) -> Tensor:
+        return shapes.transpose(self)
+
+
+# Ops make tensors and tensors call ops, so one of the two has to be imported last.
+from tensorlite import autograd  # noqa: E402
+from tensorlite.autograd import (  # noqa: E402
+    differentiation,
+    elementwise,
+    engine,
+    indexing,
+    numpy_calls,
+    reductions,
+    shapes,
+)

@@ -1,0 +1,190 @@
+"""Making templates: by capturing a function, or by cutting a piece out of a computation that has already run.
+
+Capture is abstract. The function runs on placeholders that have a shape and a dtype but no values, every op is noted
+in place of being computed, and the template is cut from those notes. So it costs neither arithmetic nor memory.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.elementwise import detach
+from tensorlite.autograd.engine import Constant, Spec, as_tensor, history, mode
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import CaptureError
+from tensorlite.graph.context import KEY, shard_context
+from tensorlite.graph.template import Node, Template
+
+__all__ = ["Trace", "capture", "cut", "record", "rule_template", "shard_context", "trace"]
+
+
+class Placeholder(Tensor):
+    """A tensor without values."""
+
+    __slots__ = ("spec",)
+
+    def __init__(self, spec: Spec, requires_grad: bool = False) -> None:
+        self.spec, self.requires_grad = spec, requires_grad
+        self.grad, self.op, self.inputs, self.serial = None, None, (), 0
+
+    @property
+    def data(self) -> np.ndarray:  # type: ignore[override]
+        raise CaptureError("a tensor that is made during capture has no values to read, then or afterwards")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.spec.dtype
+
+    def __repr__(self) -> str:
+        return f"Placeholder({self.spec})"
+
+
+def spec_of(example: Operand | Spec) -> Spec:
+    x = example if isinstance(example, Spec) else as_tensor(example)
+    return Spec(tuple(x.shape), np.dtype(x.dtype))
+
+
+def _placeholders(examples: Iterable[Operand | Spec]) -> list[Tensor]:
+    """Whoever applies the template may want any float input's gradient, so they all require one."""
+    return [Placeholder(spec, requires_grad=spec.dtype.kind == "f") for spec in map(spec_of, examples)]
+
+
+@contextmanager
+def record() -> Iterator[list[Tensor]]:
+    """List the results of the ops that this thread applies in the block, in order.
+
+    Each has its `.op`, `.inputs` and `.settings`, whether or not it requires a gradient. Blocks can be nested.
+    """
+    results: list[Tensor] = []
+    with mode.set("recordings", (*mode.recordings, results)):
+        yield results
+
+
+@contextmanager
+def _tracing() -> Iterator[list[Tensor]]:
+    def infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tensor:
+        return Placeholder(op.infer(*map(spec_of, inputs), **settings))
+
+    with mode.set("tracer", infer), mode.set("grad_enabled", True), mode.set("recordings", ()), record() as results:
+        yield results
+
+
+def _listed(tensors: Any) -> list[Tensor]:
+    items = tensors if isinstance(tensors, (tuple, list)) else [tensors]
+    for item in items:
+        if not isinstance(item, (Tensor, np.ndarray, np.generic, int, float)):
+            raise CaptureError(f"a template's inputs and outputs are tensors, or one tuple of them; not {item!r}")
+    return [as_tensor(item) for item in items]
+
+
+def _reached(outputs: Iterable[Tensor], inputs: Sequence[Tensor], computed: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors that the outputs read, other than `inputs` and those `computed`, in the order of their first use."""
+    outputs, inside = list(outputs), set(computed)
+    order = history(outputs, stop={x for y in inside for x in y.inputs}.union(outputs) - inside)
+    read = dict.fromkeys([*(x for y in order if y in inside for x in y.inputs), *outputs])
+    known = inside.union(inputs)
+    return [x for x in read if x not in known]
+
+
+def _assemble(inputs: list[Tensor], outputs: list[Tensor], outside: list[Tensor], returns_tuple: bool) -> Template:
+    """Number the values between `inputs` and `outputs`. The tensors `outside` become constants."""
+    if len(set(inputs)) != len(inputs):
+        raise CaptureError("the same tensor is listed twice among a template's inputs")
+    for x in outside:
+        if x.requires_grad:
+            raise CaptureError(
+                f"the outputs depend on a trainable tensor, {spec_of(x)}, that is not an input, and a template would "
+                "freeze it; list it as an input (capture takes parameters=...), or use Tensor(it.numpy())"
+            )
+    numbers = {x: number for number, x in enumerate([*inputs, *outside])}
+    specs, nodes = dict(enumerate(map(spec_of, numbers))), []
+
+    def append(op: Op, operands: tuple[int, ...], settings: dict[str, Any], like: Tensor) -> int:
+        nodes.append(Node(op, operands, len(specs), settings))
+        specs[len(specs)] = spec_of(like)
+        return nodes[-1].output
+
+    for y in history(outputs, stop=numbers):
+        if y.op and y not in numbers:
+            numbers[y] = append(y.op, tuple(numbers[x] for x in y.inputs), y.settings, y)
+            if _ran_under_no_grad(y):
+                numbers[y] = append(detach, (numbers[y],), {}, y)
+    constants = {numbers[x]: x.data.copy() for x in outside}
+    results = tuple(numbers[y] for y in outputs)
+    return Template(specs, tuple(range(len(inputs))), results, constants, tuple(nodes), returns_tuple)
+
+
+def _ran_under_no_grad(y: Tensor) -> bool:
+    if y.op is None or y.requires_grad or y.dtype.kind != "f":
+        return False
+    return any(x.requires_grad and y.op.rule(position) for position, x in enumerate(y.inputs))
+
+
+def capture(function: Callable[..., Any], *examples: Operand | Spec, parameters: Iterable[Tensor] = ()) -> Template:
+    """The template of `function`, for arguments with the shapes and dtypes of `examples`.
+
+    `parameters` lists tensors that the function reaches by itself, such as a model's; they become further inputs, after
+    the examples. Any other tensor that it reaches is copied as a constant, or refused if it is trainable.
+    """
+    arguments = _placeholders(examples)
+    with _tracing() as computed:
+        returned = function(*arguments)
+    inputs, outputs = [*arguments, *parameters], _listed(returned)
+    return _assemble(inputs, outputs, _reached(outputs, inputs, computed), isinstance(returned, (tuple, list)))
+
+
+def cut(inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor]) -> Template:
+    """The template of what was computed from `inputs` to `outputs`.
+
+    It is read from the outputs' history. Tensors have one if they require a gradient or were computed inside `record`.
+    """
+    starts, ends = _listed(inputs), _listed(outputs)
+    stop = set(starts)
+    outside = [x for x in history(ends, stop) if not x.serial and x not in stop]
+    for x in outside:
+        if x.op:
+            raise CaptureError(
+                f"a result of {x.op.name}, {spec_of(x)}, kept no history, so it is unknown whether it depends on the "
+                "inputs; compute it inside `with tl.record():`, or list it as an input"
+            )
+    return _assemble(starts, ends, outside, isinstance(outputs, (tuple, list)))
+
+
+class Trace(NamedTuple):
+    """A function made pure: all that it reads is an input of `template`, and all that it changes is an output."""
+
+    template: Template  # (*examples, random key, *free) → (*the function's outputs, *new values of `updated`)
+    free: tuple[Tensor, ...]  # what it reached by itself: parameters, buffers and any other Tensor
+    updated: tuple[Tensor, ...]
+    returns_tuple: bool  # whether the function returned a tuple or a list
+
+
+def trace(function: Callable[..., Any], *examples: Operand | Spec) -> Trace:
+    *arguments, key = inputs = _placeholders([*examples, KEY])
+    with _tracing() as computed, shard_context(key) as context:
+        returned = function(*arguments)
+    outputs = [*_listed(returned), *context.updates.values()]
+    reached = _reached(outputs, inputs, computed)
+    free = [x for x in reached if not isinstance(x, Constant)]
+    template = _assemble(inputs + free, outputs, [x for x in reached if isinstance(x, Constant)], returns_tuple=True)
+    return Trace(template, tuple(free), tuple(context.updates), isinstance(returned, (tuple, list)))
+
+
+def rule_template(node: Node, specs: Any, needed: Sequence[bool]) -> Template:
+    """A node's gradient rules: (cotangent, its output, *its inputs) → the gradients of the `needed` inputs.
+
+    `specs` maps values to their Specs. An input can be needed only where `node.op.rule(position)` is not None.
+    """
+
+    def rules(g: Tensor, y: Tensor, *inputs: Tensor) -> list[Tensor]:
+        positions = [position for position, wanted in enumerate(needed) if wanted]
+        return [node.op.gradient(position, g, y, inputs, node.settings) for position in positions]
+
+    return capture(rules, *[specs[value] for value in (node.output, node.output, *node.inputs)])

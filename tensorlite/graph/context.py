@@ -1,0 +1,64 @@
+"""What a forward pass needs beyond its inputs and gives beyond its outputs: a random key, and new buffer values.
+
+Inside `shard_context` both are plain data, so that a shard is a pure function that any thread can run, and run again.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from tensorlite import random
+from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.engine import Spec, as_tensor, mode
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import CaptureError
+
+KEY = Spec((2,), np.dtype(np.int64))  # the random stream, and the place of the shard's first row in the whole batch
+
+# An op, so that a template which holds it draws anew each time that it is applied.
+_fresh_key = Op("fresh_key", lambda: np.array([random.default_generator().integers(2**63), 0], KEY.dtype))
+
+
+class ShardContext:
+    def __init__(self, key: Tensor) -> None:
+        self.key = key
+        self.sites = itertools.count()
+        self.updates: dict[Tensor, Tensor] = {}  # buffer → its new value
+
+
+current: ContextVar[ShardContext | None] = ContextVar("shard", default=None)
+
+
+@contextmanager
+def shard_context(key: Operand) -> Iterator[ShardContext]:
+    """In this block, on this thread, randomness comes from `key` and buffer updates are collected, not written."""
+    context = ShardContext(as_tensor(key))
+    token = current.set(context)
+    try:
+        yield context
+    finally:
+        current.reset(token)
+
+
+def next_draw() -> tuple[Tensor, int]:
+    """The key and the call site for one random op."""
+    context = current.get()
+    return (_fresh_key(), 0) if context is None else (context.key, next(context.sites))
+
+
+def latest(buffer: Tensor) -> Tensor:
+    """A buffer's value, with the updates of this forward pass so far."""
+    context = current.get()
+    return buffer if context is None else context.updates.get(buffer, buffer)
+
+
+def update_buffer(buffer: Tensor, value: Tensor) -> None:
+    if context := current.get():
+        context.updates[buffer] = value
+    elif mode.tracer:
+        raise CaptureError("a template cannot update buffers; call .eval() on the model first, or use tl.compile")
+    else:
+        buffer.data[...] = value.data

@@ -1,0 +1,131 @@
+"""Activation functions, and a layer for each."""
+
+import functools
+import math
+
+import numpy as np
+
+from tensorlite.autograd import Op, Tensor, exp, tanh, where
+from tensorlite.autograd.engine import Elementwise, as_tensor
+from tensorlite.autograd.shapes import resolve_axes
+from tensorlite.autograd.tensor import Operand
+from tensorlite.nn.module import Module
+
+CDF_LIMIT, CDF_STEPS = 40, 128  # beyond ±40 the normal distribution is exactly 0 or 1 in float64; entries a unit
+
+
+@functools.cache
+def _cdf_table() -> np.ndarray:
+    points = np.arange(-CDF_LIMIT * CDF_STEPS, CDF_LIMIT * CDF_STEPS + 1) / CDF_STEPS
+    return np.array([math.erfc(-point / math.sqrt(2)) / 2 for point in points.tolist()])
+
+
+def _cdf_forward(x: np.ndarray) -> np.ndarray:
+    """Φ(x) to float64's precision. NumPy has no erf: take the nearest entry of a table, and five terms of Taylor's."""
+    clipped = np.clip(x.astype(np.float64), -CDF_LIMIT, CDF_LIMIT)
+    nearest = np.rint(np.nan_to_num(clipped) * CDF_STEPS)
+    a = nearest / CDF_STEPS
+    d, a2 = clipped - a, a * a
+    series = d * (1 - d * (a / 2 - d * ((a2 - 1) / 6 - d * (a * (a2 - 3) / 24 - d * (a2 * (a2 - 6) + 3) / 120))))
+    cdf = _cdf_table()[nearest.astype(np.intp) + CDF_LIMIT * CDF_STEPS] + np.exp(-a2 / 2) / math.sqrt(math.tau) * series
+    return cdf.astype(np.result_type(x.dtype, 1.0))
+
+
+def _density(x: Tensor) -> Tensor:
+    return exp(x * x * -0.5) / math.sqrt(math.tau)
+
+
+def _sigmoid_forward(x: np.ndarray) -> np.ndarray:
+    small = np.exp(-np.abs(x))  # never overflows
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _log_softmax_forward(x: np.ndarray, axis: int) -> np.ndarray:
+    shifted = x - x.max(axis, keepdims=True) if x.size else x
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)) if x.size else x
+
+
+_cdf = Elementwise("normal_cdf", _cdf_forward, lambda g, y, x: g * _density(x))
+_gelu = Elementwise("gelu", lambda x: x * _cdf_forward(x), lambda g, y, x: g * (_cdf(x) + x * _density(x)))
+_relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y <= 0, 0, g))
+sigmoid = Elementwise("sigmoid", _sigmoid_forward, lambda g, y, x: g * y * (1 - y))
+softplus = Elementwise("softplus", lambda x: np.logaddexp(x, 0), lambda g, y, x: g * sigmoid(x))
+_softmax = Op(
+    "softmax",
+    lambda x, axis: np.exp(_log_softmax_forward(x, axis)),
+    lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True)),
+    shape=lambda x, axis: x,
+)
+_log_softmax = Op(
+    "log_softmax",
+    _log_softmax_forward,
+    lambda g, y, x, axis: g - exp(y) * g.sum(axis, keepdims=True),
+    shape=lambda x, axis: x,
+)
+
+
+def relu(input: Operand, inplace: bool = False) -> Tensor:
+    """max(x, 0). `inplace` is accepted for code written for PyTorch; the input is never changed."""
+    return _relu(input)
+
+
+def leaky_relu(input: Operand, negative_slope: float = 0.01) -> Tensor:
+    x = as_tensor(input)
+    return where(x > 0, x, x * negative_slope)
+
+
+def gelu(input: Operand) -> Tensor:
+    """x Φ(x), with the exact normal distribution Φ."""
+    return _gelu(input)
+
+
+def softmax(input: Operand, dim: int = -1) -> Tensor:
+    return _softmax(input, axis=resolve_axes(dim, as_tensor(input).ndim)[0])
+
+
+def log_softmax(input: Operand, dim: int = -1) -> Tensor:
+    return _log_softmax(input, axis=resolve_axes(dim, as_tensor(input).ndim)[0])
+
+
+class ReLU(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        """`inplace` is accepted for code written for PyTorch; the input is never changed."""
+
+    def forward(self, x: Operand) -> Tensor:
+        return relu(x)
+
+
+class LeakyReLU(Module):
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def forward(self, x: Operand) -> Tensor:
+        return leaky_relu(x, self.negative_slope)
+
+
+class GELU(Module):
+    def forward(self, x: Operand) -> Tensor:
+        return gelu(x)
+
+
+class Tanh(Module):
+    def forward(self, x: Operand) -> Tensor:
+        return tanh(x)
+
+
+class Sigmoid(Module):
+    def forward(self, x: Operand) -> Tensor:
+        return sigmoid(x)
+
+
+class Softmax(Module):
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    def forward(self, x: Operand) -> Tensor:
+        return softmax(x, self.dim)
+
+
+class LogSoftmax(Softmax):
+    def forward(self, x: Operand) -> Tensor:
+        return log_softmax(x, self.dim)

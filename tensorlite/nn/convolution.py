@@ -1,0 +1,119 @@
+"""Two-dimensional convolution (strictly, cross-correlation) as a matrix product over unfolded windows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd import Op, Tensor, pad
+from tensorlite.autograd.engine import Shape, as_tensor
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import ShapeError
+from tensorlite.nn.linear import add_bias
+from tensorlite.nn.module import Module, uniform_parameter
+from tensorlite.nn.windows import Size, Windows, fold, pair, unfold
+
+
+def _columns(x: Any, groups: int) -> Any:
+    """(N, C, ..., down, across) → (N, groups, the rest, down × across), for an array or a tensor."""
+    return x.reshape(x.shape[0], groups, math.prod(x.shape[1:-2]) // groups, math.prod(x.shape[-2:]))
+
+
+def _rows(weight: Any, groups: int) -> Any:
+    """(O, C / groups, height, width) → (groups, O / groups, the rest), for an array or a tensor."""
+    return weight.reshape(groups, weight.shape[0] // groups, math.prod(weight.shape[1:]))
+
+
+def _shape(x: Shape, weight: Shape, groups: int, **geometry: Any) -> Shape:
+    return (x[0], weight[0], *Windows(weight[2:], **geometry).counts(x))
+
+
+def _forward(x: np.ndarray, weight: np.ndarray, groups: int, **geometry: Any) -> np.ndarray:
+    patches = unfold.forward(x, Windows(weight.shape[2:], **geometry), fill=0)
+    return (_rows(weight, groups) @ _columns(patches, groups)).reshape(len(x), len(weight), *patches.shape[3:])
+
+
+def _input_rule(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, groups: int, **geometry: Any) -> Tensor:
+    patches = _rows(weight, groups).swapaxes(1, 2) @ _columns(g, groups)
+    patches = patches.reshape(*x.shape[:2], math.prod(weight.shape[2:]), *g.shape[2:])
+    return fold(patches, windows=Windows(weight.shape[2:], **geometry), shape=x.shape)
+
+
+def _weight_rule(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, groups: int, **geometry: Any) -> Tensor:
+    patches = unfold(x, windows=Windows(weight.shape[2:], **geometry), fill=0)
+    return (_columns(g, groups) @ _columns(patches, groups).swapaxes(2, 3)).sum(0).reshape(weight.shape)
+
+
+_conv2d = Op("conv2d", _forward, _input_rule, _weight_rule, shape=_shape)
+
+
+def conv2d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """input (N, C, H, W) or (C, H, W), weight (O, C / groups, height, width), bias (O,).
+
+    `padding` is a number of zeros on each side, "valid" for none, or "same" to keep the size at stride 1.
+    """
+    x, weight, stride, dilation = (
+        as_tensor(input),
+        as_tensor(weight),
+        pair("stride", stride),
+        pair("dilation", dilation),
+    )
+    if weight.ndim != 4 or groups < 1 or len(weight) % groups:
+        raise ShapeError(
+            f"conv2d needs weights (O, C / groups, H, W) with O a multiple of {groups}, not {weight.shape}"
+        )
+    if x.ndim not in (3, 4) or x.shape[-3] != weight.shape[1] * groups:
+        channels = weight.shape[1] * groups
+        raise ShapeError(f"a convolution with weights {weight.shape} needs images (N, {channels}, H, W), not {x.shape}")
+    if x.ndim == 3:
+        return conv2d(x[None], weight, bias, stride, padding, dilation, groups)[0]
+    if padding == "same" and stride == (1, 1):
+        spans = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
+        x, padding = pad(x, [(0, 0), (0, 0), *[(0, span % 2) for span in spans]]), [span // 2 for span in spans]
+    elif padding == "valid":
+        padding = 0
+    elif isinstance(padding, str):
+        raise ShapeError(f'padding is a number, "valid", or at stride 1 "same"; not {padding!r} at stride {stride}')
+    y = _conv2d(x, weight, stride=stride, padding=pair("padding", padding, least=0), dilation=dilation, groups=groups)
+    return add_bias(y, bias)
+
+
+class Conv2d(Module):
+    """(N, in_channels, H, W) → (N, out_channels, H', W'). Weights and biases start uniform within ±1/√fan-in."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ShapeError(f"{in_channels} and {out_channels} channels cannot both be cut into {groups} groups")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size, self.stride = pair("kernel_size", kernel_size), pair("stride", stride)
+        self.padding = padding if isinstance(padding, str) else pair("padding", padding, least=0)
+        self.dilation = pair("dilation", dilation)
+        filter_shape = (in_channels // groups, *self.kernel_size)
+        self.weight = uniform_parameter((out_channels, *filter_shape), math.prod(filter_shape))
+        self.bias = uniform_parameter((out_channels,), math.prod(filter_shape)) if bias else None
+
+    def forward(self, x: Operand) -> Tensor:
+        return conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+
+    def extra_repr(self) -> str:
+        usual = {"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1}
+        unusual = [f", {name}={getattr(self, name)}" for name in usual if getattr(self, name) != usual[name]]
+        return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}{''.join(unusual)}"

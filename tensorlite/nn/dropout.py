@@ -1,0 +1,52 @@
+"""Dropout. The mask is a function of its key, so the gradient draws it again and nothing has to be stored."""
+
+import math
+
+import numpy as np
+
+from tensorlite import random
+from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.engine import as_tensor
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import UsageError
+from tensorlite.graph.context import next_draw
+from tensorlite.nn.module import Module
+
+
+def _forward(x: np.ndarray, key: np.ndarray, p: float, site: int) -> np.ndarray:
+    stream, first_row = key.tolist()
+    draws = random.uniform(stream, site, first_row * math.prod(x.shape[1:]), x.size).reshape(x.shape)
+    return x * (draws >= p) * (1 / (1 - p))
+
+
+_dropout: Op = Op(
+    "dropout", _forward, lambda g, y, x, key, p, site: _dropout(g, key, p=p, site=site), shape=lambda x, key, p, site: x
+)
+
+
+def _checked(p: float) -> float:
+    if not 0 <= p <= 1:
+        raise UsageError(f"dropout's probability must be from 0 to 1, not {p}")
+    return float(p)
+
+
+def dropout(input: Operand, p: float = 0.5, training: bool = True) -> Tensor:
+    """While training, zero each element with probability `p` and scale the others by 1 / (1 − p)."""
+    x, p = as_tensor(input), _checked(p)
+    if not training or p == 0:
+        return x
+    if p == 1:
+        return x * 0
+    key, site = next_draw()
+    return _dropout(x, key, p=p, site=site)
+
+
+class Dropout(Module):
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = _checked(p)
+
+    def forward(self, x: Operand) -> Tensor:
+        return dropout(x, self.p, self.training)
+
+    def extra_repr(self) -> str:
+        return str(self.p)

@@ -1,0 +1,114 @@
+"""Fully connected layers, look-up tables, and the layers that only pass their input on."""
+
+import math
+
+import numpy as np
+
+from tensorlite import random
+from tensorlite.autograd import Op, Tensor, where
+from tensorlite.autograd.engine import as_tensor
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import ShapeError, UsageError
+from tensorlite.nn.module import Module, Parameter, uniform_parameter
+
+_linear = Op(
+    "linear",
+    lambda x, weight: x @ weight.T,
+    lambda g, y, x, weight: g @ weight,
+    lambda g, y, x, weight: g.T @ x,
+    shape=lambda x, weight: (x[0], weight[0]),
+)
+_add_bias = Op(
+    "add_bias",
+    lambda x, bias: x + bias.reshape(-1, *[1] * (x.ndim - 2)),
+    lambda g, y, x, bias: g,
+    lambda g, y, x, bias: g.sum((0, *range(2, g.ndim))),
+    shape=lambda x, bias: x,
+)
+
+
+def add_bias(x: Tensor, bias: Operand | None) -> Tensor:
+    """Add one number to each channel, which is axis 1."""
+    if bias is None:
+        return x
+    if (bias := as_tensor(bias)).shape != x.shape[1:2]:
+        raise ShapeError(f"a bias for outputs of shape {x.shape} must have shape {x.shape[1:2]}, not {bias.shape}")
+    return _add_bias(x, bias)
+
+
+def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    """input (..., in) @ weight (out, in)ᵀ + bias (out,)."""
+    x, weight = as_tensor(input), as_tensor(weight)
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(
+            f"a linear layer with weights {weight.shape} needs an input of shape (..., {weight.shape[-1]}), not {x.shape}"
+        )
+    *batch, features = x.shape
+    y = add_bias(_linear(x.reshape(math.prod(batch), features), weight), bias)
+    return y.reshape((*batch, weight.shape[0]))
+
+
+class Linear(Module):
+    """(..., in_features) → (..., out_features). Weights and biases start uniform within ±1/√in_features."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = uniform_parameter((out_features, in_features), in_features)
+        self.bias = uniform_parameter((out_features,), in_features) if bias else None
+
+    def forward(self, x: Operand) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}"
+
+
+def _check_indices(indices: np.ndarray, count: int, what: str) -> np.ndarray:
+    if indices.dtype.kind not in "iu":
+        raise UsageError(f"each {what} must be an integer, not {indices.dtype}")
+    if (wrong := indices[(indices < 0) | (indices >= count)]).size:
+        raise UsageError(f"each {what} must be from 0 to {count - 1}, and one is {wrong[0]}")
+    return indices
+
+
+# An op, so that a template checks each batch too: NumPy would count a negative index from the end.
+check_indices = Op("check_indices", _check_indices)
+
+
+def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that the integers in `input` name. Row `padding_idx` gets no gradient."""
+    weight = as_tensor(weight)
+    indices = check_indices(input, count=len(weight), what="index of an embedding")
+    rows = weight[indices]
+    if padding_idx is None:
+        return rows
+    return where((indices == padding_idx % len(weight))[..., None], rows.detach(), rows)
+
+
+class Embedding(Module):
+    """Integers (...) → vectors (..., embedding_dim). The vectors start standard normal, and at `padding_idx` zero."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
+        self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
+        self.weight = Parameter(random.default_generator().standard_normal((num_embeddings, embedding_dim), np.float32))
+        if padding_idx is not None:
+            self.weight.data[padding_idx] = 0
+
+    def forward(self, indices: Operand) -> Tensor:
+        return embedding(indices, self.weight, self.padding_idx)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}"
+
+
+class Flatten(Module):
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(self.start_dim, self.end_dim)
+
+
+class Identity(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x

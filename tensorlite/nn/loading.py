@@ -1,0 +1,113 @@
+"""Building a model from its name or its file, and reporting a mistake in a user's file at the user's own line."""
+
+import importlib
+import inspect
+import pkgutil
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from tensorlite.autograd import Tensor, no_grad
+from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError
+from tensorlite.graph.capture import shard_context, trace
+from tensorlite.nn.module import Module
+
+BUILT_IN = "tensorlite.models"
+SIGNATURE = "build(image_shape, classes, dropout)"
+_user_files: set[str] = set()
+
+
+def built_in_models() -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(importlib.import_module(BUILT_IN).__path__))
+
+
+def build_model(model: str | Path, image_shape: Sequence[int], classes: int, dropout: bool = False) -> Module:
+    """Call `build(image_shape, classes, dropout)` of a built-in model or of a Python file, and try what it returns."""
+    shape = tuple(map(int, image_shape))
+    with blame():
+        source = _import(str(model))
+        if not callable(build := getattr(source, "build", None)):
+            raise UsageError(f"{model} must define {SIGNATURE}, which returns an nn.Module")
+        if (code := getattr(build, "__code__", None)) and not _takes_three(build):
+            raise UsageError(f"{model}, line {code.co_firstlineno}: the function must be {SIGNATURE}")
+        module = build(shape, classes, dropout)
+        if not isinstance(module, Module):
+            raise UsageError(f"build() in {model} must return a tensorlite nn.Module, not {type(module).__name__}")
+    _try_on_images(module, str(model), (2, *shape), classes)
+    return module
+
+
+def _takes_three(function: types.FunctionType) -> bool:
+    try:
+        return bool(inspect.signature(function).bind(1, 2, 3))
+    except TypeError:
+        return False
+
+
+def _import(model: str) -> types.ModuleType:
+    if model in built_in_models():
+        return importlib.import_module(f"{BUILT_IN}.{model}")
+    path = Path(model).expanduser()
+    if path.suffix != ".py":
+        raise UsageError(
+            f"there is no model called {model!r}; choose from {', '.join(built_in_models())}, or a .py file"
+        )
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read the model file {path}: {error.strerror}") from None
+    _user_files.add(str(path))
+    module = types.ModuleType(f"tensorlite_model_{path.stem}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # as for a script, the files beside it can be imported
+    exec(compile(source, str(path), "exec"), vars(module))
+    return module
+
+
+def _try_on_images(module: Module, name: str, shape: tuple[int, ...], classes: int) -> None:
+    """Run one forward pass that changes nothing: without values, unless the model reads them."""
+
+    def check(images: Tensor) -> Tensor:
+        logits = module(images)
+        if not isinstance(logits, Tensor) or logits.shape != (shape[0], classes):
+            found = f"shape {logits.shape}" if isinstance(logits, Tensor) else type(logits).__name__
+            raise UsageError(f"it must return logits of shape {(shape[0], classes)}, not {found}")
+        return logits
+
+    images = Tensor(np.random.default_rng(0).standard_normal(shape, np.float32))
+    with blame(f"the model {name} fails on images of shape {shape}"):
+        try:
+            trace(check, images)
+        except CaptureError:
+            with no_grad(), shard_context([0, 0]):
+                check(images)
+
+
+@contextmanager
+def blame(situation: str = "") -> Iterator[None]:
+    """Turn an exception that passed through a model file into a UsageError that quotes the file's innermost line.
+
+    Other exceptions pass unchanged, unless there is a `situation` to put in front of their message.
+    """
+    try:
+        yield
+    except (RunError, MemoryError):
+        raise
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in _user_files]
+        reason = str(error) if isinstance(error, TensorliteError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, SyntaxError) and error.filename in _user_files:
+            raise UsageError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
+        if frames:
+            raise UsageError(
+                f"{frames[-1].filename}, line {frames[-1].lineno}: {reason}\n    {frames[-1].line}"
+            ) from error
+        if situation:
+            raise UsageError(f"{situation}: {reason}") from error
+        raise

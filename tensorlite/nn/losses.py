@@ -1,0 +1,173 @@
+"""Losses. Each takes `reduction`: "mean", "sum", or "none" for the loss of every sample."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd import Op, Tensor, square, where
+from tensorlite.autograd.engine import as_tensor
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import ShapeError, UsageError
+from tensorlite.nn.activations import _log_softmax_forward, log_softmax, softmax, softplus
+from tensorlite.nn.linear import check_indices
+from tensorlite.nn.module import Module
+
+
+def _cross_entropy_forward(logits: np.ndarray, labels: np.ndarray, label_smoothing: float) -> np.ndarray:
+    surprise = -_log_softmax_forward(logits, axis=1)
+    losses = surprise[np.arange(len(labels)), check_indices.forward(labels, logits.shape[1], "label")]
+    return (1 - label_smoothing) * losses + label_smoothing * surprise.mean(1) if label_smoothing else losses
+
+
+def _cross_entropy_rule(g: Tensor, y: Tensor, logits: Tensor, labels: Tensor, label_smoothing: float) -> Tensor:
+    wanted = (labels[:, None] == np.arange(logits.shape[1])).astype(logits.dtype)
+    return g[:, None] * (softmax(logits, 1) - _smoothed(wanted, label_smoothing))
+
+
+def _smoothed(probabilities: Tensor, amount: float) -> Tensor:
+    return probabilities * (1 - amount) + amount / probabilities.shape[1] if amount else probabilities
+
+
+_cross_entropy = Op(
+    "cross_entropy", _cross_entropy_forward, _cross_entropy_rule, shape=lambda logits, labels, label_smoothing: labels
+)
+
+
+def _reduce(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
+    if reduction == "mean":
+        return losses.mean() if weights is None else losses.sum() / weights.sum()
+    if reduction not in ("sum", "none"):
+        raise UsageError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
+    return losses.sum() if reduction == "sum" else losses
+
+
+def _as_rows(scores: Tensor) -> Tensor:
+    """(C,), (N, C) or (N, C, ...) → (samples, C)."""
+    if scores.ndim > 2:
+        scores = scores.transpose(0, *range(2, scores.ndim), 1)
+    return scores.reshape(math.prod(scores.shape[:-1]), scores.shape[-1])
+
+
+def _check_labels(scores: Tensor, labels: Tensor) -> None:
+    wanted = (*scores.shape[:1], *scores.shape[2:]) if scores.ndim > 1 else ()
+    if not scores.ndim or labels.shape != wanted or labels.dtype.kind not in "iu":
+        raise ShapeError(
+            f"scores of shape {scores.shape} need integer labels of shape {wanted}, not {labels.dtype} {labels.shape}"
+        )
+
+
+def _weighted_nll(
+    log_probabilities: Tensor, labels: Tensor, weight: Operand | None, ignored: int | None, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """The weighted loss of each row of (samples, C), and its weight."""
+    count, classes = log_probabilities.shape
+    weight = as_tensor(np.ones(classes) if weight is None else weight).astype(log_probabilities.dtype)
+    if weight.shape != (classes,):
+        raise ShapeError(f"{classes} classes need class weights of shape ({classes},), not {weight.shape}")
+    counted = as_tensor(np.ones(count, bool)) if ignored is None else labels != ignored
+    labels = check_indices(where(counted, labels, 0), count=classes, what="label")
+    losses = -log_probabilities[np.arange(count), labels] * weight[labels]
+    if smoothing:
+        losses = losses * (1 - smoothing) - (log_probabilities * weight).mean(1) * smoothing
+    return where(counted, losses, 0), where(counted, weight[labels], 0)
+
+
+def nll_loss(
+    input: Operand,
+    target: Operand,
+    weight: Operand | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """−input[target], for log-probabilities (N, C, ...) and integer labels (N, ...). `weight` (C,) is by class."""
+    scores, labels = as_tensor(input), as_tensor(target)
+    _check_labels(scores, labels)
+    losses, weights = _weighted_nll(_as_rows(scores), labels.flatten(), weight, ignore_index, smoothing=0)
+    return _reduce(losses.reshape(labels.shape), reduction, weights)
+
+
+def cross_entropy(
+    input: Operand,
+    target: Operand,
+    weight: Operand | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The NLL of log_softmax(input). The target is integer labels (N, ...), or probabilities of the input's shape.
+
+    `label_smoothing` is the share of each target that is spread evenly over all the classes.
+    """
+    logits, target, smoothing = as_tensor(input), as_tensor(target), float(label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise UsageError(f"label_smoothing must be from 0 to 1, not {smoothing}")
+    if logits.ndim and target.shape == logits.shape and target.dtype.kind == "f":
+        terms = -log_softmax(_as_rows(logits), 1) * _smoothed(_as_rows(target), smoothing)
+        losses = (terms if weight is None else terms * weight).sum(1)
+        return _reduce(losses.reshape((*logits.shape[:1], *logits.shape[2:]) if logits.ndim > 1 else ()), reduction)
+    _check_labels(logits, target)
+    rows, labels = _as_rows(logits), target.flatten().astype(np.int64)
+    if weight is None and ignore_index is None:
+        return _reduce(_cross_entropy(rows, labels, label_smoothing=smoothing).reshape(target.shape), reduction)
+    losses, weights = _weighted_nll(log_softmax(rows, 1), labels, weight, ignore_index, smoothing)
+    return _reduce(losses.reshape(target.shape), reduction, weights)
+
+
+def _alike(input: Operand, target: Operand) -> tuple[Tensor, Tensor]:
+    x, target = as_tensor(input), as_tensor(target)
+    if x.shape != target.shape:  # (N, 1) against (N,) would broadcast to (N, N), and train on nonsense
+        raise ShapeError(f"this loss needs outputs and targets of one shape, not {x.shape} and {target.shape}")
+    return x, target if target.dtype.kind == "f" else target.astype(x.dtype)
+
+
+def mse_loss(input: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
+    """(input − target)²."""
+    x, target = _alike(input, target)
+    return _reduce(square(x - target), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Operand,
+    target: Operand,
+    weight: Operand | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Operand | None = None,
+) -> Tensor:
+    """−weight (pos_weight t log σ(x) + (1 − t) log(1 − σ(x))), finite for logits of any size."""
+    x, target = _alike(input, target)
+    positive = target if pos_weight is None else target * pos_weight
+    losses = positive * softplus(-x) + (1 - target) * softplus(x)
+    return _reduce(losses if weight is None else losses * weight, reduction)
+
+
+class _Loss(Module):
+    """A loss function as a module, which is given that function's options when it is made."""
+
+    function: Callable[..., Tensor]
+
+    def __init__(self, *weight: Operand | None, **options: Any) -> None:
+        self.weight, self.options = weight, options
+
+    def forward(self, input: Operand, target: Operand) -> Tensor:
+        return type(self).function(input, target, *self.weight, **self.options)
+
+
+class CrossEntropyLoss(_Loss):
+    function = cross_entropy
+
+
+class NLLLoss(_Loss):
+    function = nll_loss
+
+
+class MSELoss(_Loss):
+    function = mse_loss
+
+
+class BCEWithLogitsLoss(_Loss):
+    function = binary_cross_entropy_with_logits

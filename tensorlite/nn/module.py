@@ -1,0 +1,234 @@
+"""Module: a function with named parameters and buffers, and modules inside it."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensorlite import random
+from tensorlite.autograd import Tensor, no_grad
+from tensorlite.autograd.engine import Shape, as_tensor
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import CaptureError, ShapeError, StateError, UsageError
+from tensorlite.graph import context
+from tensorlite.graph.capture import Placeholder
+
+
+class Parameter(Tensor):
+    """A tensor that a module trains. It owns a copy of its values."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Operand, requires_grad: bool = True, dtype: DTypeLike | None = None) -> None:
+        super().__init__(np.array(data, dtype), requires_grad)
+
+
+class Buffer(Tensor):
+    """A tensor that a module saves but does not train."""
+
+    __slots__ = ()
+
+
+def uniform_parameter(shape: Shape, fan_in: int) -> Parameter:
+    """A float32 parameter drawn uniformly within ±1/√fan_in."""
+    if min(*shape, fan_in) < 1:
+        raise ShapeError(f"a layer's sizes must be 1 or more, and this one would have weights of shape {shape}")
+    return Parameter(random.default_generator().uniform(-1, 1, shape) / np.sqrt(fan_in), dtype=np.float32)
+
+
+class Module:
+    """The base of layers and models: keep parameters and modules in attributes, and define `forward`.
+
+    They are found in lists, tuples and dicts too. Names follow PyTorch's: `blocks.0.conv.weight`.
+    """
+
+    training = True
+
+    def forward(self, *inputs: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
+        return self.forward(*[as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs], **keywords)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(old := vars(self).get(name), Buffer) and value is not None:
+            if context.current.get():
+                return context.update_buffer(old, as_tensor(value).detach().astype(old.dtype))
+            value = Buffer(np.array(value, old.dtype))
+        if isinstance(value, Placeholder):
+            raise CaptureError(f"a forward pass that keeps a result in self.{name} cannot be captured")
+        super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Operand) -> None:
+        """Keep a copy of `tensor` as the attribute `name`, and in the state dict."""
+        vars(self)[name] = Buffer(np.array(tensor))
+
+    # What is inside
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        def walk(items: Iterable[tuple[Any, Any]], prefix: str) -> Iterator[tuple[str, Any]]:
+            for name, value in items:
+                if isinstance(value, (list, tuple, dict)):
+                    yield from walk(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{name}.")
+                else:
+                    yield f"{prefix}{name}", value
+
+        return walk(vars(self).items(), "")
+
+    def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        return ((name, value) for name, value in self._members() if isinstance(value, Module))
+
+    def named_modules(self) -> Iterator[tuple[str, "Module"]]:
+        """This module, named "", and all those inside it. One that is used in several places is listed once."""
+        return _distinct(self._walk(""))
+
+    def _walk(self, path: str, parents: tuple["Module", ...] = ()) -> Iterator[tuple[str, "Module"]]:
+        yield path, self
+        for name, child in self.named_children():
+            if child not in parents:
+                yield from child._walk(_join(path, name), (*parents, self))
+
+    def _own_tensors(self) -> list[tuple[str, Tensor]]:
+        """Parameters and buffers. A plain tensor that was made with requires_grad=True counts as a parameter."""
+        tensors = [(name, x) for name, x in self._members() if isinstance(x, Tensor)]
+        return [
+            (name, x) for name, x in tensors if isinstance(x, (Parameter, Buffer)) or (x.requires_grad and not x.op)
+        ]
+
+    def _tensors(self) -> Iterator[tuple[str, Tensor]]:
+        return ((_join(path, name), x) for path, module in self._walk("") for name, x in module._own_tensors())
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        return _distinct((name, x) for name, x in self._tensors() if not isinstance(x, Buffer))
+
+    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
+        return _distinct((name, x) for name, x in self._tensors() if isinstance(x, Buffer))
+
+    def children(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_children())
+
+    def modules(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_modules())
+
+    def parameters(self) -> Iterator[Tensor]:
+        return (x for _, x in self.named_parameters())
+
+    def buffers(self) -> Iterator[Tensor]:
+        return (x for _, x in self.named_buffers())
+
+    # Changing all of it at once
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout on, and batch norm to the statistics of each batch."""
+        self.training = mode
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def to(self, dtype: DTypeLike) -> Self:
+        """Convert the floating-point parameters and buffers to float32 or float64."""
+        if dtype not in (np.float32, np.float64, "float32", "float64", float):
+            raise UsageError(f"a module lives on the CPU and converts to float32 or float64, not to {dtype!r}")
+        for _, x in self._tensors():
+            if x.dtype.kind == "f":
+                x.data, x.grad = x.data.astype(dtype, copy=False), None
+        return self
+
+    def double(self) -> Self:
+        return self.to(np.float64)
+
+    # Saving and loading
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A contiguous copy of every parameter and buffer, by name."""
+        return {name: np.array(x.data, order="C") for name, x in self._tensors()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
+        """Copy values in place: all of them or, on an error, none. Return the names that are missing and extra.
+
+        With `strict=False` only a wrong shape is an error. PyTorch's `num_batches_tracked` is ignored.
+        """
+        own = dict(self._tensors())
+        given = {name: np.asarray(value) for name, value in state_dict.items()}
+        missing = [name for name in own if name not in given]
+        extra = [name for name in given if name not in own and not name.endswith("num_batches_tracked")]
+        shared = [name for name in own if name in given]
+        problems = [f"missing: {', '.join(missing)}"] if strict and missing else []
+        problems += [f"extra: {', '.join(extra)}"] if strict and extra else []
+        for name in shared:
+            if given[name].shape != own[name].shape:
+                problems.append(f"{name} has shape {given[name].shape}, but the model's has {own[name].shape}")
+            elif not np.can_cast(given[name].dtype, own[name].dtype, "same_kind"):
+                problems.append(f"{name} holds {given[name].dtype}, but the model's holds {own[name].dtype}")
+        if problems:
+            raise StateError(f"these weights do not fit {type(self).__name__}; {'; '.join(problems)}")
+        for name in shared:
+            own[name].data[...] = given[name]
+        return missing, extra
+
+    # Describing
+
+    def extra_repr(self) -> str:
+        """The settings that a summary shows beside the class's name."""
+        return ""
+
+    def summary(self, *examples: Operand) -> str:
+        """A table of the layers, their weights' shapes and their sizes; given example inputs, their outputs' too."""
+        outputs = self._output_shapes(examples) if examples else {}
+        rows = [("layer", "kind", "output" if examples else "", "weights", "parameters")]
+        for path, module in self.named_modules():
+            own = [x for _, x in module._own_tensors() if not isinstance(x, Buffer)]
+            kind = type(module).__name__ + (f"({settings})" if (settings := module.extra_repr()) else "")
+            weights = ", ".join("×".join(map(str, x.shape)) or "1" for x in own)
+            rows.append((path, kind, outputs.get(path, ""), weights, f"{sum(x.size for x in own):,}" if own else ""))
+        rows.append(("total", "", "", "", f"{sum(x.size for x in self.parameters()):,}"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        layout = "  ".join(f"{{{n}:{'>' if n == 4 else '<'}{width}}}" for n, width in enumerate(widths) if width)
+        return "\n".join(layout.format(*row).rstrip() for row in rows)
+
+    def _output_shapes(self, examples: Iterable[Operand]) -> dict[str, str]:
+        shapes: dict[str, str] = {}
+
+        def watch(path: str, forward: Any) -> Any:
+            def watched(*inputs: Any, **keywords: Any) -> Any:
+                result = forward(*inputs, **keywords)
+                results = result if isinstance(result, (tuple, list)) else [result]
+                shapes[path] = ", ".join("×".join(map(str, y.shape)) for y in results if isinstance(y, Tensor))
+                return result
+
+            return watched
+
+        twin = copy.deepcopy(self).eval()
+        for path, module in twin.named_modules():
+            vars(module)["forward"] = watch(path, module.forward)
+        with no_grad():
+            twin(*examples)
+        return shapes
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, value in named:
+        first.setdefault(id(value), (name, value))
+    return iter(first.values())

@@ -1,0 +1,189 @@
+"""Batch norm, over every axis but the channels (axis 1); and layer norm, over the last axes of each sample."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.engine import Shape, as_tensor
+from tensorlite.autograd.shapes import integers
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import ShapeError, UsageError
+from tensorlite.graph.context import latest, update_buffer
+from tensorlite.nn.module import Module, Parameter
+
+# These four take arrays in a forward, and tensors in a rule.
+
+
+def _pooled(x: Any) -> Shape:
+    """The axes that a channel's statistics are taken over."""
+    return (0, *range(2, x.ndim))
+
+
+def _by_channel(values: Any, x: Any) -> Any:
+    return values.reshape(values.size, *[1] * (x.ndim - 2))
+
+
+def _standardise(x: Any, axes: Shape, eps: float) -> tuple[Any, Any]:
+    """(x − mean) / deviation, and the deviation."""
+    centred = x - x.mean(axes, keepdims=True)
+    deviation = ((centred * centred).mean(axes, keepdims=True) + eps) ** 0.5
+    return centred / deviation, deviation
+
+
+def _standardise_with(x: Any, mean: Any, var: Any, eps: float) -> Any:
+    return (x - _by_channel(mean, x)) / _by_channel((var + eps) ** 0.5, x)
+
+
+def _batch_input_rule(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    axes = _pooled(x)
+    standard, deviation = _standardise(x, axes, eps)
+    through_statistics = g.mean(axes, keepdims=True) + standard * (g * standard).mean(axes, keepdims=True)
+    return (g - through_statistics) * (_by_channel(weight, x) / deviation)
+
+
+_batch_norm = Op(
+    "batch_norm",
+    lambda x, weight, bias, eps: _standardise(x, _pooled(x), eps)[0] * _by_channel(weight, x) + _by_channel(bias, x),
+    _batch_input_rule,
+    lambda g, y, x, weight, bias, eps: (g * _standardise(x, _pooled(x), eps)[0]).sum(_pooled(x)),
+    lambda g, y, x, weight, bias, eps: g.sum(_pooled(x)),
+    shape=lambda x, weight, bias, eps: x,
+)
+_affine_norm = Op(
+    "affine_norm",
+    lambda x, mean, var, weight, bias, eps: (
+        _standardise_with(x, mean, var, eps) * _by_channel(weight, x) + _by_channel(bias, x)
+    ),
+    lambda g, y, x, mean, var, weight, bias, eps: g * _by_channel(weight / (var + eps) ** 0.5, x),
+    None,
+    None,
+    lambda g, y, x, mean, var, weight, bias, eps: (g * _standardise_with(x, mean, var, eps)).sum(_pooled(x)),
+    lambda g, y, x, mean, var, weight, bias, eps: g.sum(_pooled(x)),
+    shape=lambda x, *channels, eps: x,
+)
+_running_mean = Op(
+    "running_mean",
+    lambda x, old, momentum: (1 - momentum) * old + momentum * x.mean(_pooled(x)),
+    shape=lambda x, old, momentum: old,
+)
+_running_var = Op(
+    "running_var",
+    lambda x, old, momentum: (1 - momentum) * old + momentum * x.var(_pooled(x), ddof=1),
+    shape=lambda x, old, momentum: old,
+)
+
+
+def batch_norm(
+    input: Operand,
+    running_mean: Operand | None,
+    running_var: Operand | None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of (N, C, ...): while training by the batch's statistics, or else by the running ones.
+
+    Training moves the running mean and (unbiased) variance towards the batch's, by the fraction `momentum`.
+    """
+    x = as_tensor(input)
+    for given in (running_mean, running_var, weight, bias):
+        if x.ndim < 2 or (given is not None and as_tensor(given).shape != x.shape[1:2]):
+            channels = "C" if given is None else as_tensor(given).size
+            raise ShapeError(f"this batch norm needs an input of shape (N, {channels}, ...), not {x.shape}")
+    weight = np.ones(x.shape[1], x.dtype) if weight is None else weight
+    bias = np.zeros(x.shape[1], x.dtype) if bias is None else bias
+    if not training:
+        if running_mean is None or running_var is None:
+            raise UsageError("batch_norm needs running_mean and running_var, unless training=True")
+        return _affine_norm(x, latest(as_tensor(running_mean)), latest(as_tensor(running_var)), weight, bias, eps=eps)
+    if x.size < 2 * x.shape[1]:
+        raise ShapeError(f"batch norm needs two or more values a channel to train, and the input has shape {x.shape}")
+    y = _batch_norm(x, weight, bias, eps=eps)
+    for op, running in ((_running_mean, running_mean), (_running_var, running_var)):
+        if running is not None:
+            buffer = as_tensor(running)
+            update_buffer(buffer, op(x, latest(buffer), momentum=momentum).astype(buffer.dtype))
+    return y
+
+
+def layer_norm(
+    input: Operand,
+    normalized_shape: int | Sequence[int],
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Give the last axes, which have `normalized_shape`, mean 0 and variance 1; then scale and shift."""
+    x, shape = as_tensor(input), integers(normalized_shape)
+    if x.shape[-len(shape) :] != shape:
+        raise ShapeError(f"this layer norm needs an input whose shape ends in {shape}, not {x.shape}")
+    y, _ = _standardise(x, tuple(range(-len(shape), 0)), eps)
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+class BatchNorm(Module):
+    """What BatchNorm1d and BatchNorm2d share. In the trainer, each shard of a batch is normalised by itself."""
+
+    layouts: dict[int, str]
+    running_mean: Tensor | None = None
+    running_var: Tensor | None = None
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+    ) -> None:
+        if momentum is None or not 0 <= momentum <= 1:
+            raise UsageError(f"batch norm's momentum must be from 0 to 1, not {momentum}")
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.weight = Parameter(np.ones(num_features, np.float32)) if affine else None
+        self.bias = Parameter(np.zeros(num_features, np.float32)) if affine else None
+        if track_running_stats:
+            self.register_buffer("running_mean", np.zeros(num_features, np.float32))
+            self.register_buffer("running_var", np.ones(num_features, np.float32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim not in self.layouts:
+            raise ShapeError(f"{type(self).__name__} needs {' or '.join(self.layouts.values())}, not {x.shape}")
+        by_batch = self.training or self.running_mean is None
+        return batch_norm(
+            x, self.running_mean, self.running_var, self.weight, self.bias, by_batch, self.momentum, self.eps
+        )
+
+    def extra_repr(self) -> str:
+        return str(self.num_features)
+
+
+class BatchNorm1d(BatchNorm):
+    layouts = {2: "(N, C)", 3: "(N, C, L)"}  # noqa: RUF012
+
+
+class BatchNorm2d(BatchNorm):
+    layouts = {4: "(N, C, H, W)"}  # noqa: RUF012
+
+
+class LayerNorm(Module):
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+    ) -> None:
+        self.normalized_shape, self.eps = integers(normalized_shape), eps
+        self.weight = Parameter(np.ones(self.normalized_shape, np.float32)) if elementwise_affine else None
+        self.bias = Parameter(np.zeros(self.normalized_shape, np.float32)) if elementwise_affine and bias else None
+
+    def forward(self, x: Operand) -> Tensor:
+        return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return str(self.normalized_shape)

@@ -1,0 +1,122 @@
+"""Max and average pooling over (N, C, H, W) or (C, H, W). The stride defaults to the window's size."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd import Op, Tensor, broadcast_to, stack, where
+from tensorlite.autograd.engine import Shape, as_tensor
+from tensorlite.autograd.shapes import along
+from tensorlite.autograd.tensor import Operand
+from tensorlite.errors import ShapeError
+from tensorlite.nn.module import Module
+from tensorlite.nn.windows import Size, Windows, fold, pair, unfold
+
+
+def _shape(x: Shape, **geometry: Any) -> Shape:
+    return (*x[:2], *Windows(**geometry).counts(x))
+
+
+def _max_rule(g: Tensor, y: Tensor, x: Tensor, **geometry: Any) -> Tensor:
+    patches = unfold(x, windows=Windows(**geometry), fill=-np.inf)
+    winners = patches.argmax(2, keepdims=True) == np.arange(patches.shape[2]).reshape(-1, 1, 1)
+    return fold(where(winners, g[:, :, None], 0), windows=Windows(**geometry), shape=x.shape)
+
+
+def _areas(windows: Windows, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """The number of pixels in each window, (down, across). Padding counts, and the overhang of `ceil_mode` does not."""
+    sides = [
+        np.minimum(kernel, size + 2 * padding - stride * np.arange(count))
+        for size, count, kernel, stride, padding in zip(shape[2:], windows.counts(shape), *windows[:3], strict=True)
+    ]
+    return np.outer(*sides).astype(dtype)
+
+
+def _average_forward(x: np.ndarray, **geometry: Any) -> np.ndarray:
+    return unfold.forward(x, Windows(**geometry), fill=0).sum(2) / _areas(Windows(**geometry), x.shape, x.dtype)
+
+
+def _average_rule(g: Tensor, y: Tensor, x: Tensor, **geometry: Any) -> Tensor:
+    windows = Windows(**geometry)
+    shares = (g / _areas(windows, x.shape, g.dtype))[:, :, None]
+    patches = broadcast_to(shares, (*g.shape[:2], windows.kernel_size[0] * windows.kernel_size[1], *g.shape[2:]))
+    return fold(patches, windows=windows, shape=x.shape)
+
+
+_max_pool2d = Op(
+    "max_pool2d", lambda x, **geometry: unfold.forward(x, Windows(**geometry), -np.inf).max(2), _max_rule, shape=_shape
+)
+_avg_pool2d = Op("avg_pool2d", _average_forward, _average_rule, shape=_shape)
+
+
+def _images(input: Operand) -> Tensor:
+    x = as_tensor(input)
+    if x.ndim not in (3, 4) or x.dtype.kind != "f":
+        raise ShapeError(f"pooling needs floating-point images (N, C, H, W), not {x.dtype} of shape {x.shape}")
+    return x
+
+
+def _pool(op: Op, input: Operand, kernel_size: Size, stride: Size | None, padding: Size, ceil_mode: bool) -> Tensor:
+    x, kernel_size, padding = _images(input), pair("kernel_size", kernel_size), pair("padding", padding, least=0)
+    if x.ndim == 3:
+        return _pool(op, x[None], kernel_size, stride, padding, ceil_mode)[0]
+    if any(2 * margin > size for margin, size in zip(padding, kernel_size, strict=True)):
+        raise ShapeError(f"pooling can pad by at most half its window, {kernel_size}, not by {padding}")
+    stride = kernel_size if stride is None else pair("stride", stride)
+    return op(x, kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=bool(ceil_mode))
+
+
+def max_pool2d(
+    input: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *, ceil_mode: bool = False
+) -> Tensor:
+    """The largest value of each window. In a tie the first position gets the gradient, and a NaN beats all."""
+    return _pool(_max_pool2d, input, kernel_size, stride, padding, ceil_mode)
+
+
+def avg_pool2d(
+    input: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0, ceil_mode: bool = False
+) -> Tensor:
+    """The mean of each window, in which padding counts as zeros."""
+    return _pool(_avg_pool2d, input, kernel_size, stride, padding, ceil_mode)
+
+
+def adaptive_avg_pool2d(input: Operand, output_size: Size) -> Tensor:
+    """The means of windows that are chosen to give an output of `output_size`, whatever the input's size."""
+    x, counts = _images(input), pair("output_size", output_size)
+    if counts == (1, 1):
+        return x.mean((-2, -1), keepdims=True)
+    for axis, count in zip((x.ndim - 2, x.ndim - 1), counts, strict=True):
+        size = x.shape[axis]
+        spans = [slice(n * size // count, ((n + 1) * size + count - 1) // count) for n in range(count)]
+        x = stack([x[along(axis, span)].mean(axis) for span in spans], axis)
+    return x
+
+
+class _Pool2d(Module):
+    op: Op
+
+    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *, ceil_mode: bool = False):
+        self.kernel_size, self.stride, self.padding, self.ceil_mode = kernel_size, stride, padding, ceil_mode
+
+    def forward(self, x: Operand) -> Tensor:
+        return _pool(self.op, x, self.kernel_size, self.stride, self.padding, self.ceil_mode)
+
+    def extra_repr(self) -> str:
+        given = [f", {name}={value}" for name in ("stride", "padding", "ceil_mode") if (value := getattr(self, name))]
+        return f"{self.kernel_size}{''.join(given)}"
+
+
+class MaxPool2d(_Pool2d):
+    op = _max_pool2d
+
+
+class AvgPool2d(_Pool2d):
+    op = _avg_pool2d
+
+
+class AdaptiveAvgPool2d(Module):
+    def __init__(self, output_size: Size) -> None:
+        self.output_size = output_size
+
+    def forward(self, x: Operand) -> Tensor:
+        return adaptive_avg_pool2d(x, self.output_size)
