@@ -20,7 +20,7 @@ class Simulation(NamedTuple):
 
 
 def simulate(graph: Graph, orders: Sequence[Order]) -> Simulation:
-    """Follow a valid schedule, with every buffer released at its last use."""
+    """Follow a valid schedule, with every buffer released at its last use. The caller copies outputs as they come."""
     lifetimes = np.array([*_values(graph, orders), *_gradients(graph, orders)], np.int64).reshape(-1, 3)
     changes = np.zeros(len(orders) + 2, np.int64)
     np.add.at(changes, lifetimes[:, 0], lifetimes[:, 2])
@@ -35,19 +35,12 @@ def simulate(graph: Graph, orders: Sequence[Order]) -> Simulation:
 
 def _values(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
     """Every copy of a value, and all scratch. Walking backward, the first read that we meet is a copy's last."""
-    end = len(orders)
     last_read: dict[int, int] = {}
-    first_copy: dict[int, Lifetime] = {}
-    outputs = set(graph.outputs)
-    for time in reversed(range(end)):
-        order = orders[time]
+    for time, order in reversed(list(enumerate(orders))):
         if isinstance(order, Forward):
             task = graph.tasks[order.op]
             for value in task.outputs:
-                copy = time, last_read.pop(value, time), graph.size(value)
-                if value in outputs:
-                    first_copy[value] = copy
-                yield copy
+                yield time, last_read.pop(value, time), graph.size(value)
             reads, scratch = task.inputs, task.forward_scratch
         elif isinstance(order, Backward):
             reads, scratch = graph.tasks[order.op].reads, graph.tasks[order.op].backward_scratch
@@ -58,9 +51,7 @@ def _values(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
         if scratch:
             yield time, time, scratch
     for value, time in last_read.items():  # what no op makes is there from the start
-        yield 0, end if value in outputs else time, graph.size(value)
-    for _, time, size in first_copy.values():  # the caller gets this copy, so it stays to the end
-        yield time + 1, end, size
+        yield 0, time, graph.size(value)
 
 
 def _gradients(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:

@@ -65,16 +65,16 @@ def test_an_unknown_policy_is_refused_with_the_choices(text):
 
 
 def test_values_and_gradients_are_released_at_their_last_use():
-    # t0 | t0 o0 | t0 o0, the seed and t0's gradient | t0 o0 and t0's gradient
-    assert timeline(tanh_chain(2), "CF0,CF1,CB1,CB0") == [100, 200, 400, 300]
+    # t0 | t0 o0 | t0 o0, the seed and t0's gradient | t0 and its gradient
+    assert timeline(tanh_chain(2), "CF0,CF1,CB1,CB0") == [100, 200, 400, 200]
     # The first t0 goes once op 1 has read it, although it is forgotten later.
-    assert timeline(tanh_chain(2), "CF0,CF1,CB1,FFt0,CF0,CB0") == [100, 200, 300, 200, 300, 300]
+    assert timeline(tanh_chain(2), "CF0,CF1,CB1,FFt0,CF0,CB0") == [100, 200, 300, 100, 200, 200]
 
 
-def test_an_output_keeps_its_first_copy_and_scratch_lasts_one_order():
+def test_scratch_lasts_one_order():
     graph = tanh_chain(1)
     graph = replace(graph, tasks=[replace(graph.tasks[0], forward_scratch=1, backward_scratch=2)])
-    assert timeline(graph, "CF0,FFo0,CF0,CB0") == [101, 100, 201, 302]
+    assert timeline(graph, "CF0,FFo0,CF0,CB0") == [101, 0, 101, 202]
 
 
 def test_a_contribution_that_comes_early_waits_for_its_turn():
