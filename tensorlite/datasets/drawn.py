@@ -20,7 +20,7 @@ USUAL_SLANT = 0.1
 PEN_RADIUS, PEN_SPREAD, INK_SIDE = 1.4, 0.27, 22.5  # pixels, a log factor, pixels
 
 
-def drawn_letters(notify: Notify | None = None) -> Dataset:
+def drawn_letters(transpose: bool = False, notify: Notify | None = None) -> Dataset:
     """The same images for every run, whatever its seed."""
     definitions = resources.files("tensorlite.data").joinpath("letters.toml").read_text(encoding="utf-8")
     letters = tomllib.loads(definitions)
@@ -28,10 +28,12 @@ def drawn_letters(notify: Notify | None = None) -> Dataset:
     def split(part: str) -> Split:
         def read(journal: cache.Journal) -> Chunks:
             journal.total = ROUNDS[part] * PER_ROUND * len(letters)
-            return (draw_round(letters, PER_ROUND, generator(0, part, turn)) for turn in range(ROUNDS[part]))
+            for turn in range(ROUNDS[part]):
+                images, labels = draw_round(letters, PER_ROUND, generator(0, part, turn))
+                yield np.ascontiguousarray(images.swapaxes(2, 3) if transpose else images), labels
 
         stamp = (definitions, resources.files(__package__).joinpath("drawn.py").read_bytes())
-        return cache.convert(f"the synthetic {part} letters", ("drawn", part), stamp, read, notify)[0]
+        return cache.convert(f"the synthetic {part} letters", ("drawn", part, transpose), stamp, read, notify)[0]
 
     return Dataset("drawn", "drawn", split("train"), split("test"), tuple(letters), synthetic=True)
 

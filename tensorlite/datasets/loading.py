@@ -1,4 +1,4 @@
-"""From what the user named to a Dataset."""
+"""From a data set's files to a Dataset: upright, with named classes and two splits."""
 
 import contextlib
 import dataclasses
@@ -10,17 +10,15 @@ import numpy as np
 from tensorlite.datasets import adapting, cache, classes, sources
 from tensorlite.datasets.arrays import read_pair
 from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Split, spell
-from tensorlite.datasets.downloads import DOWNLOADS, fetch
 from tensorlite.datasets.drawn import drawn_letters
 from tensorlite.datasets.files import File
 from tensorlite.datasets.folders import read_pictures
 from tensorlite.datasets.layout import UnlabelledError
+from tensorlite.datasets.locating import address, locate
 from tensorlite.datasets.sampling import stratified_split
 from tensorlite.datasets.tables import read_table
 from tensorlite.errors import DataError
 
-DEFAULT = "emnist-letters"
-EMNIST_PACKAGE_CACHE = "~/.cache/emnist"  # where the emnist package on PyPI keeps the archive
 TEST_SHARE = 1 / 7  # as in EMNIST and MNIST
 FALLBACK = (
     "EMNIST Letters was not found, so these are the built-in synthetic letters. "
@@ -57,69 +55,13 @@ def load(
     """
     options = Options(seed, transpose, label_base, image_size, training, notify)
     with contextlib.ExitStack() as stack:
-        located = None if source == "drawn" else _locate(source, download, stack, notify)
-        dataset = _read(*located, options) if located else drawn_letters(notify)
+        located = None if source == "drawn" else locate(source, download, stack, notify)
+        dataset = _read(*located, options) if located else drawn_letters(bool(transpose), notify)
     if not located and source is None and notify:
         notify(FALLBACK)
     if image_size:
         dataset = adapting.resize_dataset(dataset, (dataset.image_shape[0], image_size, image_size), notify)
     return dataset
-
-
-def _places(notify: Notify | None) -> list[Path]:
-    """Where a data set that is asked for by name may be."""
-    named = os.environ.get("TENSORLITE_DATA")
-    places = [named, "gzip", "data", cache.folder() / "downloads", EMNIST_PACKAGE_CACHE]
-    if named and notify and not os.path.exists(os.path.expanduser(named)):
-        notify(f"Warning: TENSORLITE_DATA names {named}, which does not exist.")
-    return [Path(path) for path in map(os.path.expanduser, filter(None, places)) if os.path.exists(path)]
-
-
-def _locate(
-    source: str | Path | None, download: bool, stack: contextlib.ExitStack, notify: Notify | None
-) -> tuple[sources.Source, Path, list[str]] | None:
-    """The wanted data set's files, the path that they were found at, and what was assumed on the way."""
-    text = DEFAULT if source is None else str(source)
-    name = DEFAULT if text.lower() == "emnist" else text.lower().replace("_", "-")
-    if os.path.exists(path := Path(os.path.expanduser(text))) and text:
-        return _pick(sources.find(path, stack), path, None)
-    folder, _, wanted = text.rpartition(":")
-    if os.path.exists(path := Path(os.path.expanduser(folder))) and folder:
-        return _pick(sources.find(path, stack), path, wanted.lower())
-    if name not in DOWNLOADS:
-        raise DataError(f"{text} does not exist, nor is it the name of a data set (drawn, {', '.join(DOWNLOADS)})")
-    for place in _places(notify):
-        found = sources.find_emnist(place, stack)
-        if name in found:
-            return _pick(found, place, name)
-        for each in found.values():
-            if each.damage and each.name not in DOWNLOADS and not download:  # an archive that would not open
-                raise each.damage
-    if download:
-        path = fetch(name, notify)
-        return _pick(sources.find(path, stack), path, name)
-    if source is not None:
-        raise DataError(f"{name} was not found; name its folder with --data, or run: tensorlite data download {name}")
-    return None
-
-
-def _pick(found: dict[str, sources.Source], path: Path, wanted: str | None) -> tuple[sources.Source, Path, list[str]]:
-    if not found:
-        raise DataError(
-            f"{path} holds no data set: no IDX, CSV or NumPy files, and no folder of pictures for each class"
-        )
-    names, notes = ", ".join(sorted(name or "unnamed" for name in found)), []
-    if wanted is None and len(found) > 1 and DEFAULT in found:
-        wanted = DEFAULT
-        notes.append(f"{path} holds several data sets ({names}): using {DEFAULT}; --data {path}:NAME takes another.")
-    elif wanted is None and len(found) == 1:
-        (wanted,) = found
-    source = found.get("" if wanted == "unnamed" else str(wanted)) or found.get(f"emnist-{wanted}")
-    if source is None:
-        raise DataError(f"{path} holds the data sets {names}; name one of its files, or choose with --data {path}:NAME")
-    if source.damage:
-        raise source.damage
-    return source, path, notes + source.notes
 
 
 def _read_splits(source: sources.Source, path: Path, notes: list[str], options: Options) -> tuple[dict, dict]:
@@ -163,9 +105,7 @@ def _read(source: sources.Source, path: Path, notes: list[str], options: Options
         counts = np.bincount(split.labels, minlength=len(class_names))
         if len(split) and (lacking := [class_names[position] for position in np.flatnonzero(counts == 0)]):
             notes.append(f"Warning: the {part} split lacks {len(lacking)} of the classes: {classes.listing(lacking)}.")
-    needs_name = source.name != DEFAULT and (source.has_neighbours or (source.name in DOWNLOADS and path.is_dir()))
-    again = f"{path.resolve()}:{source.name or 'unnamed'}" if needs_name else str(path.resolve())
-    return Dataset(name, again, train, test, class_names, assumptions=list(dict.fromkeys(notes)))
+    return Dataset(name, address(source, path), train, test, class_names, assumptions=list(dict.fromkeys(notes)))
 
 
 def _title(path: Path) -> str:
