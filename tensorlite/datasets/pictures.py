@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -13,14 +14,15 @@ MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM", "JPEG2000")
 
 
-def open_picture(path: str | Path) -> Image.Image:
-    """Return the file's (first) picture in mode L or RGB, turned as its EXIF tag says."""
-    too_large = f"{path} has more than {MOST_PIXELS // 10**6} megapixels; crop it or scale it down"
+def open_picture(source: str | Path | IO[bytes], name: str | None = None) -> Image.Image:
+    """Return the file's (first) picture in mode L or RGB, turned as its EXIF tag says. Errors call it `name`."""
+    name = name or str(source)
+    too_large = f"{name} has more than {MOST_PIXELS // 10**6} megapixels; crop it or scale it down"
     Image.init()
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # Pillow warns of large pictures and of odd metadata
-            Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as picture,
+            Image.open(source, formats=[each for each in FORMATS if each in Image.OPEN]) as picture,
         ):
             if picture.width * picture.height > MOST_PIXELS:
                 raise DataError(too_large)
@@ -28,11 +30,11 @@ def open_picture(path: str | Path) -> Image.Image:
     except Image.DecompressionBombError:
         raise DataError(too_large) from None
     except UnidentifiedImageError:
-        raise DataError(f"{path} is not a picture in a known format; save it as JPEG, PNG or TIFF") from None
+        raise DataError(f"{name} is not a picture in a known format; save it as JPEG, PNG or TIFF") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         if reason := getattr(error, "strerror", None):
-            raise DataError(f"cannot open {path}: {reason.lower()}; check the path") from None
-        raise DataError(f"{path} is damaged ({error}); copy or save it again") from None
+            raise DataError(f"cannot open {name}: {reason.lower()}; check the path") from None
+        raise DataError(f"{name} is damaged ({error}); copy or save it again") from None
 
 
 def _flatten(picture: Image.Image) -> Image.Image:

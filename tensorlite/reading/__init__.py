@@ -1,0 +1,7 @@
+"""From a photo or a scan of separate letters to text."""
+
+from tensorlite.reading.annotation import annotate
+from tensorlite.reading.reader import Letter, Reading, read_image
+from tensorlite.reading.transposition import transposition_warning
+
+__all__ = ["Letter", "Reading", "annotate", "read_image", "transposition_warning"]

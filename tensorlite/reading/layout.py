@@ -1,0 +1,114 @@
+"""From marks to lines, words and letters. Distances are in units of the writing's own size."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from tensorlite.reading.marks import Mark
+
+MOST_TILT = np.radians(20)
+
+
+def find_tilt(marks: list[Mark], size: float) -> float:
+    """The angle in radians at which the most letters line up; 0 for too few letters to tell."""
+    centres = np.array([(mark.x, mark.y) for mark in marks if _is_body(mark, size)]) / size
+    if len(centres) < 4:
+        return 0.0
+    across, down = (centres[:: len(centres) // 100 + 1, None] - centres).reshape(-1, 2).T
+
+    def alignment(angle: float) -> float:  # the cosine settles near ties for the level
+        return np.exp(-8 * (down * np.cos(angle) - across * np.sin(angle)) ** 2).sum() * np.cos(angle) ** 2
+
+    return float(max(np.linspace(-MOST_TILT, MOST_TILT, 81), key=alignment))
+
+
+def find_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
+    """Gather level marks into letters, and return those line by line, in reading order."""
+    bodies = [mark for mark in marks if _is_body(mark, size)]
+    bodies += _attach([mark for mark in marks if not _is_body(mark, size)], bodies, size)
+    lines: list[list[Mark]] = []
+    for mark in sorted(bodies, key=lambda mark: mark.x):
+        # Following each line's last few letters copes with lines that bend or converge.
+        offsets = [_offset(mark, line[-4:], size) for line in lines]
+        if offsets and min(offsets) < 0.75:
+            lines[np.argmin(offsets)].append(mark)
+        else:
+            lines.append([mark])
+    lines.sort(key=lambda line: float(np.mean([mark.y for mark in line])))
+    gaps = [left.distance(right) for line in lines for left, right in pairwise(line)]
+    crack = min(0.15 * size, 0.3 * float(np.median(gaps))) if len(gaps) > 2 else 0.08 * size
+    return [_mend(line, crack, size) for line in lines]
+
+
+def find_spaces(lines: list[list[Mark]], size: float) -> list[bool]:
+    """For each pair of neighbouring letters, in reading order, whether a space stands between them."""
+    pairs = [pair for line in lines for pair in pairwise(line)]
+    if not pairs:
+        return []
+    gaps = np.array([right.left - left.right for left, right in pairs]) / size
+    pitches = np.array([right.x - left.x for left, right in pairs]) / size
+    # Free writing keeps the gaps between letters even; writing in boxes keeps the steps between their centres even.
+    steps = min(gaps, pitches, key=lambda steps: np.ptp(np.quantile(steps, [0.1, 0.6]))) if len(pairs) > 3 else gaps
+    narrow, usual = np.quantile(steps, [0.1, 0.4], method="lower")
+    return ((steps > usual + max(0.45, 4 * (usual - narrow))) | (gaps > 2.5)).tolist()
+
+
+def _is_body(mark: Mark, size: float) -> bool:
+    return mark.is_stroke and mark.height > 0.4 * size
+
+
+def _offset(mark: Mark, others: list[Mark], size: float) -> float:
+    """How far the mark lies above or below the others."""
+    height = max(size, mark.height, *(other.height for other in others))
+    return abs(mark.y - sum(other.y for other in others) / len(others)) / height
+
+
+def _attach(pieces: list[Mark], bodies: list[Mark], size: float) -> list[Mark]:
+    """Add dots, bars and broken-off ends to their letters in `bodies`. Return the pieces that are small letters."""
+    centres = np.array([complex(body.x, body.y) for body in bodies])
+    letters = []
+    for piece in sorted(pieces, key=lambda piece: -piece.size):
+        nearest = np.argsort(np.abs(centres - complex(piece.x, piece.y)))[:4]
+        strains = [_strain(piece, bodies[index], size) for index in nearest]
+        if strains and min(strains) < 1:
+            bodies[nearest[np.argmin(strains)]] += piece
+        elif piece.is_stroke and piece.height > 0.25 * size:
+            if not (bodies and _is_punctuation(piece, bodies[nearest[0]], size)):
+                letters.append(piece)
+    return letters
+
+
+def _is_punctuation(piece: Mark, neighbour: Mark, size: float) -> bool:
+    """A comma or a quotation mark: close beside a letter, but well clear of its middle."""
+    clearance = max(piece.top - neighbour.y, neighbour.y - piece.bottom)
+    return clearance > 0.15 * neighbour.height and piece.distance(neighbour) < 0.5 * size
+
+
+def _strain(piece: Mark, body: Mark, size: float) -> float:
+    """The distance between a piece and a letter, over the farthest that such a piece of that letter could lie."""
+    if len(piece.pixels) < 0.3 * body.pen**2:  # smaller than this pen can make
+        return np.inf
+    tip = body.outline[body.outline[:, 1] < body.top + 0.2 * body.height, 0]
+    above = piece.bottom < body.top + 0.2 * body.height
+    if above and np.ptp(tip) < 0.4 * size and abs(piece.x - tip.mean()) < 0.45 * size:
+        reach = 0.8  # the dot over a stem
+    elif piece.is_stroke and (piece.height < 0.25 * size or body.left < piece.x < body.right):
+        reach = 0.35  # a bar
+    else:
+        reach = 0.12
+    return piece.distance(body) / (reach * size)
+
+
+def _mend(line: list[Mark], crack: float, size: float) -> list[Mark]:
+    """Join neighbours that are strokes of one letter: one above the other, or nearly touching."""
+    letters = line[:1]
+    for mark in line[1:]:
+        last = letters[-1]
+        across = (min(last.right, mark.right) - max(last.left, mark.left)) / min(last.width, mark.width)
+        down = (min(last.bottom, mark.bottom) - max(last.top, mark.top)) / min(last.height, mark.height)
+        fits = max(last.right, mark.right) - min(last.left, mark.left) < 1.25 * max(size, last.height, mark.height)
+        if fits and ((across > 0.5 and down < 0.5) or last.distance(mark) < crack * (2 if across > 0.5 else 1)):
+            letters[-1] += mark
+        else:
+            letters.append(mark)
+    return letters
