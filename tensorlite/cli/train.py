@@ -12,7 +12,7 @@ from tensorlite.cli.console import JsonOption, notify, print_json
 from tensorlite.training.config import SETTINGS, flag, read_recipe, value_type
 
 if TYPE_CHECKING:
-    from tensorlite.training.trainer import Result
+    from tensorlite.training.result import Result
 
 
 def train(

@@ -204,8 +204,7 @@ def read_recipe(source: str | os.PathLike[str]) -> dict[str, Any]:
     if file is None:
         raise UsageError(f"there is no file {source}; give --config a TOML file or one of: {', '.join(recipes)}")
     try:
-        raw = file.read_bytes()
-        settings = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        settings = tomllib.loads(file.read_text("utf-8-sig"))
         Config().overlaid(settings)  # to blame the file for its own mistakes
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot use the settings in {source}: {error}") from None

@@ -1,8 +1,8 @@
 """Putting a run together from its settings, and seeing it through."""
 
-import shlex
+import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +11,25 @@ import numpy as np
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.errors import DivergedError, ShapeError, StateError, UsageError
 from tensorlite.nn import Module
-from tensorlite.nn.loading import build_model
+from tensorlite.nn.loading import blame, build_model
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.team import Team, launched_as, open_team
 from tensorlite.parallel.threads import usable_cores
 from tensorlite.random import generator, manual_seed, stream
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.state import BEST, LAST, State
-from tensorlite.training.config import SETTINGS, Config
+from tensorlite.training.config import SETTINGS, Config, flag
 from tensorlite.training.data_parallel import DataParallel
 from tensorlite.training.display import Display
 from tensorlite.training.genetic import Genetic
 from tensorlite.training.listeners import Evaluator, Judge, Logger, Saver
 from tensorlite.training.material import AS_GIVEN, NORMALISED, Material, gather
+from tensorlite.training.result import Result, next_command
 from tensorlite.training.resuming import Start, method
 from tensorlite.training.run import Position, Progress, Run, steps_left, stopping_on_signals
 from tensorlite.training.scoring import Loss
 from tensorlite.training.strategy import Job, Strategy
 from tensorlite.training.weights import KeptWeights, load_weights, start_from_weights
-
-__all__ = ["Result"]
 
 
 @dataclass(frozen=True)
@@ -44,32 +43,12 @@ class OwnParts:
     attack: Callable[..., np.ndarray] | None = None
 
 
-@dataclass(frozen=True)
-class Result:
-    """How a run ended. `accuracy` and `loss` are those of the final weights, on all `count` rows of `split`."""
-
-    run_id: int | None
-    status: str  # "finished" or "interrupted"
-    step: int
-    state: Path
-    best_state: Path | None
-    split: str
-    count: int
-    accuracy: float | None
-    loss: float | None
-    synthetic: bool
-    model: Module = field(repr=False)
-    config: Config = field(repr=False)
-    signal: int = field(repr=False)  # the one that interrupted it
-    next_command: str = field(repr=False)  # resumes or extends it
-
-
 def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Result | None:
     """Run to the end, or to a signal. Under MPI, the ranks other than 0 say nothing and return None."""
     display = Display(quiet or launched_as()[0] > 0)
     for notice in start.notices:
         display.notify(notice)
-    with open_team(_threads(start.config, display)) as team, display.announcing_compiles():
+    with open_team(_threads(start.config, display)) as team, display.announcing_compiles(), blame():
         trainer = Trainer(start, own or OwnParts(), team, display)
         if team.rank:
             team.serve()
@@ -97,8 +76,8 @@ class Trainer:
         self.start, self.display = start, display
         material = gather(start, own.data, display.notify)
         config = replace(start.config, data=material.source)
-        self.model = own.model or self._build_model(material)
-        self.material = material = _fitted(material, self.model, own.loss)
+        self.model = self._build_model(material) if own.model is None else own.model
+        self.material = material = material if own.model is None else _fitted(material, own.model, own.loss)
         if start.resumed:
             load_weights(self.model, start.resumed)
         elif start.state:
@@ -127,15 +106,8 @@ class Trainer:
             self.kept.restore(start.resumed.extras)
             if method(start.earlier) == method(config):
                 self.run.strategy.load_state(start.resumed.extras)
-        shared = {name: getattr(config, name) for name in SETTINGS if not SETTINGS[name].metadata.get("local")}
-        team.agree(
-            {
-                "data": material.fingerprint,
-                "model": {name: view.shape for name, view in self.kept.named().items()},
-                "state": start.state and start.state.checksum,
-                "settings": shared | {"data": None, "model": None},  # their paths may differ between machines
-            }
-        )
+        if team.ranks > 1:
+            team.agree(self._facts_to_agree_on())
         if not self.run.finished:
             shard = -(-min(position.batch_size, job.train_count) // config.shard_count)
             network.prepare(*self._inputs(np.arange(max(shard, network.least_shard)), 0, 0))
@@ -172,6 +144,8 @@ class Trainer:
 
     def _build_model(self, material: Material) -> Module:
         config = self.start.config
+        if not material.classes:
+            raise UsageError(f"{config.model} is built for a number of classes; for other targets, pass a Module")
         manual_seed(config.seed)
         return build_model(config.model, material.shape, len(material.classes), config.dropout)
 
@@ -201,6 +175,25 @@ class Trainer:
             progress.horizon = None if left is None else position.step + left
         return position, progress
 
+    def _facts_to_agree_on(self) -> dict[str, object]:
+        """Rank 0 sends the weights at each step, but not the frozen ones. Paths may differ between machines."""
+        config, weights, source = self.run.config, self.kept.named(), Path(self.run.config.model)
+        sent = self.kept.network.parameter_views(self.kept.parameters) | self.kept.network.buffer_views(
+            self.kept.buffers
+        )
+        model = hashlib.sha256(source.read_bytes() if source.is_file() else config.model.encode())
+        for name, weight in weights.items():
+            model.update(f"{name} {weight.shape}".encode() + (b"" if name in sent else weight.tobytes()))
+        shared = [
+            name for name in SETTINGS if name not in ("data", "model") and not SETTINGS[name].metadata.get("local")
+        ]
+        return {
+            "data": self.material.fingerprint,
+            "model": model.hexdigest()[:16],
+            "state": self.start.state and self.start.state.checksum,
+            **{flag(name): getattr(config, name) for name in shared},
+        }
+
     def _enter(self, metrics: Metrics) -> Saver:
         """Begin or continue the run in the store, and say which."""
         run, material, state = self.run, self.material, self.start.resumed
@@ -213,8 +206,15 @@ class Trainer:
             config=run.config.as_json(),
             fingerprint=material.fingerprint,
         )
-        about = {"model": facts.model, "dataset": material.name, "classes": material.classes}
-        metrics.start(facts.config, **about, synthetic=material.synthetic, resume=state)  # type: ignore[arg-type]
+        metrics.start(
+            facts.config,
+            model=facts.model,
+            dataset=material.name,
+            classes=material.classes,
+            synthetic=material.synthetic,
+            resume=state,
+            weights_from=self.start.state,
+        )
         if state and metrics.continued:
             self.display.notify(f"Continuing run {metrics.run_id} after step {run.position.step:,}.")
         elif state:
@@ -250,7 +250,7 @@ class Trainer:
             model=self.model,
             config=run.config,
             signal=0 if run.finished else run.signal,
-            next_command=_next_command(run, state),
+            next_command=next_command(run, state),
         )
 
 
@@ -284,16 +284,3 @@ def _strategy(job: Job) -> Strategy:
             f"a step needs {strategy.least_batch} samples, but there are only {job.train_count} to train on"
         )
     return strategy
-
-
-def _next_command(run: Run, state: Path) -> str:
-    config, words = run.config, ["tensorlite", "train", str(state)]
-    if config.model.endswith(".py"):
-        words += ["--model", config.model]
-    if 0 < (config.steps or 0) <= run.position.step:
-        words += ["--steps", str(2 * run.position.step)]
-    elif 0 < config.epochs <= run.position.epoch:
-        words += ["--epochs", str(run.position.epoch + 1)]
-    if run.out_of_patience:
-        words += ["--patience", str(2 * run.progress.stale_epochs)]
-    return shlex.join(words)
