@@ -31,7 +31,6 @@ def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) ->
     has_first, has_second, has_third = kept
     second_row, third_row = sum(kept[:1]), sum(kept[:2])
 
-    @kernel
     def update(
         weights: Floats,  # (size,), of which start:stop is updated
         gradient: Floats,  # (size,)
@@ -68,7 +67,8 @@ def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) ->
         if not finite:
             flags[FAILED] = 1
 
-    return update
+    update.__name__ = formula.__qualname__.replace(".formula", "_update").lower()  # each rule is cached under its own
+    return kernel(update)
 
 
 @kernel
