@@ -1,5 +1,6 @@
 """`tensorlite export`: take a model away."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ def export(
 ) -> None:
     """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
     from tensorlite.exchange import hello_dl, weights
+    from tensorlite.training.material import NORMALISED
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
@@ -23,7 +25,7 @@ def export(
     state = weights.open_state(state_file)
     weights.protect_resumable(file)
     if suffix == ".safetensors":
-        weights.export_weights(file, state)
+        weights.export_weights(file, dataclasses.replace(state, preprocessing=state.preprocessing or NORMALISED))
     elif suffix == ".state":
         hello_dl.write_state(file, state)
     else:

@@ -47,12 +47,10 @@ def runs(
             for each in found:
                 _print_run(database, each, out)
         elif rows := summary.table(found):
-            shared = [title for title in ("Data", "On") if len({row.get(title) for row in rows}) == 1]
+            shared = [title for title in ("Data", "Split") if len({row.get(title) for row in rows}) == 1]
             titles = [title for title in rows[0] if title not in shared]
             _print_table(titles, [[row[title] for title in titles] for row in rows])
-            if notes := [
-                f"{title.replace('On', 'Best on')}: {rows[0][title]}." for title in shared if title in rows[0]
-            ]:
+            if notes := [f"{title}: {rows[0][title]}." for title in shared if title in rows[0]]:
                 _print_line(" ".join(notes))
 
 

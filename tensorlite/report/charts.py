@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +21,7 @@ from tensorlite.store.queries import Curve, curves
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#444444")  # colour-blind safe
 INK, GREY = "#1d2430", "#8a93a0"
-MOST_NAMED_CLASSES, MOST_NAMED_LAYERS = 64, 12
+MOST_NAMED_CLASSES, MOST_NAMED_LAYERS, MOST_DOTS = 64, 12, 25
 STYLE: Any = {
     "svg.fonttype": "none",  # text stays text
     "text.parse_math": False,  # and a name with dollar signs stays a name
@@ -77,11 +78,9 @@ def learning(database: Database, colours: Mapping[int, str]) -> str:
     for row, x in ((by_step, "step"), (by_time, "seconds")):
         _label(row[0], f"Loss by {x.replace('seconds', 'time')}", x, log=True)
         _label(row[1], f"Accuracy by {x.replace('seconds', 'time')}", x)
-        row[1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        row[1].set_ylim(0, 1)
+        _zoom_on_accuracy(row[1])
     _label(by_step[2], "Learning rate", "step", log=True)
     _label(by_time[2], "Images a second", "step")
-    by_time[2].set_ylim(bottom=0)
     kinds = {"training batches": "", "validation sample": "-sample", "whole validation split": "whole"}
     handles = [Line2D([], [], color=INK, **_look(split, 2)) for split in kinds.values()]
     by_step[1].legend(handles, kinds, loc="lower right")
@@ -193,7 +192,17 @@ def _look(split: str, points: int) -> dict[str, Any]:
         return {"alpha": 0.35, "linewidth": 0.8, "marker": "." if points == 1 else ""}
     if split.endswith("-sample"):
         return {"zorder": 3, "marker": "." if points == 1 else ""}
-    return {"zorder": 4, "linestyle": "", "marker": "o", "markeredgecolor": "white", "markeredgewidth": 0.6}
+    dots = slice(None, None, -math.ceil(points / MOST_DOTS))  # counted back from the last
+    return {"zorder": 4, "linestyle": "", "marker": "o", "markevery": dots, "mec": "white", "mew": 0.6}
+
+
+def _zoom_on_accuracy(axes: Axes) -> None:
+    """Let the first tenth of the climb fall off the chart, so that runs can be told apart where they level out."""
+    lines = [np.asarray(line.get_ydata()) for line in axes.lines]
+    values = np.concatenate([[1.0], *(line[line.size // 10 :] for line in lines)])
+    axes.set_ylim(max(0, math.floor(10 * np.nanmin(values) - 0.5) / 10), 1.005)
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
 def _label(axes: Axes, title: str, x: str, log: bool = False) -> None:
@@ -205,6 +214,8 @@ def _label(axes: Axes, title: str, x: str, log: bool = False) -> None:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.tick_params(which="minor", length=0)
+    elif 0 < high < 1e100 and axes.dataLim.ymin >= 0:
+        axes.set_ylim(0, 1.1 * high)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(
             FuncFormatter(lambda value, _: f"{value:,.8g}" if abs(value) < 1e8 else f"{value:.2g}")

@@ -83,7 +83,7 @@ def _confusion(database: Database, run: summary.Run) -> dict[str, Any] | None:
     count = sum(cell["count"] for cell in cells)
     accuracy = 1 - sum(cell["count"] for cell in mistakes) / count
     caption = f"{accuracy:.2%} of {count:,} {cells[0]['split']} images are right at step {cells[0]['step']:,}."
-    if pairs := ", ".join("{actual} → {predicted} ({count:,})".format(**cell) for cell in mistakes[:4]):
+    if pairs := ", ".join("{actual}→{predicted} ({count:,})".format(**cell) for cell in mistakes[:4]):
         caption += f" Most confused: {pairs}."
     if len(classes) > MOST_MATRIX_CLASSES:
         return {"chart": "", "caption": f"{caption} There are too many classes to draw."}

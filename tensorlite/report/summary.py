@@ -48,7 +48,7 @@ def table(runs: Sequence[Run]) -> list[dict[str, str]]:
                 "Status": run["status"],
                 "Data": data,
                 "Best": "" if run["best_accuracy"] is None else f"{run['best_accuracy']:.2%}",
-                "On": run["best_split"] or "",
+                "Split": run["best_split"] or "",
                 "Steps": f"{run['step']:,}",
                 "Time": duration(run["elapsed_s"]),
                 "Images/s": f"{run['images_per_s']:,.0f}" if run["images_per_s"] else "",

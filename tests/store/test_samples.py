@@ -1,0 +1,73 @@
+"""The samples were written by the first release. They are never made again: a new format adds new ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensorlite.cli import main
+from tensorlite.store.state import load_state
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def write_bars(path):
+    """The samples' data: 6×6 images with a bar across or down. One label in eight is wrong."""
+    images = np.zeros((48, 6, 6), np.uint8)
+    for index, image in enumerate(images):
+        (image.T if index % 2 else image)[index // 2 % 6] = 255
+    labels = (np.arange(48) + (np.arange(48) % 8 == 7)) % 2
+    np.savez(path, x_train=images, y_train=labels, x_test=images[:16], y_test=labels[:16])
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs commands in a folder that holds the sample run, as runs/1, and its data and model."""
+    monkeypatch.chdir(tmp_path)
+    Path("runs/1").mkdir(parents=True)
+    shutil.copy(SAMPLES / "version-1.safetensors", "runs/1/last.safetensors")
+    shutil.copy(SAMPLES / "version-1.sqlite3", "runs/metrics.sqlite3")
+    shutil.copy(SAMPLES / "tiny.py", "tiny.py")
+    write_bars("moved.npz")
+
+    def run(command):
+        with pytest.raises(SystemExit) as ended:
+            main(command.split())
+        printed = capsys.readouterr()
+        assert ended.value.code == 0, printed.err
+        return json.loads(printed.out) if "--json" in command else printed.err
+
+    return run
+
+
+def test_the_first_formats_open_and_agree_with_each_other(cli):
+    state = load_state("runs/1/last.safetensors")
+    assert (state.position["step"], state.classes, state.weights["0.weight"].shape) == (8, ("0", "1"), (2, 1, 3, 3))
+    (run,) = cli("runs --json")
+    score = cli("evaluate runs/1 --model tiny.py --data moved.npz --json")
+    assert (run["name"], run["status"], run["step"], run["best_accuracy"]) == ("sample", "finished", 8, 0.75)
+    assert (score["accuracy"], score["loss"]) == (0.75, pytest.approx(0.594796, abs=1e-5))
+
+
+def test_a_run_of_the_first_release_can_be_continued(cli):
+    assert cli("train runs/1 --model tiny.py --data moved.npz --steps 10 --json")["run_id"] == 1
+    assert [(run["id"], run["step"]) for run in cli("runs --json")] == [(1, 10)]
+
+
+def test_a_report_does_without_data_that_has_moved_until_it_is_told_where(cli):
+    assert "say where with --data" in cli("report --model tiny.py")
+    page = Path("runs/report.html").read_text("utf-8")
+    assert "Not shown" in page and page.count('alt="Filter') == 2
+    cli("report --model tiny.py --data moved.npz")
+    page = Path("runs/report.html").read_text("utf-8")
+    assert "4 of 16 test images are wrong" in page and page.count(", read as ") == 4
+
+
+def test_the_printed_command_reproduces_a_fine_tuning_run(cli):
+    cli("train runs/1 --weights-only --model tiny.py --data moved.npz --steps 3 --seed 4 --lr 0.05 --batch-size 16")
+    cli(cli("runs 2 --json")[0]["command"].removeprefix("tensorlite"))
+    np.testing.assert_equal(
+        load_state("runs/3/last.safetensors").weights, load_state("runs/2/last.safetensors").weights
+    )
