@@ -14,6 +14,12 @@ def suits_kernels(spec: Spec) -> bool:
     return spec.dtype in (np.float32, np.int64) and 0 < np.prod(spec.shape, dtype=np.int64) < LARGEST
 
 
+def name_of(node: Node) -> str:
+    """The name that patterns know a node by. An op of the user's own has none, whatever they call it."""
+    defined_in = getattr(node.op.rule(0) or node.op.forward, "__module__", None) or ""
+    return node.op.name if defined_in.startswith("tensorlite.") else ""
+
+
 class Wiring:
     """Who reads each value, and which values exist at the point that fusion has reached."""
 
@@ -30,7 +36,7 @@ class Wiring:
         """The node of this name that takes `value` first, if nothing else needs the value."""
         readers = self.readers[value]
         alone = len(readers) == 1 and value not in self.outputs
-        return readers[0] if alone and readers[0].op.name == name and readers[0].inputs[0] == value else None
+        return readers[0] if alone and name_of(readers[0]) == name and readers[0].inputs[0] == value else None
 
 
 class Chain:
@@ -54,7 +60,7 @@ class Chain:
     def beside(self, name: str) -> Node | None:
         """Take in a node of this name, without a gradient, that reads the chain's first input too."""
         for node in self.wiring.readers[self.inputs[0]]:
-            if node.op.name == name and node.inputs[0] == self.inputs[0] and self._take(node):
+            if name_of(node) == name and node.inputs[0] == self.inputs[0] and self._take(node):
                 self.side_outputs.append(node.output)
                 return node
         return None

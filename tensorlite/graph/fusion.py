@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tensorlite.graph.capture import rule_template
-from tensorlite.graph.chains import Chain, Wiring, suits_kernels
+from tensorlite.graph.chains import Chain, Wiring, name_of, suits_kernels
 from tensorlite.graph.patterns import PATTERNS
 from tensorlite.graph.steps import Step, Stored
 from tensorlite.graph.template import Node, Spec, Template
@@ -22,7 +22,7 @@ def fuse(template: Template, specs: list[Spec], wanted: Collection[int], seeds: 
         if node.output in fused:
             continue
         chain = Chain(node, wiring, differentiated=bool(flows[node.output]))
-        pattern = PATTERNS.get(node.op.name) if _suits_kernels(node, specs) else None
+        pattern = PATTERNS.get(name_of(node)) if _suits_kernels(node, specs) else None
         write = (pattern and pattern(chain)) or partial(_in_numpy, node)
         # A later node's first input comes from within the chain; its others are the step's.
         places = [(member, i) for member in chain.nodes for i in range(member is not node, len(member.inputs))]
@@ -42,7 +42,7 @@ def _suits_kernels(node: Node, specs: list[Spec]) -> bool:
     given = [specs[value] for value in (*node.inputs, node.output)]
     whole = {1} if node.op.name in ("cross_entropy", "dropout") else set()
     types = all(spec.dtype == (np.int64 if i in whole else np.float32) for i, spec in enumerate(given))
-    return types and node.op.built_in and all(map(suits_kernels, given))
+    return types and all(map(suits_kernels, given))
 
 
 def _pool_before_relu(template: Template, specs: list[Spec]) -> list[Node]:
@@ -50,7 +50,7 @@ def _pool_before_relu(template: Template, specs: list[Spec]) -> list[Node]:
     wiring = Wiring(template.nodes, specs, (), template.outputs)
     nodes = {node.output: node for node in template.nodes}
     for relu in template.nodes:
-        pool = wiring.only_reader(relu.output, "max_pool2d") if relu.op.name == "relu" else None
+        pool = wiring.only_reader(relu.output, "max_pool2d") if name_of(relu) == "relu" else None
         if pool and nodes[relu.output] is relu:
             nodes[relu.output] = Node(pool.op, relu.inputs, relu.output, pool.settings)
             nodes[pool.output] = Node(relu.op, (relu.output,), pool.output, relu.settings)
@@ -66,7 +66,7 @@ def _gradient_flows(
     for node in nodes:
         passes = specs[node.output].dtype.kind == "f"
         flows[node.output] = [
-            i for i, value in enumerate(node.inputs) if passes and value in varies and node.op.passes(i)
+            i for i, value in enumerate(node.inputs) if passes and value in varies and node.op.rule(i)
         ]
         if flows[node.output]:
             varies.add(node.output)
@@ -91,7 +91,7 @@ def _in_numpy(node: Node, step: Step) -> None:
     }
 
     def backward(*arrays: np.ndarray) -> None:
-        values = dict(zip(given, arrays, strict=False)) | rule.constants
+        values = dict(zip(given, arrays, strict=False)) | dict(rule.constants)
         for inner in rule.nodes:
             values[inner.output] = inner.op.forward(*(values[value] for value in inner.inputs), **inner.settings)
         for target, value in zip(arrays[len(given) :], rule.outputs, strict=True):

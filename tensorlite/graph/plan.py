@@ -33,7 +33,7 @@ class Plan:
     ) -> None:  # fmt: skip
         self.template, self.ports, self.two_phase = template, ports, two_phase
         seeds = [template.outputs[i] for i in ports.cotangents]
-        self.specs = list(template.specs)
+        self.specs = [template.specs[value] for value in range(len(template.specs))]
         self.steps = fuse(template, self.specs, [template.inputs[i] for i in ports.gradients], seeds)
         self.graph = Graph(
             [step.task() for step in self.steps],

@@ -3,18 +3,18 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
-from tensorlite.autograd.context import shard_context
-from tensorlite.autograd.engine import gradients
+from tensorlite.autograd.engine import backpropagate, history
 from tensorlite.errors import CaptureError, ShapeError, UsageError
 from tensorlite.graph.arena import allocate
 from tensorlite.graph.budgets import BudgetError, parse_size
-from tensorlite.graph.capture import trace
+from tensorlite.graph.capture import shard_context, trace
 from tensorlite.graph.layout import Ports
 from tensorlite.graph.plan import Plan, Timer
 from tensorlite.graph.steps import laid_out, size_of, view
@@ -185,7 +185,7 @@ class Network:
         homes |= {id(tensor): Place(OTHERS + i) for i, tensor in enumerate(others)}
         places = [Place(INPUTS), *[Place(TARGETS)] * training, Place(KEY), *(homes[id(t)] for t in traced.free)]
         if not training:
-            template = template.with_outputs(template.outputs[:1])
+            template = replace(template, outputs=template.outputs[:1])
         updated = [Place(NEW_BUFFERS, self._buffers.offsets[id(tensor)]) for tensor in traced.updated]
         ports = Ports(
             inputs=places,
@@ -212,9 +212,11 @@ class Network:
         tensors = list(self._parameters.tensors.values())
         with self._borrowing(True, weights), shard_context(Tensor(position)) as context, np.errstate(all="ignore"):
             outputs, loss = self._outputs_and_loss(Tensor(inputs), Tensor(targets))
-            for tensor, gradient in zip(tensors, gradients(loss, tensors), strict=True):
-                self._parameters.view(rows[0], tensor)[...] = gradient.data
-            for buffer, value in context.updates:
+            with no_grad():
+                gradients = backpropagate(history([loss]), Tensor(np.ones_like(loss.data)), set(tensors))
+            for tensor in tensors:
+                self._parameters.view(rows[0], tensor)[...] = gradients[tensor].data if tensor in gradients else 0
+            for buffer, value in context.updates.items():
                 self._buffers.view(rows[1], buffer)[...] = value.data
         return [outputs.data, loss.data]
 
