@@ -5,7 +5,6 @@ as farthest away. It finds its previous result in `matrix.out` and writes the ne
 whole rows also returns their numbers.
 """
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -120,10 +119,10 @@ class Aggregator:
     """A rule, by its name and options or as a function from (n, d) to (d,), after optional mixing."""
 
     def __init__(self, spec: str | Callable[..., Any], faulty: int, mixing: bool = False) -> None:
-        if not isinstance(faulty, numbers.Integral) or faulty < 0:
+        if not isinstance(faulty, int | np.integer) or faulty < 0:
             raise UsageError(f"the number of faulty gradients must be a whole number, 0 or more, not {faulty!r}")
-        self.faulty, self.mixing = int(faulty), mixing
-        self.name = f"{getattr(spec, '__name__', spec)}{' with mixing' if mixing else ''}"
+        self.faulty, self.mixing = faulty, mixing
+        self.name = (spec if isinstance(spec, str) else "your own rule") + " with mixing" * mixing
         self.rule, self.options = choose("aggregator", spec, RULES) if isinstance(spec, str) else (_foreign(spec), {})
         for option, value in self.options.items():
             if value <= 0:

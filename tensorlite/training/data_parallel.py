@@ -15,7 +15,7 @@ from tensorlite.parallel import aggregation
 from tensorlite.parallel.attacks import Attack, choose_attack
 from tensorlite.parallel.matrix import Matrix
 from tensorlite.random import generator
-from tensorlite.training.batch_growth import grown_batch_size
+from tensorlite.training.batch_growth import check_growth, grown_batch_size
 from tensorlite.training.config import Config
 from tensorlite.training.shards import ACCURACY, BUFFERS, LOSS, Shards
 from tensorlite.training.strategy import Job, StepResult
@@ -137,8 +137,7 @@ def _check(config: Config, aggregator: aggregation.Aggregator) -> None:
             f"{aggregator.name} with --faulty {config.faulty} needs at least {needed} shards, not {shards}; "
             f"give --shards {needed} with a batch to match, such as --batch-size {16 * needed}"
         )
-    if config.adaptive_batch and shards < 2:
-        raise UsageError("--adaptive-batch measures the noise between shards, so it needs --shards 2 or more")
+    check_growth(config)
     if config.adaptive_batch and config.worker_momentum:
         raise UsageError("--worker-momentum smooths away the noise that --adaptive-batch measures; give only one")
 

@@ -1,12 +1,16 @@
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
+import tensorlite as tl
 from tensorlite.errors import UsageError
 from tensorlite.parallel.team import launched_as, open_team
 
@@ -16,10 +20,14 @@ LOOPBACK = (
 )
 
 
+def find_mpiexec():
+    folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    return importlib.util.find_spec("mpi4py") and shutil.which("mpiexec", path=folders)
+
+
 @pytest.fixture(scope="module")
 def mpiexec():
-    program = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
-    if not program or not importlib.util.find_spec("mpi4py"):
+    if not (program := find_mpiexec()):
         pytest.skip("needs mpi4py and mpiexec: pip install mpi4py mpich")
 
     def run(ranks, *arguments):
@@ -72,3 +80,61 @@ def test_one_process_in_a_slurm_allocation_needs_no_mpi(monkeypatch):
     monkeypatch.setenv("SLURM_PROCID", "0")
     with open_team(1) as team:
         assert (team.rank, team.ranks) == (0, 1)
+
+
+MODEL = """
+import os, signal
+from tensorlite import nn
+from tensorlite.parallel.team import launched_as
+from tensorlite.training.shards import Shards
+
+def build(image_shape, classes, dropout):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.BatchNorm1d(16), nn.Dropout(0.2), nn.Linear(16, classes))
+
+def compute_or_die(self, worker, index, step, rows, compute=Shards._compute_one):
+    if step == 5:
+        os.kill(os.getpid(), signal.SIGKILL)
+    compute(self, worker, index, step, rows)
+
+if os.environ.get("DOOMED_RANK") == str(launched_as()[0]):
+    Shards._compute_one = compute_or_die
+"""
+ROBUST = {"aggregator": "multi-krum", "faulty": 1, "worker_momentum": 0.5, "attack": "label-flip", "shards": 5}
+
+
+@pytest.fixture
+def settings(tmp_path):
+    """A run with batch norm, dropout, augmentation, uneven shards and a short last batch."""
+    random = np.random.default_rng(0)
+    images, labels = random.integers(0, 256, (100, 8, 8), np.uint8), np.arange(100) % 4
+    np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images[:20], y_test=labels[:20])
+    (tmp_path / "model.py").write_text(MODEL)
+    paths = {"data": tmp_path / "data.npz", "model": tmp_path / "model.py"}
+    return paths | {"batch_size": 22, "shards": 4, "steps": 8, "save_every": 2, "mut_on_learn": True}
+
+
+def command(settings, *more):
+    flags = [f"--{name.replace('_', '-')}" + ("" if v is True else f"={v}") for name, v in settings.items()]
+    return ["-m", "tensorlite", "train", "--json", *flags, *more]
+
+
+def assert_same_state(done, expected):
+    assert done.returncode == 0, done.stderr
+    found, wanted = load_file(json.loads(done.stdout)["state"]), load_file(expected.state)
+    assert {name: array.tobytes() for name, array in found.items()} == {n: a.tobytes() for n, a in wanted.items()}
+
+
+@pytest.mark.parametrize(("ranks", "method"), [(1, {}), (2, {}), (3, ROBUST), (2, {"genetic": True})])
+def test_ranks_give_the_threaded_runs_state_bit_for_bit(mpiexec, settings, tmp_path, ranks, method):
+    threaded = tl.fit(out=tmp_path / "threads", threads=2, quiet=True, **settings | method)
+    assert_same_state(mpiexec(ranks, *command(settings | method, "--out", tmp_path / "ranks")), threaded)
+
+
+def test_a_killed_rank_ends_the_job_and_fewer_ranks_resume_it(mpiexec, settings, tmp_path, monkeypatch):
+    threaded = tl.fit(out=tmp_path / "threads", quiet=True, **settings)
+    with monkeypatch.context() as patch:
+        patch.setenv("DOOMED_RANK", "2")
+        assert mpiexec(3, *command(settings, "--out", tmp_path / "ranks")).returncode != 0
+    (state,) = (tmp_path / "ranks").glob("*/last.safetensors")
+    resumed = mpiexec(2, *command({"model": settings["model"], "out": tmp_path / "ranks"}, state))
+    assert_same_state(resumed, threaded)
