@@ -1,6 +1,5 @@
 """The command line. A command parses, calls the library and prints; it imports what is heavy only when it runs."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -8,29 +7,18 @@ from typing import Annotated
 import typer
 
 from tensorlite import __version__
+from tensorlite.cli import data, evaluate, export, plan, predict, results, train
 from tensorlite.cli.console import console
 from tensorlite.errors import TensorliteError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.info.context_settings = {"help_option_names": ["-h", "--help"]}
 
-for _module, _names in [
-    ("train", "train"),
-    ("evaluate", "evaluate"),
-    ("predict", "predict"),
-    ("results", "runs query report"),
-    ("export", "export"),
-    ("plan", "plan"),
-    ("data", ""),
-]:
-    try:
-        _loaded = importlib.import_module(f"tensorlite.cli.{_module}")
-    except ModuleNotFoundError:
-        continue
-    for _name in _names.split():
-        app.command()(getattr(_loaded, _name))
-    if not _names:
-        app.add_typer(_loaded.app, name="data")
+for command in (train.train, evaluate.evaluate, predict.predict, results.runs, results.query, results.report):
+    app.command()(command)
+app.command()(export.export)
+app.command()(plan.plan)
+app.add_typer(data.app, name="data")
 
 
 def _print_version(wanted: bool) -> None:
