@@ -6,6 +6,7 @@ whole rows also returns their numbers.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -167,7 +168,8 @@ def aggregate(
         if aggregator.rule is not centered_clipping or np.shape(start) != out.shape:
             raise UsageError(f"`start` is for centered-clipping alone, and has the shape of one gradient, {out.shape}")
         out[:] = start
-    with Pool(min(usable_cores(), 1 + rows.size // ENTRIES_PER_THREAD)) as pool:
+    threads = rows.size // ENTRIES_PER_THREAD
+    with Pool(min(threads, usable_cores())) if threads > 1 else nullcontext(Pool(1)) as pool:
         aggregator(Matrix(rows, out, pool))
     return out
 

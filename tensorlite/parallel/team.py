@@ -87,3 +87,13 @@ def open_team(threads: int | None = None) -> Iterator[Team]:
     else:
         with Pool(threads or usable_cores()) as pool:
             yield Team(pool)
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """For what comes before `open_team`: a rank that just left would keep the others waiting for ever."""
+    try:
+        yield
+    except Exception:
+        with open_team(1):
+            raise

@@ -54,7 +54,7 @@ def break_even(machines, bytes_per_second, image_seconds, row_seconds):
     hops, remote_shards = math.log2(machines), CORES * (machines - 1)
     talking = (hops + remote_shards) * ROW_BYTES / bytes_per_second + 6 * hops * LATENCY_SECONDS
     overhead = talking + remote_shards * row_seconds / CORES
-    return math.ceil(overhead / (image_seconds / CORES * (1 - 1 / machines)))
+    return max(CORES * machines, math.ceil(overhead / (image_seconds / CORES * (1 - 1 / machines))))
 
 
 def run(calls=200) -> None:
