@@ -22,12 +22,15 @@ class Buffer:
 def pack(buffers: Sequence[Buffer]) -> int:
     """Set each buffer's offset, and return the arena's size.
 
-    The problem is hard, so we try two greedy orders: the largest first, and the longest-lived first.
+    The problem is hard, so we place the largest first and, if that wastes room, try the longest-lived first.
     """
     sizes = np.array([aligned(buffer.size) for buffer in buffers], np.int64)
-    first, last = np.array([(buffer.first, buffer.last) for buffer in buffers], np.int64).reshape(-1, 2).T
-    orders = np.lexsort((first, -last, -sizes)), np.lexsort((-sizes, first - last))
-    offsets = min((_fit(order, sizes, first, last) for order in orders), key=lambda at: (at + sizes).max(initial=0))
+    first, last = np.array([(buffer.first, buffer.last) for buffer in buffers], np.int32).reshape(-1, 2).T.copy()
+    offsets = _fit(np.lexsort((first, -last, -sizes)), sizes, first, last)
+    changes = np.bincount(np.append(first, last + 1), np.append(sizes, -sizes))
+    if (size := (offsets + sizes).max(initial=0)) > changes.cumsum().max(initial=0):
+        others = _fit(np.lexsort((-sizes, first - last)), sizes, first, last)
+        offsets = others if (others + sizes).max() < size else offsets
     for buffer, offset in zip(buffers, offsets.tolist(), strict=True):
         buffer.offset = HEAD + offset
     return HEAD + int((offsets + sizes).max(initial=0)) + TAIL

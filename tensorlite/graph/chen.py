@@ -1,37 +1,33 @@
 """Chen, Xu, Zhang and Guestrin (2016): cut at articulation points, for memory near √n at one more forward pass."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tensorlite.graph.segments import Segment, Trunk
 
-SIZES_TRIED = 24
+SIZES_TRIED = 100
+OPS_PROPOSED = 4000  # in all proposals together, as each is then simulated
 
 
-def chen_cuts(trunk: Trunk) -> Iterator[Segment]:
-    """One way to cut the graph for each segment size worth trying.
+def chen_cuts(trunk: Trunk) -> list[Segment]:
+    """The most promising ways to cut the graph, from a search over segment sizes.
 
     Each size is tried twice: as a limit on a segment's own bytes, and on those together with the checkpoints before
     it. The second makes later segments shorter, which levels the peak and lowers it by up to √2.
     """
     points = articulation_points(trunk)
-    reached = [int(trunk.stored[trunk.lower_sets[point]].sum()) for point in points]
+    reached, sizes = (trunk.lower_sets[points] @ trunk.stored).tolist(), trunk.size.tolist()
     total = max(int(trunk.stored.sum()), 1)
-    balanced = np.sqrt(total * max(np.median(trunk.size[points]), 1)) if points else total
-    half = SIZES_TRIED // 2  # half the sizes cover the whole range, and half lie around the best for equal layers
-    sizes = [*np.geomspace(total / (len(points) + 1), total, half), *np.geomspace(0.8 * balanced, 2 * balanced, half)]
-    seen = set()
-    for size in sizes:
+    peaks = {}
+    for limit in np.geomspace(total / (len(points) + 1), total, SIZES_TRIED).tolist():
         for count_checkpoints in (False, True):
-            cuts, start, kept = [], 0, 0
+            cuts, start, kept, peak = [], 0, 0, 0
             for point, stored in zip(points, reached, strict=True):
-                if stored - start + kept * count_checkpoints >= size:
+                if stored - start + kept * count_checkpoints >= limit:
                     cuts.append(point)
-                    start, kept = stored, kept + int(trunk.size[point])
-            if tuple(cuts) not in seen:
-                seen.add(tuple(cuts))
-                yield trunk.between(trunk.lower_sets[cuts])
+                    start, kept, peak = stored, kept + sizes[point], max(peak, kept + stored - start)
+            peaks[tuple(cuts)] = max(peak, kept + total - start)
+    best = sorted(peaks, key=peaks.__getitem__)[: 1 + OPS_PROPOSED // len(trunk.ops)]
+    return [trunk.between(trunk.lower_sets[list(cuts)]) for cuts in best]
 
 
 def articulation_points(trunk: Trunk) -> list[int]:

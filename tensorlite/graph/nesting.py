@@ -18,6 +18,7 @@ from tensorlite.graph.simulator import simulate
 
 MOST_BLOCKS = 96
 LEVELS = 256  # memory is counted in this many steps
+MOST_RUNS = 5000  # ops run forward in a step, about: deeper nesting saves little, and takes long to plan and to run
 
 
 class Line:
@@ -35,10 +36,12 @@ class Line:
             crossing[parent + 1 : last_reader + 1] += trunk.size[parent]
         stored = np.concatenate([[0], trunk.stored.cumsum()])
 
-        # A long line is cut into stretches of equal bytes, and a block starts at the narrowest place in each.
+        # A long line is cut into stretches of equal bytes, and a block starts at the narrowest place in each. Where
+        # several are narrow enough, the first wins, which keeps the blocks even.
         stretch = np.arange(count) if count <= MOST_BLOCKS else stored[:-1] * MOST_BLOCKS // (stored[-1] + 1)
-        places = (np.flatnonzero(stretch == index) for index in np.unique(stretch))
-        self.cuts = np.array([*(within[crossing[within].argmin()] for within in places), count])
+        places = [np.flatnonzero(stretch == index) for index in np.unique(stretch)]
+        width = np.maximum(crossing, np.median([crossing[within].min() for within in places]))
+        self.cuts = np.array([*(within[width[within].argmin()] for within in places), count])
         self.crossing, self.stored = crossing[self.cuts], stored[self.cuts]
         self.forward = np.concatenate([[0], trunk.cost.cumsum()])[self.cuts]
         self.in_use = np.maximum.reduceat(in_use[trunk.ops], self.cuts[:-1])
@@ -47,9 +50,9 @@ class Line:
         """The memory in which the blocks start..stop go backward with nothing recomputed."""
         return float(self.in_use[start:stop].max() - self.stored[start])
 
-    def least_memory(self) -> float:
-        """What it takes to recompute every block from the inputs."""
-        return float((self.in_use - self.stored[:-1] + self.crossing[:-1]).max())
+    def enough_memory(self) -> float:
+        """An amount that surely has a nesting: enough for any one block, and for a checkpoint at each halving."""
+        return float((self.in_use - self.stored[:-1]).max() + np.log2(2 * MOST_BLOCKS) * self.crossing.max())
 
 
 class Nesting:
@@ -75,7 +78,8 @@ class Nesting:
                 best[fits], self.split[start, stop, fits] = line.forward[stop] - line.forward[start], 0
                 shift = self.crossing[start]
                 after[start, shift:] = best[: LEVELS - shift] + line.forward[start]
-        self.levels: list[int] = np.flatnonzero(np.isfinite(time[0, blocks])).tolist()
+        passes = max(MOST_RUNS / len(line.trunk.ops), 5)
+        self.levels: list[int] = np.flatnonzero(time[0, blocks] <= passes * line.forward[-1]).tolist()
 
     def segments(self, level: int) -> Segment:
         return self._nest(0, len(self.split), level)

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorlite.errors import ShapeError
-from tensorlite.graph.arena import Buffer, allocate
+from tensorlite.graph.arena import HEAD, TAIL, Buffer, allocate
 from tensorlite.graph.budgets import BudgetError
 from tensorlite.graph.fusion import fuse
 from tensorlite.graph.layout import Layout, Part, Ports
 from tensorlite.graph.orders import Graph, Order
 from tensorlite.graph.policies import Scheduler
-from tensorlite.graph.simulator import simulate
-from tensorlite.graph.steps import FAULT, Stored, laid_out, size_of, view
+from tensorlite.graph.steps import FAULT, Stored, aligned, laid_out, size_of, view
 from tensorlite.graph.template import Template
 from tensorlite.kernels.compiler import Kernel, Place, Program
 
@@ -37,7 +36,7 @@ class Plan:
         self.steps = fuse(template, self.specs, [template.inputs[i] for i in ports.gradients], seeds)
         self.graph = Graph(
             [step.task() for step in self.steps],
-            {value: size_of(spec) for value, spec in enumerate(self.specs)},
+            {value: aligned(size_of(spec)) for value, spec in enumerate(self.specs)},
             template.inputs,
             template.outputs,
             tuple(seeds),
@@ -53,21 +52,16 @@ class Plan:
         return Layout(self.template, self.ports, self.specs, self.steps, orders, 1 + self.two_phase)
 
     def _schedule(self, recompute: str | None, budget: int | None) -> tuple[list[Order], Layout]:
-        """Packing can need more than the simulated peak, so tighten the scheduler's budget until the arena fits."""
-        scheduler, allowance = Scheduler(self.graph, self.two_phase), budget
+        """Packing can need more than the simulated peak, so tighten the scheduler's allowance until the arena fits."""
+        scheduler, allowance = Scheduler(self.graph, self.two_phase), budget and budget - HEAD - TAIL
         while True:
-            try:
-                orders = scheduler.schedule(recompute, allowance)
-            except BudgetError as error:
-                assert budget is not None
-                orders = scheduler.schedule(recompute, error.least)
-                if (layout := self.lay_out(orders)).arena_bytes <= budget:
-                    return orders, layout
-                raise BudgetError(budget, layout.arena_bytes, error.policy) from None
+            orders, peak, _ = scheduler.schedule(recompute, allowance)
             layout = self.lay_out(orders)
             if budget is None or layout.arena_bytes <= budget:
                 return orders, layout
-            allowance = simulate(self.graph, orders).peak - (layout.arena_bytes - budget)
+            if peak > (allowance or 0):  # this is the policy's leanest schedule, whatever the budget
+                raise BudgetError(budget, layout.arena_bytes, recompute or "auto")
+            allowance = peak - (layout.arena_bytes - budget)
 
     def new_arena(self) -> np.ndarray:
         return allocate(self.arena_bytes)

@@ -7,15 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlite.errors import ScheduleError
-from tensorlite.graph.budgets import BudgetError, format_size, parse_size
 from tensorlite.graph.chen import chen_cuts
 from tensorlite.graph.kusumoto import Programme
 from tensorlite.graph.nesting import Line, Nesting
 from tensorlite.graph.orders import Backward, Forget, Forward, Graph, Order, check, parse_orders, split_orders
 from tensorlite.graph.segments import Segment, Trunk, write_orders
 from tensorlite.graph.simulator import simulate
-
-__all__ = ["POLICIES", "BudgetError", "format_size", "parse_policy", "parse_size", "schedule", "simulate"]
 
 POLICIES = ("none", "all", "eager-forget", "chen", "gt-time", "gt-memory", "auto")
 BUDGETS_TRIED = 127  # for Kusumoto's programme, by bisection
@@ -35,14 +32,6 @@ def parse_policy(text: str) -> str:
     return name
 
 
-def schedule(graph: Graph, policy: str | None, budget: int | None = None, two_phase: bool = False) -> list[Order]:
-    """The checked orders that a policy gives; no policy means `auto`, which without a budget recomputes nothing.
-
-    Raises BudgetError if the peak would pass `budget` bytes.
-    """
-    return Scheduler(graph, two_phase).schedule(policy, budget)
-
-
 class Candidate(NamedTuple):
     orders: list[Order]
     peak: int
@@ -58,20 +47,16 @@ class Scheduler:
         self.backward: list[Order] = [Backward(op) for op, task in enumerate(graph.tasks) if task.differentiates]
         self.backward.reverse()
 
-    def schedule(self, policy: str | None, budget: int | None = None) -> list[Order]:
-        policy = parse_policy(policy or "auto")
-        if budget is None and policy in ("none", "auto"):
-            orders = self.forward + self.backward
-        else:
-            chosen = self.choose(policy, budget)
-            if budget is not None and chosen.peak > budget:
-                raise BudgetError(budget, chosen.peak, policy)
-            orders = chosen.orders
-        check(self.graph, orders, self.two_phase)
-        return orders
+    def schedule(self, policy: str | None, budget: int | None = None) -> Candidate:
+        """The policy's checked schedule within `budget` bytes or, if it has none, its leanest.
+
+        No policy means `auto`, which without a budget recomputes nothing.
+        """
+        chosen = self.choose(parse_policy(policy or "auto"), budget)
+        check(self.graph, chosen.orders, self.two_phase)
+        return chosen
 
     def choose(self, policy: str, budget: int | None) -> Candidate:
-        """The policy's schedule for this budget or, if it has none, its leanest."""
         if policy.startswith("custom:"):
             return self.judge(parse_orders(self.graph, policy.removeprefix("custom:"), self.two_phase))
         if policy == "none" or not self.backward:
@@ -168,7 +153,7 @@ class Scheduler:
     @cached_property
     def deepest(self) -> Candidate:
         """The nesting that needs the least memory, however often it recomputes."""
-        nesting = Nesting(self.line, 1.1 * self.line.least_memory())
+        nesting = Nesting(self.line, self.line.enough_memory())
         return self.realise(nesting.segments(nesting.levels[0]))
 
 

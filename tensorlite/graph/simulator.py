@@ -1,12 +1,13 @@
 """What a schedule costs, in memory and in work, without running it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorlite.graph.orders import Backward, Forward, Graph, Order
+from tensorlite.graph.orders import Backward, Forget, Forward, Graph, Order
 
 BACKWARD_COST = 2  # a backward is taken to cost this many forwards
 
@@ -17,6 +18,7 @@ class Simulation(NamedTuple):
     peak: int  # bytes: values, gradients and scratch
     extra_work: float  # the recomputation, as a share of a step without any
     timeline: np.ndarray  # the bytes in use during each order
+    work: np.ndarray  # the cost of each order
 
 
 def simulate(graph: Graph, orders: Sequence[Order]) -> Simulation:
@@ -27,10 +29,12 @@ def simulate(graph: Graph, orders: Sequence[Order]) -> Simulation:
     np.subtract.at(changes, lifetimes[:, 1] + 1, lifetimes[:, 2])
     timeline = changes.cumsum()[: len(orders)]
 
-    runs = np.bincount([order.op for order in orders if isinstance(order, Forward)], minlength=len(graph.tasks))
-    again = sum(task.cost * (count - 1) for task, count in zip(graph.tasks, runs.tolist(), strict=True))
-    step = sum(task.cost * (1 + BACKWARD_COST * bool(task.differentiates)) for task in graph.tasks)
-    return Simulation(int(timeline.max(initial=0)), again / step if step else 0.0, timeline)
+    forwards = {Forward: 1, Backward: BACKWARD_COST}
+    work = [0 if isinstance(order, Forget) else forwards[type(order)] * graph.tasks[order.op].cost for order in orders]
+    step = math.fsum(
+        task.cost * times for task in graph.tasks for times in (1, BACKWARD_COST * bool(task.differentiates))
+    )
+    return Simulation(int(timeline.max(initial=0)), math.fsum(work) / step - 1 if step else 0, timeline, np.array(work))
 
 
 def _values(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:

@@ -3,8 +3,13 @@
 import numpy as np
 
 from tensorlite.graph.orders import Graph, Task
+from tensorlite.graph.policies import Scheduler
 
 ACTIVATION = 128 * 16 * 28 * 28 * 4
+
+
+def schedule(graph, policy, budget=None, two_phase=False):
+    return Scheduler(graph, two_phase).schedule(policy, budget).orders
 
 
 def tanh_chain(length, size=100):

@@ -6,9 +6,9 @@ import pytest
 from tensorlite.errors import ScheduleError, UsageError
 from tensorlite.graph.budgets import format_size, parse_size
 from tensorlite.graph.orders import Backward, Forget, Forward, Graph, Task, parse_orders
-from tensorlite.graph.policies import parse_policy, schedule
+from tensorlite.graph.policies import parse_policy
 from tensorlite.graph.simulator import simulate
-from tests.graph.task_graphs import layered, tanh_chain
+from tests.graph.task_graphs import layered, schedule, tanh_chain
 
 
 def timeline(graph, text):

@@ -1,5 +1,4 @@
 import itertools
-import pickle
 from collections import Counter
 
 import numpy as np
@@ -8,19 +7,13 @@ import pytest
 from tensorlite.graph.chen import articulation_points
 from tensorlite.graph.kusumoto import Programme
 from tensorlite.graph.orders import Backward, Forget, Forward, Graph, Task, parse_orders
-from tensorlite.graph.policies import POLICIES, BudgetError, Scheduler, schedule, simulate
+from tensorlite.graph.policies import POLICIES, Scheduler
 from tensorlite.graph.segments import Trunk
-from tests.graph.task_graphs import ACTIVATION, layered, random_graph, tanh_chain
+from tests.graph.task_graphs import ACTIVATION, layered, random_graph, schedule, tanh_chain
 
 
 def runs(orders):
     return Counter(order.op for order in orders if isinstance(order, Forward))
-
-
-def least_budget(scheduler, policy):
-    with pytest.raises(BudgetError) as refusal:
-        scheduler.schedule(policy, 0)
-    return refusal.value.least
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +32,11 @@ def test_all_and_eager_forget_run_everything_twice():
 def test_every_policy_meets_exactly_the_least_budget_that_it_names(seed):
     graph = random_graph(seed, length=1 + seed)
     scheduler = Scheduler(graph, two_phase=True)
-    least = {policy: least_budget(scheduler, policy) for policy in POLICIES}
+    least = {policy: scheduler.schedule(policy, 0).peak for policy in POLICIES}
     assert least["auto"] == min(least.values())
     for policy, budget in least.items():
-        assert simulate(graph, scheduler.schedule(policy, budget)).peak <= budget
-        with pytest.raises(BudgetError):
-            scheduler.schedule(policy, budget - 1)
+        assert scheduler.schedule(policy, budget).peak <= budget
+        assert scheduler.schedule(policy, budget - 1).peak == budget
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -52,8 +44,8 @@ def test_auto_is_as_fast_as_any_policy_that_fits(seed):
     graph = random_graph(seed, length=30, reach=2, plain=True)
     scheduler = Scheduler(graph)
     for policy in ("none", "chen", "gt-time", "gt-memory"):
-        other = simulate(graph, scheduler.schedule(policy))
-        auto = simulate(graph, scheduler.schedule(None, other.peak))
+        other = scheduler.schedule(policy)
+        auto = scheduler.schedule(None, other.peak)
         assert auto.peak <= other.peak
         assert auto.extra_work <= other.extra_work
 
@@ -65,15 +57,14 @@ def test_a_graph_without_a_backward_has_nothing_to_recompute():
 
 
 def test_chen_trains_200_layers_in_300_megabytes_with_one_more_forward_pass(deep):
-    orders = deep.schedule("chen")
-    assert simulate(deep.graph, deep.schedule("none")).peak > 400 * ACTIVATION
-    assert simulate(deep.graph, orders).peak < 300e6
+    orders, peak, _ = deep.schedule("chen")
+    assert deep.schedule("none").peak > 400 * ACTIVATION
+    assert peak < 300e6
     assert max(runs(orders).values()) == 2
 
 
 def test_auto_recomputes_more_than_once_when_it_must_but_updates_statistics_once(deep):
-    orders = deep.schedule("auto", 150_000_000)
-    peak, extra_work, _ = simulate(deep.graph, orders)
+    orders, peak, extra_work = deep.schedule("auto", 150_000_000)
     assert peak <= 150e6
     assert extra_work < 0.5
     assert max(runs(orders).values()) > 2
@@ -81,17 +72,9 @@ def test_auto_recomputes_more_than_once_when_it_must_but_updates_statistics_once
 
 
 def test_with_room_for_half_gt_time_recomputes_the_cheap_half(deep):
-    again = runs(deep.schedule("gt-time", 230 * ACTIVATION))
+    again = runs(deep.schedule("gt-time", 230 * ACTIVATION).orders)
     names = Counter(deep.graph.tasks[op].name for op, count in again.items() if count > 1)
     assert names["conv"] < 10 < 150 < names["norm"]
-
-
-def test_a_refusal_names_the_least_budget_and_survives_pickling():
-    with pytest.raises(
-        BudgetError, match=r"1KB cannot be met by the policy none: the least that can is 2\.2KB"
-    ) as error:
-        schedule(tanh_chain(20), "none", 1000)
-    assert pickle.loads(pickle.dumps(error.value)).least == 2200
 
 
 def test_chen_cuts_between_residual_blocks_and_not_inside_them():

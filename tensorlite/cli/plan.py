@@ -1,0 +1,122 @@
+"""`tensorlite plan`: what each recomputation policy would cost, before any training."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tensorlite.cli.console import JsonOption, notify, print_json, stdout
+from tensorlite.errors import UsageError
+from tensorlite.training.config import Config
+
+if TYPE_CHECKING:
+    from tensorlite.report.memory import Outcome
+
+MOST_OPS_LISTED = 30
+
+
+def plan(
+    model: Annotated[str, typer.Option(metavar="NAME|FILE.py", help="A built-in model or a model's file.")] = "letters",
+    image_shape: Annotated[str, typer.Option(metavar="CxHxW", help="The shape of an image.")] = "1x28x28",
+    classes: Annotated[int, typer.Option(min=2, help="The number of classes.")] = 26,
+    batch_size: Annotated[int, typer.Option(help="Samples in a step.")] = Config.batch_size,
+    shards: Annotated[int | None, typer.Option(help="Parts of a batch. Default: as in training.")] = None,
+    threads: Annotated[int | None, typer.Option(help="Each has an arena. Default: the usable cores.")] = None,
+    dropout: Annotated[bool, typer.Option("--dropout", help="Turn the model's dropout on.")] = False,
+    freeze: Annotated[str | None, typer.Option(metavar="LAYERS", help="Layers that are not trained.")] = None,
+    recompute: Annotated[str | None, typer.Option(metavar="POLICY", help="Show only this, beside none.")] = None,
+    memory_budget: Annotated[str | None, typer.Option(metavar="SIZE", help="A budget, such as 250MB.")] = None,
+    ops: Annotated[bool, typer.Option("--ops", help="List the ops, however many there are.")] = False,
+    to: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw memory over a step (or .svg).")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the peak memory and the extra work of each recomputation policy, without training."""
+    from tensorlite.graph.budgets import format_size, parse_size
+    from tensorlite.graph.policies import POLICIES, parse_policy
+    from tensorlite.nn import build_model
+    from tensorlite.parallel.threads import usable_cores
+    from tensorlite.report import memory
+
+    config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze)
+    policies = POLICIES if recompute is None else dict.fromkeys(["none", parse_policy(recompute)])
+    budget = None if memory_budget is None else parse_size(memory_budget)
+    shard = (-(-batch_size // config.shard_count), *_parse_shape(image_shape))
+    workers = min(threads or usable_cores(), config.shard_count)
+    job = build_model(model, shard[1:], classes, dropout), shard, workers, config.frozen
+    outcomes = [memory.try_policy(*job, policy, budget) for policy in policies]
+    least = memory.try_policy(*job, "auto", 1)
+
+    title = f"{model}, shards of {'x'.join(map(str, shard))}, {workers} {'threads' if workers > 1 else 'thread'}"
+    if to:
+        memory.draw(outcomes, budget, title, to)
+        notify(f"Wrote {to}.")
+    if as_json:
+        rows = [
+            {
+                "policy": one.policy,
+                "peak": one.peak,
+                "extra_work": one.extra_work,
+                "fits": one.peak <= (budget or one.peak),
+            }
+            for one in outcomes
+        ]
+        print_json({"threads": workers, "policies": rows, "least_budget": least.peak, "ops": _ops(least)})
+        return
+    _print_tables(title, outcomes, budget, ops)
+    print(f"The least budget that can be met is {format_size(least.peak)}, for {least.extra_work:.0%} more work.")
+
+
+def _parse_shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"([1-9][0-9]{0,5} ?[x×,] ?){1,2}[1-9][0-9]{0,5}", text.strip().lower()):
+        raise UsageError(f"--image-shape takes channels, height and width, such as 3x32x32, not {text!r}")
+    return (1, *map(int, re.findall("[0-9]+", text)))[-3:]
+
+
+def _ops(outcome: "Outcome") -> list[dict[str, Any]]:
+    """The ops and their values under the names that a custom schedule uses."""
+    graph = outcome.graph
+    names = {value: name for name, value in graph.labels.items()}
+    return [
+        {
+            "op": op,
+            "name": task.name,
+            "takes": [names[value] for value in task.inputs if value in names],
+            "makes": [names[value] for value in task.outputs if value in names],
+            "backward_reads": [names[value] for value in task.reads if value in names],
+            "bytes": sum(map(graph.size, task.outputs)),
+        }
+        for op, task in enumerate(graph.tasks)
+    ]
+
+
+def _print_tables(title: str, outcomes: list["Outcome"], budget: int | None, all_ops: bool) -> None:
+    from tensorlite.graph.budgets import format_size
+    from tensorlite.report.memory import sparkline
+    from tensorlite.report.terminal import grid, printable
+
+    ops, width = _ops(outcomes[0]), stdout.width if stdout.is_terminal else None
+    listed = all_ops or len(ops) <= MOST_OPS_LISTED
+    print(f"{printable(title)}: {len(ops)} ops{'' if listed else ' (--ops lists them)'}\n")
+    if listed:
+        rows = [
+            [
+                op["op"],
+                op["name"],
+                *(" ".join(op[key]) for key in ("takes", "makes", "backward_reads")),
+                format_size(op["bytes"]),
+            ]
+            for op in ops
+        ]
+        stdout.print(grid(["Op", "Name", "Takes", "Makes", "Backward reads", "Size"], rows, width), "", crop=False)
+    rows = [
+        [
+            one.policy.partition(":")[0],
+            format_size(one.peak),
+            f"{one.extra_work:.0%}",
+            sparkline(one, 32, stdout.options.ascii_only),
+            "over budget" if budget and one.peak > budget else "",
+        ]
+        for one in outcomes
+    ]
+    stdout.print(grid(["Policy", "Peak", "Extra work", "Memory over a step", ""], rows, width), "", crop=False)
