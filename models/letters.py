@@ -1,7 +1,6 @@
 """The letter model of hello-dl: three convolutions, each max-pooled, and three fully connected layers."""
 
-from tensorlite import nn
-from tensorlite.autograd import Tensor
+from tensorlite import Tensor, nn
 from tensorlite.errors import ShapeError
 from tensorlite.nn import functional as F
 

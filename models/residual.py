@@ -3,8 +3,7 @@
 Its activations, not its weights, fill the memory, which makes it the model to try `--memory-budget` on.
 """
 
-from tensorlite import nn
-from tensorlite.autograd import Tensor
+from tensorlite import Tensor, nn
 from tensorlite.nn import functional as F
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -71,13 +72,20 @@ def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 
     return evaluate
 
 
+def _inherits(y: Tensor) -> bool:
+    """Whether `y` has an input that requires a gradient."""
+    return any(map(attrgetter("requires_grad"), y.inputs))
+
+
 def _differentiate(value: Any, variables: set[Tensor]) -> tuple[Tensor, dict[Tensor, Tensor]]:
     if isinstance(value, (tuple, list, dict, type(None))) or (value := as_tensor(value)).size != 1:
         found = f"shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
         raise ShapeError(f"grad needs a function that returns a single number, not {found}")
     order = history([value], stop=variables)
     # The gradient keeps a history only if someone further out could differentiate it. So `x -= grad(f)(x)` stays flat.
-    nested = any(x.requires_grad and (x.inputs if x in variables else not x.inputs) for x in order)
+    nested = any(map(_inherits, variables)) or any(
+        x.requires_grad and not (x in variables or _inherits(x)) for x in order
+    )
     with mode.set("grad_enabled", mode.grad_enabled and nested):
         found_gradients = backpropagate(order, Constant(np.ones(value.shape, value.dtype)), variables)
         zeros = {x: Tensor(np.zeros(x.shape, x.dtype)) for x in variables if x not in found_gradients}

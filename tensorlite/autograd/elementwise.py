@@ -18,25 +18,25 @@ log1p = Elementwise("log1p", np.log1p, lambda g, y, x: g / (x + 1))
 sqrt = Elementwise("sqrt", np.sqrt, lambda g, y, x: g / (y + y))
 
 sin = Elementwise("sin", np.sin, lambda g, y, x: g * cos(x))
-cos = Elementwise("cos", np.cos, lambda g, y, x: -g * sin(x))
+cos: Elementwise = Elementwise("cos", np.cos, lambda g, y, x: -g * sin(x))
 tan = Elementwise("tan", np.tan, lambda g, y, x: g * (1 + y * y))
 arcsin = Elementwise("arcsin", np.arcsin, lambda g, y, x: g / sqrt(1 - x * x))
 arccos = Elementwise("arccos", np.arccos, lambda g, y, x: -g / sqrt(1 - x * x))
 arctan = Elementwise("arctan", np.arctan, lambda g, y, x: g / (1 + x * x))
 sinh = Elementwise("sinh", np.sinh, lambda g, y, x: g * cosh(x))
-cosh = Elementwise("cosh", np.cosh, lambda g, y, x: g * sinh(x))
+cosh: Elementwise = Elementwise("cosh", np.cosh, lambda g, y, x: g * sinh(x))
 tanh = Elementwise("tanh", np.tanh, lambda g, y, x: g * (1 - y * y))
 
 abs = Elementwise("abs", np.abs, lambda g, y, x: g * sign(x))
 astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g)
 identity = Elementwise("identity", lambda x: x, lambda g, y, x: g)
-where = Elementwise(
+where: Elementwise = Elementwise(
     "where", np.where, None, lambda g, y, mask, a, b: where(mask, g, 0), lambda g, y, mask, a, b: where(mask, 0, g)
 )
 
 # No gradient passes through these.
 detach = Elementwise("detach", lambda x: x)
-sign = Elementwise("sign", np.sign)
+sign: Elementwise = Elementwise("sign", np.sign)
 equal = Elementwise("equal", np.equal)
 not_equal = Elementwise("not_equal", np.not_equal)
 less = Elementwise("less", np.less)

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlite import autograd
 from tensorlite.autograd.tensor import Operand, Tensor
 from tensorlite.errors import ShapeError, TensorliteError
 
 Shape = tuple[int, ...]
 Rule = Callable[..., Tensor]
+NUMBERS = (int, float, np.integer, np.floating)
 
 
 class Spec(NamedTuple):
@@ -123,9 +125,9 @@ class Op:
 
     def infer(self, *inputs: Spec, **settings: Any) -> Spec:
         """The shape and dtype of the result, from those of the inputs."""
-        floats = [x.dtype for x in inputs if x.dtype.kind == "f"]
-        if self.shape and floats:
-            return Spec(tuple(self.shape(*[x.shape for x in inputs], **settings)), np.result_type(*floats))
+        numbers = [x.dtype for position, x in enumerate(inputs) if x.dtype.kind == "f" or self.rule(position)]
+        if self.shape and (dtype := np.result_type(bool, *numbers)).kind == "f":  # indices and keys do not count
+            return Spec(tuple(self.shape(*[x.shape for x in inputs], **settings)), dtype)
         with np.errstate(all="ignore"):
             zeros = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in inputs]
             result = np.asarray(self.forward(*zeros, **settings))
@@ -147,7 +149,13 @@ class Constant(Tensor):
 
 
 def as_tensor(x: Operand) -> Tensor:
-    return x if isinstance(x, Tensor) else Constant(x)
+    if isinstance(x, Tensor):
+        return x
+    return autograd.stack(x) if isinstance(x, (list, tuple)) and _holds_tensor(x) else Constant(x)
+
+
+def _holds_tensor(x: Any) -> bool:
+    return any(map(_holds_tensor, x)) if isinstance(x, (list, tuple)) else isinstance(x, Tensor)
 
 
 def as_tensors(operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
@@ -161,9 +169,6 @@ def as_tensors(operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
     if floats:
         return tuple([Constant(x, dtype=floats[0]) if isinstance(x, NUMBERS) else as_tensor(x) for x in operands])
     return tuple([as_tensor(x) for x in operands])
-
-
-NUMBERS = (int, float, np.integer, np.floating)
 
 
 def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:

@@ -64,7 +64,7 @@ def einsum(subscripts: str, *operands: Operand) -> Tensor:
 
 
 def _parse(subscripts: str, shapes: list[Shape]) -> tuple[list[Labels], Labels]:
-    """The labels of each operand and of the result. The axes under an ellipsis are labelled -1, -2, ... from its end."""
+    """The labels of each operand and of the result. The axes under an ellipsis are labelled ..., -2, -1."""
 
     def expand(term: str, hidden: int) -> Labels:
         before, dots, after = term.partition("...")

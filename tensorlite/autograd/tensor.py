@@ -29,6 +29,12 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand],
     return method
 
 
+def _mask(operand: Operand) -> Tensor:
+    if (x := engine.as_tensor(operand)).dtype != bool:
+        raise TypeError(f"&, | and ~ take boolean tensors, not {x.dtype}; comparisons beside them need parentheses")
+    return x
+
+
 class Tensor:
     """An array of float32, float64, integers or booleans. It shares memory with the array that it is made from.
 
@@ -133,8 +139,6 @@ class Tensor:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
     __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
-    __and__ = __rand__ = _operator("logical_and")
-    __or__ = __ror__ = _operator("logical_or")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
@@ -147,7 +151,15 @@ class Tensor:
         return elementwise.abs(self)
 
     def __invert__(self) -> Tensor:
-        return elementwise.logical_not(self)
+        return elementwise.logical_not(_mask(self))
+
+    def __and__(self, other: Operand) -> Tensor:
+        return elementwise.logical_and(_mask(self), _mask(other))
+
+    def __or__(self, other: Operand) -> Tensor:
+        return elementwise.logical_or(_mask(self), _mask(other))
+
+    __rand__, __ror__ = __and__, __or__
 
     def __getitem__(self, key: Any) -> Tensor:
         return indexing.index(self, key)

@@ -40,9 +40,7 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tens
     """input (..., in) @ weight (out, in)ᵀ + bias (out,)."""
     x, weight = as_tensor(input), as_tensor(weight)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
-        raise ShapeError(
-            f"a linear layer with weights {weight.shape} needs an input of shape (..., {weight.shape[-1]}), not {x.shape}"
-        )
+        raise ShapeError(f"a linear layer with weights {weight.shape} needs (..., {weight.shape[-1]}), not {x.shape}")
     *batch, features = x.shape
     y = add_bias(_linear(x.reshape(math.prod(batch), features), weight), bias)
     return y.reshape((*batch, weight.shape[0]))

@@ -94,7 +94,7 @@ class Module:
         """Parameters and buffers. A plain tensor that was made with requires_grad=True counts as a parameter."""
         tensors = [(name, x) for name, x in self._members() if isinstance(x, Tensor)]
         return [
-            (name, x) for name, x in tensors if isinstance(x, (Parameter, Buffer)) or (x.requires_grad and not x.op)
+            (name, x) for name, x in tensors if isinstance(x, (Parameter, Buffer)) or (x.requires_grad and not x.inputs)
         ]
 
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:

@@ -1,0 +1,270 @@
+"""A model as an ONNX file: its template, node by node, with the normalising in front.
+
+A template has fixed shapes, and the file must take any number of images, N. So the model is captured at three batch
+sizes, and each size that differs between them is written as a × N + b: two captures find a and b, the third checks.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tensorlite import __version__
+from tensorlite.autograd import Tensor, where
+from tensorlite.autograd.engine import Spec
+from tensorlite.datasets import DEVIATION, MEAN
+from tensorlite.errors import CaptureError, UsageError
+from tensorlite.graph.capture import Trace, trace
+from tensorlite.graph.template import Node
+from tensorlite.nn import Module
+from tensorlite.nn.loading import blame
+from tensorlite.store.files import write_atomically
+
+OPSET, IR_VERSION = 19, 9
+BATCH_SIZES = (101, 103, 107)  # unlikely to equal another size by chance; capture is abstract, so they cost nothing
+
+# fmt: off
+SAME = {  # ops that ONNX has as they are
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg", "power": "Pow",
+    "exp": "Exp", "log": "Log", "sqrt": "Sqrt", "abs": "Abs", "sign": "Sign", "maximum": "Max", "minimum": "Min",
+    "sin": "Sin", "cos": "Cos", "tan": "Tan", "arcsin": "Asin", "arccos": "Acos", "arctan": "Atan",
+    "sinh": "Sinh", "cosh": "Cosh", "tanh": "Tanh", "relu": "Relu", "sigmoid": "Sigmoid", "softplus": "Softplus",
+    "softmax": "Softmax", "log_softmax": "LogSoftmax", "matmul": "MatMul", "concatenate": "Concat",
+    "logical_and": "And", "logical_or": "Or", "logical_not": "Not",
+    "astype": "Identity", "identity": "Identity", "detach": "Identity", "check_indices": "Identity",
+}
+COMPARISONS = {
+    "equal": "Equal", "less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "greater_equal": "GreaterOrEqual",
+}
+REDUCTIONS = {
+    "sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin", "logsumexp": "ReduceLogSumExp",
+}
+# fmt: on
+
+
+def export_onnx(model: Module, path: Path | str, image_shape: Sequence[int], classes: Sequence[str]) -> None:
+    """Write `model`, in eval mode: upright float32 `images` (N, C, H, W) in 0..1 → `logits` (N, classes)."""
+    traces = _capture(model, tuple(image_shape))
+    writer = _Writer(traces, {x: name for name, x in [*model.named_parameters(), *model.named_buffers()]})
+    template = traces[0].template
+    for nodes in zip(*[each.template.nodes for each in traces], strict=True):
+        writer.names[nodes[0].output] = writer.convert(nodes)
+    writer.nodes.append(helper.make_node("Identity", [writer.value(template.outputs[0], np.float32)], ["logits"]))
+    ends = {"images": image_shape, "logits": template.specs[template.outputs[0]].shape[1:]}
+    images, logits = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, ["N", *s]) for n, s in ends.items())
+    graph = helper.make_graph(writer.nodes, type(model).__name__, [images], [logits], writer.initializers)
+    exported = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    exported.producer_name, exported.producer_version = "tensorlite", __version__
+    helper.set_model_props(exported, {"classes": json.dumps(list(classes), ensure_ascii=False)})
+    onnx.checker.check_model(exported)
+    write_atomically(Path(path), exported.SerializeToString())
+
+
+def _normalise(images: Tensor) -> Tensor:
+    axes = (1, 2, 3)
+    varied = images.max(axes, keepdims=True) > images.min(axes, keepdims=True)
+    gain = where(varied, DEVIATION / images.std(axes, keepdims=True), 0)
+    return (images - images.mean(axes, keepdims=True)) * gain + MEAN
+
+
+def _capture(model: Module, image_shape: tuple[int, ...]) -> list[Trace]:
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with blame():
+            specs = [Spec((count, *image_shape), np.dtype(np.float32)) for count in BATCH_SIZES]
+            traces = [trace(lambda images: model(_normalise(images)), spec) for spec in specs]
+    except CaptureError as error:
+        raise UsageError(f"this model cannot be exported to ONNX: {error}") from error
+    finally:
+        for module, training in modes:
+            module.training = training
+    if len({tuple((node.op.name, node.inputs) for node in each.template.nodes) for each in traces}) > 1:
+        raise UsageError("this model cannot be exported to ONNX: which ops it runs depends on the number of images")
+    return traces
+
+
+def _portable(dtype: Any) -> np.dtype:
+    """Runtimes have the most ops for float32 and int64."""
+    return np.dtype({"f": np.float32, "b": np.bool_}.get(np.dtype(dtype).kind, np.int64))
+
+
+class _Writer:
+    """Collects ONNX nodes. A method that adds a value returns its name."""
+
+    def __init__(self, traces: list[Trace], weight_names: dict[Tensor, str]) -> None:
+        self.specs = [each.template.specs for each in traces]
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+        self.names = {traces[0].template.inputs[0]: "images"}
+        self.count = self.add("Shape", "images", end=1)
+        arrays = [
+            {**each.template.constants, **dict(zip(each.template.inputs[2:], [x.data for x in each.free], strict=True))}
+            for each in traces
+        ]
+        weights = dict(zip(traces[0].template.inputs[2:], traces[0].free, strict=True))
+        for value in arrays[0]:
+            name = weight_names.get(weights[value]) if value in weights else None
+            self.names[value] = self.varying([each[value] for each in arrays], name and f"model.{name}")
+
+    def add(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(kind, inputs, [f"{kind}_{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def constant(self, values: Any, name: str | None = None, dtype: Any = None) -> str:
+        array, name = np.asarray(values, dtype), name or f"constant_{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(array.astype(_portable(array.dtype), order="C"), name))
+        return name
+
+    def cast(self, name: str, dtype: Any) -> str:
+        return self.add("Cast", name, to=helper.np_dtype_to_tensor_dtype(_portable(dtype)))
+
+    def value(self, value: int, dtype: Any) -> str:
+        same = _portable(self.specs[0][value].dtype) == _portable(dtype)
+        return self.names[value] if same else self.cast(self.names[value], dtype)
+
+    def sizes(self, captured: Sequence[Sequence[int]]) -> str:
+        """A list of integers, given as it was in each capture."""
+        return self.varying([np.array(each, np.int64) for each in captured])
+
+    def varying(self, captured: list[np.ndarray], name: str | None = None) -> str:
+        """An array, given as it was in each capture: a constant, a × N + b, or one of those repeated N times."""
+        first, second, third = captured
+        if all(np.array_equal(first, other, equal_nan=True) for other in captured):
+            return self.constant(first, name)
+        if first.shape != second.shape:
+            cores = [
+                x[tuple(slice(None) if a == b else slice(1) for a, b in zip(first.shape, second.shape, strict=True))]
+                for x in captured
+            ]
+            if all((x == core).all() for x, core in zip(captured, cores, strict=True)):
+                return self.add("Expand", self.varying(cores), self.sizes([x.shape for x in captured]))
+        elif first.dtype != bool:
+            slope = ((second - first) / (BATCH_SIZES[1] - BATCH_SIZES[0])).astype(first.dtype)
+            offset = first - slope * BATCH_SIZES[0]
+            if np.allclose(slope * BATCH_SIZES[2] + offset, third, rtol=1e-6, atol=0):
+                count = self.cast(self.add("Squeeze", self.count), first.dtype)
+                return self.add("Add", self.add("Mul", self.constant(slope), count), self.constant(offset))
+        raise UsageError(f"this model cannot be exported to ONNX: a constant {first.shape} changes with the batch size")
+
+    def convert(self, nodes: Sequence[Node]) -> str:
+        """Add one node, given as it was in each capture."""
+        node, name = nodes[0], nodes[0].op.name
+        dtype, shapes = self.specs[0][node.output].dtype, [specs[node.output].shape for specs in self.specs]
+        if name in (*COMPARISONS, "not_equal"):
+            common = np.result_type(np.int8, *[self.specs[0][value].dtype for value in node.inputs])
+            result = self.add(COMPARISONS.get(name, "Equal"), *[self.value(value, common) for value in node.inputs])
+            return self.add("Not", result) if name == "not_equal" else result
+        if name == "index":
+            return self.add("Reshape", self.index(nodes), self.sizes(shapes), allowzero=1)
+        if name in ("argmax", "argmin"):
+            x, axis = self.value(node.inputs[0], np.float32), node.settings["axis"]
+            x = self.add("Flatten", x, axis=0) if axis is None else x
+            found = self.add(f"Arg{name[3:].title()}", x, axis=1 if axis is None else axis)
+            return self.add("Reshape", found, self.sizes(shapes))
+        if name == "where":
+            mask, *choices = node.inputs
+            return self.add("Where", self.value(mask, bool), *[self.value(value, dtype) for value in choices])
+        if name in ("reshape", "broadcast_to"):
+            return self.add(
+                "Reshape" if name == "reshape" else "Expand", self.names[node.inputs[0]], self.sizes(shapes)
+            )
+        if name not in {*SAME, *REDUCTIONS, *CONVERTERS}:
+            raise UsageError(f"the op {name} cannot be exported to ONNX; build the model from tensorlite's own layers")
+        if any(other.settings != node.settings for other in nodes):
+            raise UsageError(f"the op {name} cannot be exported to ONNX: its settings change with the batch size")
+        inputs, settings = [self.value(value, dtype) for value in node.inputs], node.settings
+        if name in SAME:
+            return self.add(SAME[name], *inputs, **({"axis": settings["axis"]} if "axis" in settings else {}))
+        if name in REDUCTIONS:
+            axes = self.constant(settings["axis"], dtype=np.int64)
+            return self.add(REDUCTIONS[name], *inputs, axes, keepdims=settings["keepdims"], noop_with_empty_axes=1)
+        return CONVERTERS[name](self, [self.specs[0][value] for value in node.inputs], *inputs, **settings)
+
+    def index(self, nodes: Sequence[Node]) -> str:
+        """The elements that an index picks, in order, but without its new or dropped axes."""
+        (source, *arrays), key = nodes[0].inputs, nodes[0].settings["key"]
+        advanced = [n for n, part in enumerate(key) if not (part is None or part is ... or isinstance(part, slice))]
+        masked = any(isinstance(part, (np.ndarray, bool)) for part in key)
+        if masked or len(arrays) > 1 or (arrays and advanced[-1] - advanced[0] >= len(advanced)):
+            raise UsageError("the op index can be exported to ONNX with slices and one integer array, but no more")
+        bounds = [
+            _slice_bounds(n.settings["key"], specs[source].shape) for n, specs in zip(nodes, self.specs, strict=True)
+        ]
+        starts, stops, steps = (self.sizes([[axis[column] for axis in each] for each in bounds]) for column in range(3))
+        axes = self.constant(range(len(bounds[0])), dtype=np.int64)
+        result = self.add("Slice", self.names[source], starts, stops, axes, steps) if bounds[0] else self.names[source]
+        if arrays:
+            axis = [isinstance(part, str) for part in _one_per_axis(key, len(bounds[0]))].index(True)
+            result = self.add("Gather", result, self.names[arrays[0]], axis=axis)
+        return result
+
+
+def _one_per_axis(key: tuple, ndim: int) -> list[Any]:
+    parts = [part for part in key if part is not None]
+    dots = parts.index(...) if ... in parts else len(parts)
+    return [*parts[:dots], *[slice(None)] * (ndim - len(parts) + (... in parts)), *parts[dots + 1 :]]
+
+
+def _slice_bounds(key: tuple, shape: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    bounds = []
+    for part, size in zip(_one_per_axis(key, len(shape)), shape, strict=True):
+        if not isinstance(part, slice):
+            part = slice(None) if isinstance(part, str) else slice(part, part + 1 or None)
+        start, stop, step = part.indices(size)
+        bounds.append((start, stop if stop >= 0 else -size - 1, step))  # to ONNX, −1 is the last and not "before 0"
+    return bounds
+
+
+def _pool(kind: str, **attributes: Any) -> Callable[..., str]:
+    def convert(
+        w: _Writer, specs: list[Spec], x: str, kernel_size: tuple, stride: tuple, padding: tuple, ceil_mode: bool
+    ) -> str:
+        return w.add(
+            kind, x, kernel_shape=kernel_size, strides=stride, pads=padding * 2, ceil_mode=ceil_mode, **attributes
+        )
+
+    return convert
+
+
+def _gelu(w: _Writer, specs: list[Spec], x: str) -> str:
+    doubled_cdf = w.add("Add", w.add("Erf", w.add("Div", x, w.constant(2**0.5))), w.constant(1.0))
+    return w.add("Mul", w.add("Mul", x, doubled_cdf), w.constant(0.5))
+
+
+def _batch_norm(w: _Writer, specs: list[Spec], x: str, weight: str, bias: str, eps: float) -> str:
+    axes = w.constant([0, *range(2, len(specs[0].shape))])
+    mean = w.add("ReduceMean", x, axes)
+    centred = w.add("Sub", x, mean)
+    var = w.add("ReduceMean", w.add("Mul", centred, centred), axes, keepdims=0)
+    return w.add("BatchNormalization", x, weight, bias, w.add("Squeeze", mean, axes), var, epsilon=float(eps))
+
+
+# Each takes the writer, the inputs' specs, the inputs' names and the op's settings.
+CONVERTERS: dict[str, Callable[..., str]] = {
+    "expm1": lambda w, specs, x: w.add("Sub", w.add("Exp", x), w.constant(1.0)),
+    "log1p": lambda w, specs, x: w.add("Log", w.add("Add", x, w.constant(1.0))),
+    "fixed_power": lambda w, specs, x, exponent: w.add("Pow", x, w.constant(float(exponent))),
+    "transpose": lambda w, specs, x, axes: w.add("Transpose", x, perm=axes or None),
+    "pad": lambda w, specs, x, widths, value: w.add(
+        "Pad", x, w.constant(np.transpose(widths).ravel()), w.constant(value, dtype=specs[0].dtype)
+    ),
+    "linear": lambda w, specs, x, weight: w.add("Gemm", x, weight, transB=1),
+    "add_bias": lambda w, specs, x, bias: w.add(
+        "Add", x, w.add("Reshape", bias, w.constant([-1, *[1] * (len(specs[0].shape) - 2)]))
+    ),
+    "conv2d": lambda w, specs, x, weight, stride, padding, dilation, groups: w.add(
+        "Conv", x, weight, strides=stride, pads=padding * 2, dilations=dilation, group=groups
+    ),
+    "max_pool2d": _pool("MaxPool"),
+    "avg_pool2d": _pool("AveragePool", count_include_pad=1),
+    "gelu": _gelu,
+    "batch_norm": _batch_norm,
+    "affine_norm": lambda w, specs, x, mean, var, weight, bias, eps: w.add(
+        "BatchNormalization", x, weight, bias, mean, var, epsilon=float(eps)
+    ),
+}

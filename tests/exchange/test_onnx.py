@@ -1,0 +1,127 @@
+import json
+
+import numpy as np
+import pytest
+
+import tensorlite as tl
+from tensorlite import nn
+from tensorlite.errors import UsageError
+from tensorlite.nn import functional as F
+from tensorlite.nn.loading import built_in_models
+
+pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+from tensorlite.exchange.onnx import export_onnx  # noqa: E402
+
+SHAPE = (2, 7, 6)
+
+
+class Apply(nn.Module):
+    def __init__(self, function, *layers):
+        self.function, self.layers = function, layers
+
+    def forward(self, x):
+        return self.function(x, *self.layers).reshape(len(x), -1)
+
+
+def normalised(images):
+    images = images.astype(np.float64)
+    centred, spread = images - images.mean((1, 2, 3), keepdims=True), images.std((1, 2, 3), keepdims=True)
+    return (centred * 0.25 / np.where(spread > 1e-9, spread, np.inf) + 0.172575).astype(np.float32)
+
+
+def exported(model, path, shape, classes=("a", "b")):
+    export_onnx(model, path / "model.onnx", shape, classes)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path / "model.onnx", options, providers=["CPUExecutionProvider"])
+
+
+def assert_agrees(model, path, shape, counts=(1, 3)):
+    session = exported(model, path, shape)
+    for count in counts:
+        images = np.random.default_rng(count).integers(0, 256, (count, *shape)).astype(np.float32) / 255
+        with tl.no_grad():
+            expected = model.eval()(normalised(images)).numpy()
+        np.testing.assert_allclose(session.run(None, {"images": images})[0], expected, atol=1e-4, rtol=0)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    tl.manual_seed(0)
+
+
+@pytest.mark.parametrize("name", built_in_models())
+def test_onnxruntime_agrees_on_every_built_in_model(name, tmp_path):
+    model = nn.build_model(name, (1, 28, 28), 26, dropout=True)
+    with tl.no_grad():  # moves the running statistics away from 0 and 1
+        model(normalised(np.random.default_rng(0).random((2, 1, 28, 28))))
+    assert_agrees(model, tmp_path, (1, 28, 28))
+
+
+def rows(x):
+    return x.reshape(len(x), 14, 6)
+
+
+CASES = {
+    "conv": (lambda x, conv: conv(x), lambda: nn.Conv2d(2, 4, (3, 2), (2, 1), (1, 2), (1, 2), groups=2)),
+    "same": (lambda x, conv: conv(x), lambda: nn.Conv2d(2, 3, 4, padding="same", bias=False)),
+    "gru": (lambda x, gru: gru(rows(x))[0][:, -1], lambda: nn.GRU(6, 3, 2, batch_first=True, bidirectional=True)),
+    "gru by time": (lambda x, gru: gru(rows(x).swapaxes(0, 1))[1][-1], lambda: nn.GRU(6, 3)),
+    "layer norm": (lambda x, norm: norm(x), lambda: nn.LayerNorm((7, 6))),
+    "batch norm 1d": (lambda x, norm: norm(rows(x)), lambda: nn.BatchNorm1d(14, affine=False)),
+    "batch statistics": (lambda x, norm: norm(x), lambda: nn.BatchNorm2d(2, track_running_stats=False)),
+    "embedding": (
+        lambda x, table: table((x > 0.2).astype(np.int64) + x.argmax(1)[:, None]),
+        lambda: nn.Embedding(3, 2, 0),
+    ),
+    "linear": (lambda x, layer: layer(x), lambda: nn.Linear(6, 5)),
+    "max pool": (lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True),),
+    "average pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),),
+    "window left out": (lambda x: F.avg_pool2d(x, 2, 2, 1, ceil_mode=True) + F.max_pool2d(x, 2, 2, 1, ceil_mode=True),),
+    "adaptive pool": (lambda x: F.adaptive_avg_pool2d(x, (3, 4)) + F.adaptive_avg_pool2d(x, 1),),
+    "activations": (lambda x: F.softmax(F.gelu(x), 1) + F.log_softmax(F.leaky_relu(x)) + F.softplus(F.sigmoid(x)),),
+    "arithmetic": (
+        lambda x: tl.clip(abs(x) ** 1.5 - 2**x, -1, 0) + tl.expm1(x) * tl.log1p(x * x) + (x != 0) * np.ones(6),
+    ),
+    "reductions": (lambda x: tl.logsumexp(x, 1) + x.var(1, ddof=1) + x.min(1) + x.sum(0).sum(0) / len(x),),
+    "einsum": (lambda x: tl.einsum("ncij,nckj->nik", x, x),),
+    "indexing": (lambda x: x[:, None, ::-1, 1:-1:2, [0, -1, 2]][..., -1, :],),
+    "padding": (
+        lambda x: tl.pad(
+            tl.pad(x, [(0, 0), (0, 1), (2, 1), (0, 3)], constant_values=2), [(0,), (0,), (1,), (2,)], "reflect"
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_onnxruntime_agrees_on_every_layer_at_any_batch_size(case, tmp_path):
+    function, *layers = CASES[case]
+    assert_agrees(Apply(function, *[make() for make in layers]), tmp_path, SHAPE)
+
+
+def test_blank_images_stay_finite_and_the_classes_are_in_the_metadata(tmp_path):
+    model = nn.Sequential(nn.Flatten(), nn.Dropout())
+    session = exported(model, tmp_path, SHAPE, classes=["ä", 'a "b", c'])
+    images = np.stack([np.zeros(SHAPE, np.float32), np.full(SHAPE, 0.3, np.float32)])
+    np.testing.assert_allclose(session.run(["logits"], {"images": images})[0], 0.172575, atol=1e-6)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["ä", 'a "b", c']
+    assert model[1].training
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (tl.Op("cube", lambda x: x**3), "the op cube cannot be exported"),
+        (lambda x: x * x.max().item(), "reads a tensor's values"),
+        (lambda x: tl.stack(list(x)), "depends on the number of images"),
+        (lambda x: x / len(x) ** 2, "changes with the batch size"),
+        (lambda x: x[:, [0, 1], [1, 0]], "the op index"),
+    ],
+)
+def test_what_cannot_be_exported_is_named_and_no_file_is_left(function, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        export_onnx(Apply(function), tmp_path / "model.onnx", SHAPE, ["a"])
+    assert not list(tmp_path.iterdir())
