@@ -4,6 +4,14 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_data_of_the_users(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSORLITE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TENSORLITE_DATA", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def material():
     """Finds a real file that is not part of the project, under $TENSORLITE_TEST_FILES, or skips the test."""

@@ -41,7 +41,7 @@ def describe(value: Any) -> str:
     if not inspect.isfunction(function):
         return repr(value)
     closed = [describe(cell.cell_contents) for cell in function.__closure__ or ()]
-    return f"{function.__name__} {source_digest(function.__module__)} {closed}"
+    return f"{function.__name__}:{function.__code__.co_firstlineno} {source_digest(function.__module__)} {closed}"
 
 
 def read(name: str) -> bytes | None:

@@ -12,7 +12,8 @@ from typing import Any, Self, TypeVar
 import numpy  # noqa: F401
 from threadpoolctl import ThreadpoolController
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 CGROUP = Path("/sys/fs/cgroup")
 
 

@@ -1,0 +1,55 @@
+import threading
+
+import pytest
+
+from tensorlite.parallel import threads
+from tensorlite.parallel.threads import Pool, usable_cores
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 50])
+def test_results_come_in_the_order_of_the_items(count):
+    with Pool(4) as pool:
+        for _ in range(20):
+            assert pool.map(lambda worker, item: item * item, range(count)) == [item**2 for item in range(count)]
+
+
+def test_all_workers_run_at_once_each_under_its_own_number():
+    everyone = threading.Barrier(3, timeout=60)
+    with Pool(3) as pool:
+        assert sorted(pool.map(lambda worker, _: (everyone.wait(), worker)[1], range(3))) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_exception_in_a_worker_reaches_the_caller_and_the_pool_goes_on(failing):
+    both = threading.Barrier(2, timeout=60)
+
+    def work(worker, item):
+        both.wait()
+        if worker == failing:
+            raise KeyError("the cause")
+
+    with Pool(2) as pool:
+        with pytest.raises(KeyError, match="the cause"):
+            pool.map(work, range(2))
+        assert pool.map(lambda worker, item: -item, range(3)) == [0, -1, -2]
+    assert not any(thread.name.startswith("worker-") for thread in threading.enumerate())
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 6),
+        ({"cpu.max": "max 100000\n"}, 6),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "900000 100000\n"}, 6),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 6),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_usable_cores_respects_affinity_and_a_containers_quota(monkeypatch, tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(threads, "CGROUP", tmp_path)
+    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    assert usable_cores() == cores
