@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def predict(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", readable=False, help="Photos or scans.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", readable=False, help="Photos or scans.")],
     state: Annotated[
         Path | None, typer.Option(metavar="STATE_FILE", help="The weights to read with. Default: the shipped ones.")
     ] = None,

@@ -48,6 +48,6 @@ def _flatten(picture: Image.Image) -> Image.Image:
     opacity = picture.getchannel("A")
     counts = np.cumsum(picture.convert("L").histogram(opacity))
     shade = int(np.searchsorted(counts, counts[-1] / 2))  # the median of what shows
-    if np.mean(opacity) < 128:  # what shows is the ink, not the paper, so it needs a backing that contrasts
+    if np.asarray(opacity).mean() < 128:  # what shows is the ink, not the paper, so it needs a backing that contrasts
         shade = 255 if shade < 160 else 0
     return Image.composite(picture, Image.new("RGB", picture.size, (shade,) * 3), opacity).convert(mode)

@@ -37,7 +37,7 @@ def _find_sheet(grey: Image.Image) -> np.ndarray:
     labels, region = label_regions(bright), bright.copy()
     region[bright] = labels == np.bincount(labels).argmax()
     sheet = np.maximum.accumulate(region, axis=1) & np.maximum.accumulate(region[:, ::-1], axis=1)[:, ::-1]
-    rows, columns, inside = sheet.any(axis=1), sheet.any(axis=0), erode(erode(sheet))
+    rows, columns, inside = sheet.max(axis=1), sheet.max(axis=0), erode(erode(sheet))
     shorter, longer = sorted([rows.mean() * grey.height, columns.mean() * grey.width])
     rim = sheet & ~erode(sheet)
     is_sheet = (
@@ -67,7 +67,7 @@ def _ink_within(light: np.ndarray, window: int) -> np.ndarray:
     """Ink is what is darker than the paper, narrower than `window`, and stands out from the grain around it."""
     paper = _fill(light, window).astype(np.float32)
     darkness = (paper - light) / paper.clip(0.3 * paper.max() + 1)  # the noise on a dark desk must not count for much
-    grain = _local_quantile(darkness, 2 * window, 0.35)
+    grain = _local_quantile(darkness, 2 * window, 0.35).clip(max=0.2)  # more than that is crowded ink
     darkness -= grain
     nearby = _greatest((255 * darkness.clip(0)).astype(np.uint8), window // 2) / np.float32(255)
     floor = (2.5 * grain).clip(FAINTEST)
@@ -83,7 +83,7 @@ def _local_quantile(values: np.ndarray, window: int, share: float) -> np.ndarray
     """A smooth estimate, from 11×11 samples, of a quantile of the square of side `window` around each pixel."""
     height, width = values.shape
     grid = (-(-11 * width // window), -(-11 * height // window))
-    samples = Image.fromarray(values.astype(np.float32)).resize(grid, Image.Resampling.NEAREST)
+    samples = np.asarray(Image.fromarray(values.astype(np.float32)).resize(grid, Image.Resampling.NEAREST))
     ranked = Image.fromarray(np.pad(samples, 5, "symmetric")).filter(ImageFilter.RankFilter(11, int(121 * share)))
     return np.asarray(ranked.crop((5, 5, grid[0] + 5, grid[1] + 5)).resize((width, height), Image.Resampling.BILINEAR))
 

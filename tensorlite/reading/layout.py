@@ -25,7 +25,7 @@ def find_tilt(marks: list[Mark], size: float) -> float:
 def find_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
     """Gather level marks into letters, and return those line by line, in reading order."""
     bodies = [mark for mark in marks if _is_body(mark, size)]
-    bodies += _attach([mark for mark in marks if not _is_body(mark, size)], bodies, size)
+    _attach([mark for mark in marks if not _is_body(mark, size)], bodies, size)
     lines: list[list[Mark]] = []
     for mark in sorted(bodies, key=lambda mark: mark.x):
         # Following each line's last few letters copes with lines that bend or converge.
@@ -53,8 +53,8 @@ def find_spaces(lines: list[list[Mark]], size: float) -> list[bool]:
     return ((steps > usual + max(0.45, 4 * (usual - narrow))) | (gaps > 2.5)).tolist()
 
 
-def _is_body(mark: Mark, size: float) -> bool:
-    return mark.is_stroke and mark.height > 0.4 * size
+def _is_body(mark: Mark, size: float, least_height: float = 0.4) -> bool:
+    return mark.is_stroke and mark.height > least_height * size
 
 
 def _offset(mark: Mark, others: list[Mark], size: float) -> float:
@@ -63,25 +63,23 @@ def _offset(mark: Mark, others: list[Mark], size: float) -> float:
     return abs(mark.y - sum(other.y for other in others) / len(others)) / height
 
 
-def _attach(pieces: list[Mark], bodies: list[Mark], size: float) -> list[Mark]:
-    """Add dots, bars and broken-off ends to their letters in `bodies`. Return the pieces that are small letters."""
+def _attach(pieces: list[Mark], bodies: list[Mark], size: float) -> None:
+    """Add dots, bars and broken-off ends to their letters in `bodies`, and append the pieces that are small letters."""
     centres = np.array([complex(body.x, body.y) for body in bodies])
-    letters = []
     for piece in sorted(pieces, key=lambda piece: -piece.size):
         nearest = np.argsort(np.abs(centres - complex(piece.x, piece.y)))[:4]
         strains = [_strain(piece, bodies[index], size) for index in nearest]
         if strains and min(strains) < 1:
             bodies[nearest[np.argmin(strains)]] += piece
-        elif piece.is_stroke and piece.height > 0.25 * size:
-            if not (bodies and _is_punctuation(piece, bodies[nearest[0]], size)):
-                letters.append(piece)
-    return letters
+        elif _is_body(piece, size, 0.25) and not any(_is_punctuation(piece, bodies[i], size) for i in nearest[:2]):
+            bodies.append(piece)
+            centres = np.append(centres, complex(piece.x, piece.y))
 
 
 def _is_punctuation(piece: Mark, neighbour: Mark, size: float) -> bool:
-    """A comma or a quotation mark: close beside a letter, but well clear of its middle."""
+    """A comma or a quotation mark: narrow and close beside a letter, but well clear of its middle."""
     clearance = max(piece.top - neighbour.y, neighbour.y - piece.bottom)
-    return clearance > 0.15 * neighbour.height and piece.distance(neighbour) < 0.5 * size
+    return piece.width < 0.3 * size and clearance > 0.25 * neighbour.height and piece.distance(neighbour) < 0.5 * size
 
 
 def _strain(piece: Mark, body: Mark, size: float) -> float:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tensorlite.training.predictor import Predictor
 
 SURE = 0.8  # a best guess below this probability is marked
-WORKING_PIXELS = (200_000, 4_000_000)  # a picture is scaled into this range to find its letters
+WORKING_PIXELS = (120_000, 4_000_000)  # a picture is scaled into this range to find its letters
 ICON_SIDE = 32  # a picture no larger than this holds one letter
 
 
@@ -90,4 +90,4 @@ def read_image(path: str | Path, predictor: "Predictor", *, single: bool = False
 
 def _box(mark: Mark, scale: float, picture: Image.Image) -> tuple[int, ...]:
     edges = (np.array([mark.left, mark.top, mark.right, mark.bottom]) + 0.5) / scale
-    return tuple(edges.round().clip(0, picture.size * 2).astype(int).tolist())
+    return tuple((edges + np.array([-0.5, -0.5, 0.5, 0.5])).round().clip(0, picture.size * 2).astype(int).tolist())

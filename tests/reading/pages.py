@@ -11,7 +11,6 @@ from tensorlite.reading import read_image
 @dataclass
 class Page:
     ink: Image.Image  # light on black
-    centres: np.ndarray  # (n, 2) x and y of each letter, in reading order
     text: str
 
 
@@ -19,7 +18,7 @@ def compose(images, names, rng, *, side=84, columns=16, gap=0.3, boxed=False):
     """Write (n, 28, 28) images in words and lines, about `side` pixels each; `boxed` spaces their centres evenly."""
     rows = -(-len(images) // columns)
     ink = Image.new("L", (round(side * (columns * (1.35 + gap) + 3)), round(side * (1.6 * rows + 4))))
-    centres, text, word = [], "", 0
+    text, word = "", 0
     for index, (image, name) in enumerate(zip(images, names, strict=True)):
         if index % columns == 0:
             x, word = 1.5 * side, 0
@@ -32,9 +31,8 @@ def compose(images, names, rng, *, side=84, columns=16, gap=0.3, boxed=False):
         advance = side if boxed else letter.width + side * gap * rng.uniform(0.7, 1.3)
         y = side * (2.8 + 1.6 * (index // columns) + rng.uniform(-0.08, 0.08))
         ink.paste(255, (round(x + (advance - letter.width) / 2), round(y - letter.height / 2)), letter)
-        centres.append((x + advance / 2, y))
         x, word, text = x + advance, word + 1, text + name
-    return Page(ink, np.array(centres), text)
+    return Page(ink, text)
 
 
 def typeset(text, size=60, bold=0):
@@ -47,12 +45,6 @@ def typeset(text, size=60, bold=0):
             ImageDraw.Draw(ink).text((x, size * (0.8 + 1.4 * row)), letter, 255, font, stroke_width=bold)
             x += font.getlength(letter) + 2 * bold + size * (0.3 if letter == " " else 0.1)
     return ink
-
-
-def tilted(page, degrees):
-    ink = page.ink.rotate(degrees, Image.Resampling.BICUBIC, expand=True)
-    points = ((page.centres - np.array(page.ink.size) / 2) @ [1, 1j]) * np.exp(-1j * np.radians(degrees))
-    return Page(ink, np.stack([points.real, points.imag], axis=1) + np.array(ink.size) / 2, page.text)
 
 
 def photograph(ink, rng, *, shade=0.45, contrast=0.75, noise=4):

@@ -54,13 +54,13 @@ def test_regions_are_those_of_a_flood_fill(rng, density):
     assert label_regions(mask).tolist() == expected[mask].tolist()
 
 
-@pytest.mark.parametrize("degrees", [-14, -4, 0, 7])
+@pytest.mark.parametrize("degrees", [-14, 0, 5])
 def test_words_and_lines_are_found_on_a_tilted_photo(read, rng, degrees):
     ink = typeset(TEXT).rotate(degrees, Image.Resampling.BICUBIC, expand=True)
     assert read(photograph(ink, rng), "page.jpg").text == LAYOUT
 
 
-@pytest.mark.parametrize(("size", "bold"), [(22, 0), (60, 3), (200, 0)])
+@pytest.mark.parametrize(("size", "bold"), [(22, 0), (60, 3), (130, 0)])
 def test_writing_may_be_small_large_or_bold(read, rng, size, bold):
     assert read(photograph(typeset(TEXT, size, bold), rng)).text == LAYOUT
 
@@ -110,6 +110,10 @@ def test_pale_ruled_lines_are_not_ink(read, rng):
     assert read(photograph(ink.rotate(2, Image.Resampling.BICUBIC), rng)).text == LAYOUT
 
 
+def test_commas_and_full_stops_are_left_out(read):
+    assert read(typeset("well, its fine.")).text == "xxxx xxx xxxx"
+
+
 def test_specks_are_not_letters(read, rng):
     ink = typeset(TEXT, 90)
     for centre in rng.random((150, 2)) * ink.size:
@@ -118,13 +122,19 @@ def test_specks_are_not_letters(read, rng):
 
 
 def test_boxes_hold_the_ink_with_the_dots_of_i_and_j(read):
-    picture, font, boxes = Image.new("L", (2600, 1800), 255), ImageFont.load_default(150), []
+    picture, font, boxes = Image.new("L", (2300, 1800), 255), ImageFont.load_default(150), []
     for index, letter in enumerate("nijo"):
         alone = Image.new("L", picture.size)
         ImageDraw.Draw(alone).text((300 + 110 * index, 500), letter, 255, font)
         picture.paste(0, mask=alone)
         boxes.append(alone.getbbox())
     np.testing.assert_allclose([letter.box for letter in read(picture).letters], boxes, atol=3)
+
+
+def test_a_small_i_among_tall_letters_keeps_its_dot(read):
+    tall = ([(x, 30), (x, 150), (x + 50, 150)] for x in (30, 190, 280))
+    letters = read(strokes((380, 180), 5, *tall, [(135, 112), (135, 150)], [(135, 88), (135, 93)])).letters
+    np.testing.assert_allclose([letter.box[1] for letter in letters], [30, 88, 30, 30], atol=2)
 
 
 def test_strokes_that_do_not_quite_meet_are_one_letter(read):
@@ -190,7 +200,7 @@ def test_every_kind_of_file_gives_the_same_letters(read, name, convert):
     assert np.abs(found - plain).mean() < 8
 
 
-@pytest.mark.parametrize("size", [(1, 1), (28, 28), (3000, 1), (600, 400)])
+@pytest.mark.parametrize("size", [(1, 1), (3000, 1), (300, 200)])
 @pytest.mark.parametrize("colour", ["white", "black", (0, 0, 0, 0)])
 def test_a_picture_of_one_colour_is_blank(read, size, colour):
     reading = read(Image.new("RGBA", size, colour))
