@@ -1,5 +1,6 @@
 """What a pattern sees of a graph: a chain of nodes that it may extend."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
@@ -11,7 +12,7 @@ LARGEST = 2**30  # elements; the kernels' tables hold 32-bit offsets
 
 
 def suits_kernels(spec: Spec) -> bool:
-    return spec.dtype in (np.float32, np.int64) and 0 < np.prod(spec.shape, dtype=np.int64) < LARGEST
+    return spec.dtype in (np.float32, np.int64) and 0 < math.prod(spec.shape) < LARGEST
 
 
 def name_of(node: Node) -> str:

@@ -62,6 +62,11 @@ def subroutine(function: Callable[..., Any]) -> Any:
     return numba.njit(**OPTIONS)(function)
 
 
+def address_of(array: np.ndarray) -> int:
+    """`array.ctypes.data`, which would be a large share of the time that a worker holds the GIL."""
+    return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value or 0  # an ndarray's first C field
+
+
 class Place(NamedTuple):
     """An array argument that is not known yet: it will start `offset` bytes into the memory numbered `memory`."""
 
@@ -99,13 +104,13 @@ class Kernel:
         words = [self.address, len(arguments)]
         for kind, argument in zip(self.kinds, arguments, strict=True):
             if kind is float:
-                words.append(int(np.float32(argument).view(np.int32)))
+                words.append(int.from_bytes(ctypes.c_float(argument), "little"))
             elif kind is int or isinstance(argument, int):
                 words.append(int(argument))
             elif isinstance(argument, Place):
                 words.append(argument.offset)
             elif argument.dtype == kind and argument.flags.c_contiguous:
-                words.append(argument.ctypes.data)
+                words.append(address_of(argument))
             else:
                 raise TypeError(f"argument {len(words) - 1} of {self.name} must be a contiguous array of {kind}")
         return Call(words, arguments)

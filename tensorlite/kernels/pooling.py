@@ -36,8 +36,8 @@ def max_pool(
 
 @kernel
 def max_pool_gradient(
-    dx: Floats, windows: Ints, dy: Floats, winners: Bytes, n: int, image_size: int, count: int, size: int, channels: int,
-    add: int,
+    dx: Floats, windows: Ints, dy: Floats, winners: Bytes,
+    n: int, image_size: int, count: int, size: int, channels: int, add: int,
 ) -> None:  # fmt: skip
     """Give dy to the winners' places in dx. Where windows overlap or leave gaps, clear dx first and set `add`."""
     for image in range(n):

@@ -141,7 +141,7 @@ def load(typing: Any, array: Any, index: Any, registers: Any) -> Any:
     vector = Vector(registers.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        places = _places(builder, *arguments[:2], vector.registers)
+        places = _places(builder, arguments[0], arguments[1], vector.registers)
         return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
     return vector(array, types.int64, registers), emit
@@ -160,7 +160,7 @@ def load_rows(typing: Any, array: Any, index: Any, stride: Any, rows: Any, regis
 
 
 def _load_first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    places, count = _places(builder, *arguments[:2], signature.return_type.registers), arguments[2]
+    places, count = _places(builder, arguments[0], arguments[1], signature.return_type.registers), arguments[2]
     result = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
     with builder.if_else(builder.icmp_signed(">=", count, I64(len(places) * LANES)), likely=True) as (whole, part):
         with whole:
@@ -190,7 +190,7 @@ def load_like(typing: Any, array: Any, index: Any, count: Any, like: Any) -> Any
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        places = _places(builder, *arguments[:2], vector.registers)
+        places = _places(builder, arguments[0], arguments[1], vector.registers)
         for place, register in zip(places, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
             builder.store(register, place, align=4)
 
@@ -202,7 +202,7 @@ def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) ->
     """Store the first `count` floats of a vector, which may be all or none of it."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        places = _places(builder, *arguments[:2], vector.registers)
+        places = _places(builder, arguments[0], arguments[1], vector.registers)
         registers, count = cgutils.unpack_tuple(builder, arguments[2]), arguments[3]
         with builder.if_else(builder.icmp_signed(">=", count, I64(len(places) * LANES)), likely=True) as (whole, part):
             with whole:
@@ -234,7 +234,7 @@ def load_bytes(typing: Any, array: Any, index: Any) -> Any:
     """LANES bytes as one register of floats."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (place,) = _places(builder, *arguments, 1, ir.VectorType(I8, LANES))
+        (place,) = _places(builder, arguments[0], arguments[1], 1, ir.VectorType(I8, LANES))
         return cgutils.pack_array(builder, [builder.uitofp(builder.load(place, align=1), REGISTER)])
 
     return Vector(1)(array, types.int64), emit
@@ -245,7 +245,7 @@ def store_bytes(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Store one register of whole numbers from 0 to 255 as LANES bytes; the array must have room for them all."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        (place,) = _places(builder, *arguments[:2], 1, ir.VectorType(I8, LANES))
+        (place,) = _places(builder, arguments[0], arguments[1], 1, ir.VectorType(I8, LANES))
         wholes = builder.fptosi(builder.extract_value(arguments[2], 0), WHOLES)
         builder.store(builder.trunc(wholes, ir.VectorType(I8, LANES)), place, align=1)
 
@@ -257,7 +257,7 @@ def equal_bytes(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """A word whose bit i says whether array[index + i] == value, for 64 bytes."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (place,) = _places(builder, *arguments[:2], 1, ir.VectorType(I8, 64))
+        (place,) = _places(builder, arguments[0], arguments[1], 1, ir.VectorType(I8, 64))
         equal = builder.icmp_unsigned("==", builder.load(place, align=1), _splat(builder, arguments[2], 64))
         return builder.bitcast(equal, I64)
 
