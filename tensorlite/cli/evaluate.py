@@ -21,7 +21,7 @@ def evaluate(
     model: ModelOption = None,
     download: Annotated[bool, typer.Option("--download", help="Fetch the data set if it is not here.")] = False,
     transpose: TransposeOption = None,
-    label_base: Annotated[int | None, typer.Option(min=0, max=1, help="The label of the letter a.")] = None,
+    label_base: Annotated[int | None, typer.Option(help="The label of the first class.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, max=1024, help="Default: the usable cores.")] = None,
     as_json: JsonOption = False,
 ) -> None:

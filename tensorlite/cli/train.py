@@ -27,14 +27,16 @@ def train(
 ) -> None:
     """Train a model, or resume a run.
 
-    Ctrl-C saves and stops. A resumed run keeps its settings, but for the flags that you type.
+    Ctrl-C saves and stops. On resume, only the flags that you type change.
     Every switch has an opposite, such as --no-dropout.
     """
+    from tensorlite.parallel.team import failing_together
     from tensorlite.training import resuming
 
     typed = {name: flags[name] for name in SETTINGS if flags[name] is not None}
     typed |= {name: False for name in SETTINGS if flags.get(f"no_{name}")}
-    start = resuming.settle(state_file, read_recipe(config) if config else {}, typed)
+    with failing_together():
+        start = resuming.settle(state_file, read_recipe(config) if config else {}, typed)
 
     from tensorlite.training import trainer  # only now, so that a mistyped flag is refused without waiting for Numba
 

@@ -35,10 +35,10 @@ class Config:
     )
     download: bool = setting(False, DATA, "Fetch the data set if it is not here.", local=True)
     transpose: bool | None = setting(None, DATA, "The images are stored transposed. Default: by the data's form.")
-    label_base: int | None = setting(None, DATA, "The label of the first class. Default: by the data's form.")
+    label_base: int | None = setting(
+        None, DATA, "The label of the first class. Default: by the data's form.", "[0, inf)"
+    )
     image_size: int | None = setting(None, DATA, "Resize the images to N×N pixels.", "[1, 1024]")
-    label_base: int | None = setting(None, DATA, "The label of the letter a. Default: by the labels.", "[0, 1]")
-    image_size: int | None = setting(None, DATA, "Resize the images to N×N.", "[1, 1024]")
     holdout: int = setting(0, DATA, "Validate on the last N training rows, and keep the best state.", "[0, inf)")
     limit: int | None = setting(None, DATA, "Train on only N rows, balanced by class.", "[1, inf)")
     mut_on_learn: bool = setting(False, DATA, "Shift and speckle the training images.")
@@ -182,7 +182,7 @@ def flag(name: str, on: bool = True) -> str:
 
 def value_type(declared: Field[Any]) -> type:
     """The setting's type, None aside."""
-    kind: type = (get_args(declared.type) or (declared.type,))[0]  # type: ignore[assignment]
+    kind: type = (get_args(declared.type) or (declared.type,))[0]
     return kind
 
 

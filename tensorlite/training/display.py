@@ -143,7 +143,7 @@ class Meter:
         if self.live:
             bar = Table.grid(padding=(0, 2))
             bar.add_row(ProgressBar(total, position.step, width=BAR_COLUMNS), validation)
-            self.live.update(Group(text, bar), refresh=True)
+            self.live.update(Group(text, bar, ""), refresh=True)  # the empty line takes the echo of Ctrl-C
         else:
             self.display.notify(f"{text}  {validation}".rstrip())
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlite.errors import UsageError
 from tensorlite.nn import Module
+from tensorlite.parallel.team import failing_together
 from tensorlite.training.config import read_recipe
 from tensorlite.training.result import Result
 from tensorlite.training.resuming import settle
@@ -46,7 +47,8 @@ def fit(
     own: dict[str, Any] = {name: part for name, part in parts.items() if name not in named}
     if isinstance(model, Module):
         named["model"] = f"class {type(model).__name__}"
-    start = settle(resume, read_recipe(config) if config else {}, settings | named)
+    with failing_together():
+        start = settle(resume, read_recipe(config) if config else {}, settings | named)
     result = train(start, OwnParts(loss=loss, **own), quiet)
     if result and result.signal:  # the state is saved, so now the signal may do what it usually does
         signal.raise_signal(result.signal)

@@ -122,6 +122,6 @@ class Saver:
 
     def save(self, run: Run, name: str = LAST) -> None:
         extras = run.strategy.state() | self.kept.extras()
-        moment = {"position": asdict(run.position), "progress": asdict(run.progress)}
-        self.metrics.save(replace(self.facts, weights=self.kept.named(), extras=extras, **moment), name)
+        state = replace(self.facts, weights=self.kept.named(), extras=extras)
+        self.metrics.save(replace(state, position=asdict(run.position), progress=asdict(run.progress)), name)
         self.due = time.monotonic() + self.every_s

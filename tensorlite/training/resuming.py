@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from tensorlite.datasets import Augmentation
 from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
+from tensorlite.nn.loading import built_in_models
 from tensorlite.store.database import FILE_NAME
 from tensorlite.store.state import State
 from tensorlite.training.config import SETTINGS, Config, flag
@@ -58,8 +58,7 @@ def settle(state_file: str | Path | None, *layers: Mapping[str, Any]) -> Start:
 
 def built_in_model(state: State) -> str:
     """The name of the state's model. Opening a state never runs code, so a model of the user's must be named again."""
-    files = {item.name for item in resources.files("tensorlite.models").iterdir()} - {"__init__.py"}
-    if f"{state.model}.py" not in files:
+    if state.model not in built_in_models():
         made = f"is a state of your own model, {state.model}" if state.model else "does not say which model it is for"
         raise UsageError(f"{state.path} {made}; name it with --model (from Python, pass the model)")
     return state.model
@@ -82,6 +81,10 @@ def _checked(start: Start, now: Config) -> Start:
     """Refuse, before any data is read, what cannot work or would do nothing."""
     config = start.config
     Augmentation(config.augment)
+    if Path(config.out).expanduser().is_file():
+        raise UsageError(f"{config.out} is a file; --out names the folder for states and metrics")
+    if config.name and not config.name.isprintable():
+        raise UsageError(f"--name must be one line of printable text, not {config.name!r}")
     if config.patience and not config.holdout:
         raise UsageError("--patience needs --holdout N, because nothing is chosen on the test split")
     for name, needed in NEEDS.items():

@@ -24,6 +24,7 @@ from tensorlite.training.display import Display
 from tensorlite.training.genetic import Genetic
 from tensorlite.training.listeners import Evaluator, Judge, Logger, Saver
 from tensorlite.training.material import AS_GIVEN, NORMALISED, Material, gather
+from tensorlite.training.profiling import profiling
 from tensorlite.training.result import Result, next_command
 from tensorlite.training.resuming import Start, method
 from tensorlite.training.run import Position, Progress, Run, steps_left, stopping_on_signals
@@ -86,6 +87,8 @@ class Trainer:
             raise UsageError("label_smoothing belongs to the default loss; smooth the labels inside your own")
         options = {name: getattr(config, name) for name in ("label_smoothing", "frozen", "recompute", "memory_budget")}
         network = Network(self.model, own.loss, workers=team.pool.size, notify=display.notify, **options)
+        if not network.parameters.size:
+            raise UsageError("the model has no parameter left to train; freeze fewer layers")
         position, progress = self._restore_position(config)
         job = Job(
             config=config,
@@ -114,7 +117,7 @@ class Trainer:
 
     def train(self) -> Result:
         run, material, display = self.run, self.material, self.display
-        with stopping_on_signals(run), Metrics(run.config.out) as metrics:
+        with stopping_on_signals(run), Metrics(Path(run.config.out).expanduser()) as metrics:
             saver = self._enter(metrics)
             listeners: list[Callable[[Run], None]] = [
                 Logger(metrics),
@@ -124,8 +127,11 @@ class Trainer:
             if self.kept.decay:
                 listeners.insert(0, lambda run: self.kept.update(run.position.step))
             try:
-                with display.meter(run, "images" if material.train.are_images else "samples") as meter:
-                    run.train([meter, *listeners])
+                with (
+                    display.meter(run, "images" if material.train.are_images else "samples") as meter,
+                    profiling(run, [meter, *listeners], display.notify) as timed,
+                ):
+                    run.train(timed)
             except DivergedError as error:
                 raise DivergedError(f"{error}. The last good state is {metrics.folder / LAST}") from None
             if not run.finished:
@@ -244,8 +250,8 @@ class Trainer:
             best_state=best if run.config.holdout and best.exists() else None,
             split=material.split,
             count=len(material.validation),
-            accuracy=score and score.accuracy,
-            loss=score and score.loss,
+            accuracy=score.accuracy if score else None,
+            loss=score.loss if score else None,
             synthetic=material.synthetic,
             model=self.model,
             config=run.config,

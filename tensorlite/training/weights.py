@@ -54,9 +54,9 @@ def load_weights(model: Module, state: State, weights: Mapping[str, np.ndarray] 
     try:
         model.load_state_dict(weights or state.weights)
     except StateError as error:
-        origin = f" (it was made for {state.model})" if state.model else ""
+        origin = f", made for {state.model}," if state.model else ""
         raise StateError(
-            f"{state.path} does not fit this model{origin}; name its model with --model. {error}"
+            f"{state.path}{origin} is a state of another model; give its own with --model ({error})"
         ) from None
 
 

@@ -72,6 +72,14 @@ def test_a_recipe_is_read_as_editors_save_it(tmp_path, encoding):
     assert (config.batch_size, config.name, config.save_every) == (8, "é", "5")
 
 
+def test_a_recipe_beside_the_models_is_found_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.resources.files", {"tensorlite.models": tmp_path}.get)
+    (tmp_path / "quick.toml").write_text("steps = 5")
+    assert read_recipe("quick") == {"steps": 5}
+    with pytest.raises(UsageError, match="one of: quick"):
+        read_recipe("slow")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("bach_size = 8", "did you mean 'batch_size'"), ("lr = 'x'", "must be a number"), ("lr 3", "line 1")],

@@ -1,4 +1,6 @@
+import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,6 +84,12 @@ def test_ctrl_c_saves_and_then_interrupts_the_caller():
     with pytest.raises(KeyboardInterrupt):
         tl.fit(linear(2), (POINTS, SIDES), aggregator=lambda rows: signal.raise_signal(signal.SIGINT) or rows[0])
     assert tl.load("runs/1", linear(2)).state.position["step"] == 1
+
+
+def test_the_example_in_the_docs_fits_its_curve():
+    page, names = (Path(__file__).parents[2] / "docs/training.md").read_text("utf-8"), {}
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names)
+    assert names["result"].loss < 0.01
 
 
 def test_quiet_prints_nothing(capsys):

@@ -114,7 +114,7 @@ def test_four_runs_share_a_database_while_a_reader_polls(bench):
     with launched(line) as a, launched(line) as b, launched(line) as c, launched(line) as d:
         seen = [0]
         while any(process.poll() is None for process in (a, b, c, d)):
-            code, out, err = bench.run("query select/**/count(*)/**/n/**/from/**/steps --json")
+            code, out, err = bench.run("query 'select count(*) as n from steps' --json")
             assert code == 0, err
             seen.append(json.loads(out)[0]["n"])
             time.sleep(0.1)
@@ -186,7 +186,7 @@ def test_a_state_of_another_model_is_refused(bench):
     bench.train("--steps 1")
     Path("wide.py").write_text(Path("small.py").read_text().replace("16", "24"))
     message = bench.refusal("train runs/1 --model wide.py --steps 2")
-    assert "does not fit" in message and "1.weight" in message
+    assert "another model" in message and "1.weight" in message
     assert "small.py" in bench.refusal("train runs/1 --steps 2")
 
 

@@ -65,7 +65,8 @@ def test_the_seed_and_each_regulariser_change_the_course(bench):
     assert losses[0] == losses[-1] and len(set(losses)) == len(flags) - 1
 
 
-def test_without_data_it_says_that_the_letters_are_synthetic(bench):
+def test_without_data_it_says_that_the_letters_are_synthetic(bench, monkeypatch):
+    monkeypatch.setattr("tensorlite.datasets.drawn.PER_ROUND", 10)
     outcome = bench.run("train --steps 1 --model small.py")
     assert "tensorlite data download" in outcome.err and "synthetic" in outcome.out
     assert "synthetic" in bench.run("evaluate runs/1 --model small.py").out
@@ -159,6 +160,9 @@ def test_a_hello_dl_state_is_scored_and_trained_on(bench, material):
         ("--weights-only", "STATE_FILE"),
         ("--optimizer adm", "adamw"),
         ("--freeze nowhere", "nowhere"),
+        ("--freeze 1,2,5", "no parameter left"),
+        ("--out small.py", "is a file"),
+        ("--name \udcff", "printable"),
         ("--limit 1", "needs 2 samples"),
         ("--config nothing", "no file nothing"),
         ("--data nothing", "does not exist"),

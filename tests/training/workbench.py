@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import shlex
 import sqlite3
 import struct
 from pathlib import Path
@@ -83,7 +84,7 @@ class Workbench:
 
     def run(self, line):
         with pytest.raises(SystemExit) as exit:
-            main(line.split())
+            main(shlex.split(line))
         return Outcome(exit.value.code or 0, *self.capsys.readouterr())
 
     def json(self, line):
