@@ -17,7 +17,7 @@ def export(
 ) -> None:
     """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
     from tensorlite.exchange import hello_dl, weights
-    from tensorlite.training.material import NORMALISED
+    from tensorlite.training.material import AS_GIVEN, NORMALISED
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
@@ -28,6 +28,8 @@ def export(
         weights.export_weights(file, dataclasses.replace(state, preprocessing=state.preprocessing or NORMALISED))
     elif suffix == ".state":
         hello_dl.write_state(file, state)
+    elif state.preprocessing == AS_GIVEN:
+        raise UsageError(f"an ONNX export takes images, and {state.path} was trained on other arrays; use .safetensors")
     else:
         try:
             from tensorlite.exchange.onnx import export_onnx
@@ -35,6 +37,6 @@ def export(
             raise UsageError(f'this needs {error.name}; in a clone of tensorlite: pip install ".[onnx]"') from None
         from tensorlite.training.predictor import load
 
-        predictor = load(state_file, model)
+        predictor = load(state, model)
         export_onnx(predictor.model, file, predictor.image_shape, predictor.classes)
     notify(f"Wrote {file} ({file.stat().st_size:,} bytes).")

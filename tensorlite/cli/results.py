@@ -46,12 +46,8 @@ def runs(
         elif run is not None:
             for each in found:
                 _print_run(database, each, out)
-        elif rows := summary.table(found):
-            shared = [title for title in ("Data", "Split") if len({row.get(title) for row in rows}) == 1]
-            titles = [title for title in rows[0] if title not in shared]
-            _print_table(titles, [[row[title] for title in titles] for row in rows])
-            if notes := [f"{title}: {rows[0][title]}." for title in shared if title in rows[0]]:
-                _print_line(" ".join(notes))
+        elif found:
+            _print_runs(summary.table(found))
 
 
 def query(
@@ -123,6 +119,15 @@ def _print_line(text: str) -> None:
     from tensorlite.report.terminal import printable
 
     stdout.print(printable(text), soft_wrap=True)
+
+
+def _print_runs(rows: Sequence[dict[str, str]]) -> None:
+    """What all runs share goes below the table, to leave room for what differs."""
+    values = {title: {row[title] for row in rows} - {""} for title in ("Data", "Split") if title in rows[0]}
+    shared = {title: texts.pop() for title, texts in values.items() if len(texts) == 1}
+    titles = [title for title in rows[0] if title not in shared]
+    _print_table(titles, [[row[title] for title in titles] for row in rows])
+    _print_line(" ".join(f"{title}: {text}." for title, text in shared.items()))
 
 
 def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:

@@ -61,13 +61,16 @@ def style() -> Iterator[None]:
 
 def learning(database: Database, colours: Mapping[int, str]) -> str:
     """Loss and accuracy by step and by time, the rate and the throughput, for each run in its colour."""
-    figure = Figure(figsize=(10, 5.2))
+    figure = Figure(figsize=(10, 5.3))
     by_step, by_time = figure.subplots(2, 3)
     means: dict[str, Any] = {name: f"avg({name})" for name in ("loss", "accuracy", "elapsed_s")}
+    first_losses, top_rates = [], []
     for run_id, colour in colours.items():
         speed = "1000 * sum(batch_size) / sum(step_ms)"
         drawn = curves(database, "steps", run_id, lr="avg(lr)", speed=speed, **means)
         for curve in drawn.values():
+            first_losses.append(curve["loss"][0])
+            top_rates.append(curve["lr"].max())
             dot = "." if curve["step"].size == 1 else ""
             by_step[2].plot(curve["step"], curve["lr"], color=colour, marker=dot)
             by_time[2].plot(curve["step"], curve["speed"], color=colour, marker=dot, linewidth=0.9)
@@ -75,15 +78,17 @@ def learning(database: Database, colours: Mapping[int, str]) -> str:
             for row, x in ((by_step, "step"), (by_time, "elapsed_s")):
                 for axes, y in zip(row, ("loss", "accuracy"), strict=False):
                     axes.plot(curve[x], curve[y], color=colour, **_look(split, curve["step"].size))
-    for row, x in ((by_step, "step"), (by_time, "seconds")):
-        _label(row[0], f"Loss by {x.replace('seconds', 'time')}", x, log=True)
-        _label(row[1], f"Accuracy by {x.replace('seconds', 'time')}", x)
+    # A loss that blows up, or a rate that falls to nothing, leaves its chart rather than flatten the other lines.
+    ceiling, floor = 3 * max(first_losses, default=math.inf), min(top_rates, default=0) / 100
+    for row, word, x in ((by_step, "step", "step"), (by_time, "time", "seconds")):
+        _label(row[0], f"Loss by {word}", x, log=True, ceiling=ceiling)
+        _label(row[1], f"Accuracy by {word}", x)
         _zoom_on_accuracy(row[1])
-    _label(by_step[2], "Learning rate", "step", log=True)
+    _label(by_step[2], "Learning rate", "step", log=True, floor=floor)
     _label(by_time[2], "Images a second", "step")
     kinds = {"training batches": "", "validation sample": "-sample", "whole validation split": "whole"}
     handles = [Line2D([], [], color=INK, **_look(split, 2)) for split in kinds.values()]
-    by_step[1].legend(handles, kinds, loc="lower right")
+    figure.legend(handles, kinds, loc="outside lower center", ncols=3)
     return _svg(figure)
 
 
@@ -122,7 +127,7 @@ def confusion(counts: np.ndarray, classes: Sequence[str]) -> str:
     bar.ax.spines[:].set_visible(False)
     axes.set(xlabel="predicted", ylabel="actual")
     axes.grid(False)
-    axes.spines[:].set_visible(False)
+    axes.spines[:].set(visible=True, color="#dfe3e8")
     size = min(8, 190 / len(classes))
     axes.tick_params(length=0, labelsize=size if len(classes) <= MOST_NAMED_CLASSES else 8)
     if len(classes) <= MOST_NAMED_CLASSES:
@@ -132,7 +137,7 @@ def confusion(counts: np.ndarray, classes: Sequence[str]) -> str:
     if len(classes) <= MOST_NAMED_CLASSES / 2:
         for actual, predicted in np.argwhere(shares >= 0.02):
             share = shares[actual, predicted]
-            look: Any = {"color": "white" if share > 0.1 else INK, "size": min(8, 0.75 * size), "in_layout": False}
+            look: Any = {"color": "white" if share > 0.06 else INK, "size": min(8, 0.75 * size), "in_layout": False}
             axes.text(predicted, actual, f"{100 * share:.0f}", ha="center", va="center_baseline", **look)
     return _svg(figure)
 
@@ -205,13 +210,17 @@ def _zoom_on_accuracy(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def _label(axes: Axes, title: str, x: str, log: bool = False) -> None:
+def _label(axes: Axes, title: str, x: str, log: bool = False, floor: float = 0, ceiling: float = math.inf) -> None:
     axes.set(title=title, xlabel=x)
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=x == "step", steps=[1, 2, 2.5, 5, 10]))
-    low, high = axes.dataLim.minposy, axes.dataLim.ymax
+    axes.xaxis.set_major_locator(
+        MaxNLocator(5 if axes.dataLim.xmax < 1e5 else 3, integer=x == "step", steps=[1, 2, 2.5, 5, 10])
+    )
+    low, high = max(axes.dataLim.minposy, floor), min(axes.dataLim.ymax, ceiling)
     if log and 0 < 4 * low < high < 1e100:
         axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        margin = (high / low) ** 0.05
+        axes.set_ylim(low / margin, high * margin)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.tick_params(which="minor", length=0)
     elif 0 < high < 1e100 and axes.dataLim.ymin >= 0:

@@ -27,7 +27,8 @@ def filters(state: State) -> dict[str, Any] | None:
     shown = weight[:MOST_FILTERS] if weight.ndim == 4 else weight[:MOST_FILTERS].reshape(-1, *state.image_shape)
     maps = shown.mean(axis=1)
     scale = np.abs(maps).max() or 1
-    caption = f"{name}: {len(maps)} of {len(weight)} filters, within ±{scale:.2g}"
+    part = f"the first {len(maps)} of " if len(maps) < len(weight) else ""
+    caption = f"{name}: {part}{len(weight)} filters, within ±{scale:.2g}"
     return {
         "images": [_png(matplotlib.colormaps["RdBu_r"](0.5 + each / scale / 2, bytes=True)) for each in maps],
         "caption": caption + (", averaged over the channels." if shown.shape[1] > 1 else "."),

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 from sqlite_utils import Database, Migrations
 
-from tensorlite.errors import RunError, TensorliteError, UsageError
+from tensorlite.errors import RunError, UsageError
 
 FILE_NAME = "metrics.sqlite3"
 PATIENCE_S = 30.0  # how long a writer waits for another one
@@ -49,7 +49,7 @@ def reading(out: Path) -> Iterator[Database]:
     path = out / FILE_NAME
     if out.is_file():
         raise UsageError(f"{out} is a file; --out names the folder that holds {FILE_NAME}")
-    with explained(out, UsageError), contextlib.ExitStack() as stack:
+    with explained(out, writing=False), contextlib.ExitStack() as stack:
         database = None
         if path.exists():
             # A reader needs a scratch file beside the database, unless it is told that nothing can change.
@@ -73,11 +73,13 @@ def transaction(database: Database) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def explained(out: Path, kind: type[TensorliteError] = RunError) -> Iterator[None]:
+def explained(out: Path, writing: bool = True) -> Iterator[None]:
     """Turn the failures of SQLite and of the disk into errors that name a cure."""
     try:
         yield
     except (sqlite3.Error, OSError) as error:
+        if isinstance(error, OSError) and not writing:  # from the reader's own output, such as a closed pipe
+            raise
         cause = getattr(error, "strerror", None) or str(error)
         if "lock" in cause:
             cure = "close the program that holds a transaction open on it"
@@ -87,7 +89,7 @@ def explained(out: Path, kind: type[TensorliteError] = RunError) -> Iterator[Non
             cure = "move it away or choose another --out (state files work without it)"
         else:
             cure = "check that --out names a folder that you can write to"
-        raise kind(f"cannot use {out / FILE_NAME}: {cause}; {cure}") from error
+        raise (RunError if writing else UsageError)(f"cannot use {out / FILE_NAME}: {cause}; {cure}") from error
 
 
 def run_lock(out: Path, run_id: int) -> BaseFileLock:

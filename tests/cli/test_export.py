@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors
 
+from tensorlite import nn
 from tensorlite.cli import main
 from tensorlite.exchange.hello_dl import SHAPES
 from tensorlite.exchange.weights import open_state
@@ -72,6 +73,19 @@ def test_pytorchs_weights_load_here_and_agree(torch, tmp_path):
     twin = twin_of(torch)
     save_file({f"_orig_mod.{name}": value.double() for name, value in twin.state_dict().items()}, tmp_path / "torch")
     np.testing.assert_allclose(load(tmp_path / "torch").logits(IMAGES), twin_logits(torch, twin), atol=1e-5)
+
+
+def test_batch_norm_goes_to_pytorch_and_back(torch, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    trained, twin = (torch.nn.Sequential(torch.nn.BatchNorm1d(2)) for _ in range(2))
+    trained(torch.tensor([[1.0, 2.0], [3.0, 8.0]]))
+    save_file(trained.state_dict(), tmp_path / "torch")
+    ours = load(tmp_path / "torch", nn.Sequential(nn.BatchNorm1d(2))).model
+    assert np.asarray(ours.state_dict()["0.running_mean"]) == pytest.approx([0.2, 0.5])
+    export(tmp_path / "torch", tmp_path / "x.safetensors")
+    twin.load_state_dict(load_file(tmp_path / "x.safetensors"))
+    assert twin[0].running_var.tolist() == trained[0].running_var.tolist()
 
 
 def test_a_hello_dl_export_loads_as_the_same_weights(state_file, tmp_path):

@@ -245,6 +245,11 @@ def test_a_database_that_is_not_this_releases_is_refused_untouched(tmp_path, sql
     assert (tmp_path / "metrics.sqlite3").read_bytes() == before
 
 
+def test_a_readers_closed_pipe_is_not_blamed_on_the_database(tmp_path):
+    with pytest.raises(BrokenPipeError), reading(tmp_path):
+        raise BrokenPipeError
+
+
 def test_a_file_that_is_no_database_is_explained(tmp_path):
     (tmp_path / "metrics.sqlite3").write_text("some notes " * 99)
     with pytest.raises(RunError, match="not a database; move it away"):
