@@ -76,11 +76,16 @@ def multi_krum(matrix: Matrix, f: int, *, m: int | None = None) -> list[int]:
 
 
 @rule(needs=lambda f: 4 * f + 3)
-def bulyan(matrix: Matrix, f: int) -> list[int]:
-    """Pick n − 2f rows by Krum, one at a time; then by coordinate, average the n − 4f nearest their median."""
+def bulyan(matrix: Matrix, f: int, *, rescore: bool = True) -> list[int]:
+    """Pick n − 2f rows by Krum, one at a time; then by coordinate, average the n − 4f nearest their median.
+
+    The last picks have fewer than f neighbours, so attackers that agree get in. Without `rescore`, the first
+    scores decide every pick.
+    """
     squares, waiting, chosen = matrix.squared_distances(), list(range(matrix.count)), []
     while len(waiting) > 2 * f:
-        chosen.append(waiting.pop(krum_scores(squares[waiting][:, waiting], f).argmin()))
+        scores = krum_scores(squares[waiting][:, waiting] if rescore else squares[waiting], f)
+        chosen.append(waiting.pop(scores.argmin()))
     matrix.nearest_mean(sorted(chosen), matrix.count - 4 * f)
     return chosen
 
@@ -113,7 +118,7 @@ def centered_clipping(matrix: Matrix, f: int, *, tau: float | None = None, itera
 
 def krum_scores(squares: np.ndarray, f: int) -> np.ndarray:
     """Each row's sum of squared distances to its n − f − 2 nearest others, or to the nearest if that is less than 1."""
-    return np.sort(squares)[:, : max(1, len(squares) - f - 2)].sum(axis=1)
+    return np.sort(squares)[:, : max(1, squares.shape[1] - f - 2)].sum(axis=1)
 
 
 class Aggregator:
@@ -122,11 +127,11 @@ class Aggregator:
     def __init__(self, spec: str | Callable[..., Any], faulty: int, mixing: bool = False) -> None:
         if not isinstance(faulty, int | np.integer) or faulty < 0:
             raise UsageError(f"the number of faulty gradients must be a whole number, 0 or more, not {faulty!r}")
-        self.faulty, self.mixing = faulty, mixing
-        self.name = (spec if isinstance(spec, str) else "your own rule") + " with mixing" * mixing
+        self.faulty, self.mixing = faulty, bool(mixing)
+        self.name = (spec if isinstance(spec, str) else "your own rule") + " with mixing" * self.mixing
         self.rule, self.options = choose("aggregator", spec, RULES) if isinstance(spec, str) else (_foreign(spec), {})
         for option, value in self.options.items():
-            if value <= 0:
+            if value <= 0 and value is not False:
                 raise UsageError(f"the option {option} of the aggregator {spec} must be above 0")
         # Mixing, and Multi-Krum with a given m, average whole rows: there must be that many honest ones.
         averaged = max(mixing, self.options.get("m", 0))

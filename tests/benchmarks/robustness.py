@@ -17,7 +17,7 @@ ATTACKS = {
     "`label-flip`": {"attack": "label-flip"},
     "`nan`": {"attack": "nan"},
 }
-DEFENCES = {f"`{rule}`": {"aggregator": rule} for rule in RULES} | {
+DEFENCES = {f"`{rule}`": {"aggregator": rule} for rule in [*RULES, "bulyan:rescore=false"]} | {
     "`median`, mixing, worker momentum 0.9": {"aggregator": "median", "mixing": True, "worker_momentum": 0.9}
 }
 

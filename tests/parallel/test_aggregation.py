@@ -141,6 +141,18 @@ def test_average_nan_skips_single_entries_and_gives_zero_where_all_are_lost():
     assert aggregate("average-nan", rows, faulty=9).tolist() == [2, 5, 0]
 
 
+def test_bulyan_without_rescoring_picks_by_the_first_scores_and_keeps_twins_out():
+    rows = np.random.default_rng(5).normal(size=(11, 50))
+    rows[9:] = 10
+    picks = {}
+    for spec in ("bulyan", "bulyan:rescore=false"):
+        matrix = Matrix(rows, np.zeros(50), Pool(1))
+        picks[spec] = Aggregator(spec, 2)(matrix)
+    assert 9 in picks["bulyan"]
+    assert picks["bulyan:rescore=false"] == ranked(rows, 2)[:7]
+    assert_allclose(matrix.out, nearest_median(rows[sorted(ranked(rows, 2)[:7])], 3))
+
+
 def test_mixing_matches_its_naive_twin():
     rows = np.random.default_rng(3).normal(size=(9, 500))
     assert_allclose(aggregate("median", rows, 3, mixing=True), np.median(naive_mixing(rows, 3), axis=0))

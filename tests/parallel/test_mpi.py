@@ -130,6 +130,14 @@ def test_ranks_give_the_threaded_runs_state_bit_for_bit(mpiexec, settings, tmp_p
     assert_same_state(mpiexec(ranks, *command(settings | method, "--out", tmp_path / "ranks")), threaded)
 
 
+def test_a_state_that_one_rank_cannot_read_ends_the_job_before_it_starts(mpiexec, settings, tmp_path):
+    second_rank = [":", "-n", 1, sys.executable, *command({}, tmp_path / "absent.safetensors")]
+    done = mpiexec(1, *command(settings, "--out", tmp_path / "ranks"), *second_rank)
+    assert "rank 1 could not start" in done.stderr and "absent.safetensors" in done.stderr
+    assert done.returncode == 2
+    assert not (tmp_path / "ranks").exists()
+
+
 def test_a_killed_rank_ends_the_job_and_fewer_ranks_resume_it(mpiexec, settings, tmp_path, monkeypatch):
     threaded = tl.fit(out=tmp_path / "threads", quiet=True, **settings)
     with monkeypatch.context() as patch:
