@@ -1,59 +1,18 @@
 """Tensors, ops and reverse-mode differentiation, in NumPy alone. Start reading at `engine`."""
 
-from tensorlite.autograd.tensor import Tensor  # isort: skip  (it imports the ops in the order that they need)
+# isort: skip_file  (Tensor comes first: it imports the ops in the order that they need)
+from tensorlite.autograd.tensor import Tensor
 from tensorlite.autograd.differentiation import grad, gradcheck, value_and_grad
 from tensorlite.autograd.elementwise import (
-    abs,
-    add,
-    arccos,
-    arcsin,
-    arctan,
-    clip,
-    cos,
-    cosh,
-    divide,
-    equal,
-    exp,
-    expm1,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    log,
-    log1p,
-    logical_and,
-    logical_not,
-    logical_or,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    where,
+    abs, add, arccos, arcsin, arctan, clip, cos, cosh, divide, equal, exp, expm1, greater, greater_equal, less,
+    less_equal, log, log1p, logical_and, logical_not, logical_or, maximum, minimum, multiply, negative, not_equal,
+    power, sign, sin, sinh, sqrt, square, subtract, tan, tanh, where,
 )  # fmt: skip
 from tensorlite.autograd.engine import Op, no_grad
 from tensorlite.autograd.products import dot, einsum, matmul
 from tensorlite.autograd.reductions import argmax, argmin, logsumexp, max, mean, min, std, sum, var
 from tensorlite.autograd.shapes import (
-    broadcast_to,
-    concatenate,
-    expand_dims,
-    pad,
-    reshape,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    transpose,
+    broadcast_to, concatenate, expand_dims, pad, reshape, split, squeeze, stack, swapaxes, transpose,
 )  # fmt: skip
 
 __all__ = [

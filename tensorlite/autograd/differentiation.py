@@ -86,7 +86,8 @@ def _differentiate(value: Any, variables: set[Tensor]) -> tuple[Tensor, dict[Ten
     nested = any(map(_inherits, variables)) or any(
         x.requires_grad and not (x in variables or _inherits(x)) for x in order
     )
-    with mode.set("grad_enabled", mode.grad_enabled and nested):
+    keep_history = mode.set("recordings", (*mode.recordings, []))  # of the masks and constants too, for `cut`
+    with keep_history if nested and mode.grad_enabled else no_grad():
         found_gradients = backpropagate(order, Constant(np.ones(value.shape, value.dtype)), variables)
         zeros = {x: Tensor(np.zeros(x.shape, x.dtype)) for x in variables if x not in found_gradients}
         return identity(value), found_gradients | zeros

@@ -25,7 +25,13 @@ arccos = Elementwise("arccos", np.arccos, lambda g, y, x: -g / sqrt(1 - x * x))
 arctan = Elementwise("arctan", np.arctan, lambda g, y, x: g / (1 + x * x))
 sinh = Elementwise("sinh", np.sinh, lambda g, y, x: g * cosh(x))
 cosh: Elementwise = Elementwise("cosh", np.cosh, lambda g, y, x: g * sinh(x))
-tanh = Elementwise("tanh", np.tanh, lambda g, y, x: g * (1 - y * y))
+tanh = Elementwise("tanh", np.tanh, lambda g, y, x: _tanh_gradient(g, y))
+_tanh_gradient: Elementwise = Elementwise(  # one op in place of three: recurrent networks spend their time here
+    "tanh_gradient",
+    lambda g, t: g - g * t * t,
+    lambda h, y, g, t: _tanh_gradient(h, t),
+    lambda h, y, g, t: h * g * t * -2,
+)
 
 abs = Elementwise("abs", np.abs, lambda g, y, x: g * sign(x))
 astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g)

@@ -51,6 +51,7 @@ class Mode(threading.local):
 
 mode = Mode()
 _serial_numbers = itertools.count(1)
+_data = attrgetter("data")
 
 
 def no_grad() -> AbstractContextManager[None]:
@@ -81,7 +82,7 @@ class Op:
         inputs = as_tensors(operands)
         try:
             if mode.tracer is None:
-                result = Tensor(self.forward(*[x.data for x in inputs], **settings))
+                result = Tensor(self.forward(*map(_data, inputs), **settings))
             else:
                 result = mode.tracer(self, inputs, settings)
         except ValueError as error:
@@ -117,10 +118,11 @@ class Op:
         return gradient if gradient.dtype == x.dtype else gradient.astype(x.dtype)
 
     def _undo_broadcasting(self, gradient: Tensor, shape: Shape) -> Tensor:
-        added = gradient.ndim - len(shape)
-        if added < 0 or any(size not in (1, found) for size, found in zip(shape, gradient.shape[added:], strict=True)):
-            raise ShapeError(f"a gradient rule of {self.name} returned {gradient.shape} for an input of shape {shape}")
-        stretched = [added + axis for axis, size in enumerate(shape) if size != gradient.shape[added + axis]]
+        found = gradient.shape
+        added = len(found) - len(shape)
+        stretched = [axis for axis, size in enumerate(shape, added) if added >= 0 and size != found[axis]]
+        if added < 0 or any(shape[axis - added] != 1 for axis in stretched):
+            raise ShapeError(f"a gradient rule of {self.name} returned {found} for an input of shape {shape}")
         return gradient.sum((*range(added), *stretched)).reshape(shape)
 
     def infer(self, *inputs: Spec, **settings: Any) -> Spec:
@@ -165,10 +167,12 @@ def as_tensors(operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
             break
     else:
         return operands
-    floats = [x.dtype for x in operands if isinstance(x, (Tensor, np.ndarray)) and x.dtype.kind == "f"]
-    if floats:
-        return tuple([Constant(x, dtype=floats[0]) if isinstance(x, NUMBERS) else as_tensor(x) for x in operands])
-    return tuple([as_tensor(x) for x in operands])
+    precision = None
+    for x in operands:
+        if isinstance(x, (Tensor, np.ndarray)) and x.dtype.kind == "f":
+            precision = x.dtype
+            break
+    return tuple([Constant(x, False, precision) if isinstance(x, NUMBERS) else as_tensor(x) for x in operands])
 
 
 def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:

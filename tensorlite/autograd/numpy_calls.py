@@ -20,7 +20,7 @@ WITHOUT_GRADIENT = {  # what these return has no gradient to lose
 def dispatch(function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
     """Call our function of the same name. Failing that, call NumPy's on the values if no gradient is at stake."""
     name = SYNONYMS.get(function.__name__, function.__name__)
-    if name in autograd.__all__ and getattr(np, name, None) is function and "out" not in keywords:
+    if name in autograd.__all__ and getattr(np, function.__name__, None) is function and "out" not in keywords:
         ours = getattr(autograd, name)
         if not (isinstance(ours, Op) and (keywords or (name == "where" and len(arguments) == 1))):
             return ours(*arguments, **keywords)

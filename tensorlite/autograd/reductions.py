@@ -27,7 +27,8 @@ def _restore(reduced: Tensor, x: Tensor, axis: Shape) -> Tensor:
 
 
 def _sum_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool) -> Tensor:
-    return broadcast_to(_restore(g, x, axis) if g.shape else g, x.shape)
+    lines_up = not g.shape or axis == tuple(range(len(axis)))  # broadcasting restores leading axes by itself
+    return broadcast_to(g if lines_up else _restore(g, x, axis), x.shape)
 
 
 def _mean_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool) -> Tensor:
@@ -51,7 +52,7 @@ def _logsumexp_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool
     return _restore(g, x, axis) * exp(x - _restore(y, x, axis))
 
 
-_sum = Op("sum", np.ndarray.sum, _sum_rule, shape=_reduced_shape)
+_sum = Op("sum", np.add.reduce, _sum_rule, shape=_reduced_shape)
 _mean = Op("mean", np.ndarray.mean, _mean_rule, shape=_reduced_shape)
 _max = Op("max", np.ndarray.max, _extreme_rule, shape=_reduced_shape)
 _min = Op("min", np.ndarray.min, _extreme_rule, shape=_reduced_shape)

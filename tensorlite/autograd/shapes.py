@@ -15,17 +15,19 @@ from tensorlite.errors import ShapeError
 
 def integers(values: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    return tuple(map(operator.index, values)) if np.iterable(values) else (operator.index(values),)
+    several = isinstance(values, (tuple, list)) or np.iterable(values)
+    return tuple(map(operator.index, values)) if several else (operator.index(values),)
 
 
 def resolve_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     """Axes counted from the front; None stands for all of them."""
     if axis is None:
         return tuple(range(ndim))
-    try:
-        return np.lib.array_utils.normalize_axis_tuple(axis, ndim)
-    except ValueError:
-        raise ShapeError(f"axis {axis} does not name distinct axes of a tensor that has {ndim}") from None
+    given = (axis,) if isinstance(axis, int) else integers(axis)
+    axes = tuple([position % ndim for position in given if -ndim <= position < ndim])
+    if len(set(axes)) != len(given):
+        raise ShapeError(f"axis {axis} does not name distinct axes of a tensor that has {ndim}")
+    return axes
 
 
 def along(axis: int, key: Any) -> tuple[Any, ...]:
@@ -33,24 +35,30 @@ def along(axis: int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, key)
 
 
-_reshape = Op(
+_reshape: Op = Op(
     "reshape",
     lambda x, shape: x.reshape(shape),
-    lambda g, y, x, shape: reshape(g, x.shape),
+    lambda g, y, x, shape: _reshape(g, shape=x.shape),
     shape=lambda x, shape: shape,
 )
-_transpose = Op("transpose", lambda x, axes: x.transpose(axes), lambda g, y, x, axes: transpose(g, np.argsort(axes)))
+_transpose: Op = Op(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda g, y, x, axes: _transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+)
 _broadcast_to = Op("broadcast_to", lambda x, shape: np.broadcast_to(x, shape), lambda g, y, x, shape: g)
 
 
 def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
-    x, wanted = as_tensor(x), integers(shape)
-    shape = wanted
+    x = as_tensor(x)
+    shape = wanted = integers(shape)
+    if shape == x.shape:
+        return x
     if wanted.count(-1) == 1 and (known := -math.prod(wanted)):
         shape = tuple(x.size // known if size == -1 else size for size in wanted)
-    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+    if math.prod(shape) != x.size or (shape and min(shape) < 0):
         raise ShapeError(f"cannot reshape {x.shape}, which has {x.size:,} elements, to {wanted}")
-    return x if shape == x.shape else _reshape(x, shape=shape)
+    return _reshape(x, shape=shape)
 
 
 def flatten(x: Operand, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -77,11 +85,12 @@ def squeeze(x: Operand, axis: Axes = None) -> Tensor:
     return reshape(x, [size for position, size in enumerate(x.shape) if size != 1 or position not in axes])
 
 
-def transpose(x: Operand, axes: Axes | np.ndarray = None) -> Tensor:
+def transpose(x: Operand, axes: Axes = None) -> Tensor:
     """Put the axes in the given order, or reverse them."""
     x = as_tensor(x)
-    order = tuple(reversed(range(x.ndim))) if axes is None else resolve_axes(integers(axes), x.ndim)
-    if len(order) != x.ndim:
+    if axes is None:
+        return _transpose(x, axes=tuple(range(x.ndim - 1, -1, -1)))
+    if len(order := resolve_axes(axes, x.ndim)) != x.ndim:
         raise ShapeError(f"transpose needs all {x.ndim} axes of {x.shape}, not {axes}; swapaxes exchanges two")
     return _transpose(x, axes=order)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias, Union
+from typing import Any, TypeAlias, Union, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -66,13 +66,8 @@ class Tensor:
         """The same values, through which no gradient passes."""
         return elementwise.detach(self)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.data.dtype
+    shape = cast(tuple[int, ...], property(operator.attrgetter("data.shape")))  # twice as fast as a method
+    dtype = cast(np.dtype, property(operator.attrgetter("data.dtype")))
 
     @property
     def ndim(self) -> int:
@@ -234,13 +229,6 @@ class Tensor:
 
 
 # Ops make tensors and tensors call ops, so one of the two has to be imported last.
-from tensorlite import autograd  # noqa: E402
-from tensorlite.autograd import (  # noqa: E402
-    differentiation,
-    elementwise,
-    engine,
-    indexing,
-    numpy_calls,
-    reductions,
-    shapes,
-)
+from tensorlite import autograd  # noqa: E402, I001
+from tensorlite.autograd import differentiation, elementwise, engine  # noqa: E402
+from tensorlite.autograd import indexing, numpy_calls, reductions, shapes  # noqa: E402

@@ -38,7 +38,8 @@ SAME = {  # ops that ONNX has as they are
     "astype": "Identity", "identity": "Identity", "detach": "Identity", "check_indices": "Identity",
 }
 COMPARISONS = {
-    "equal": "Equal", "less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "greater_equal": "GreaterOrEqual",
+    "equal": "Equal", "less": "Less", "less_equal": "LessOrEqual",
+    "greater": "Greater", "greater_equal": "GreaterOrEqual",
 }
 REDUCTIONS = {
     "sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin", "logsumexp": "ReduceLogSumExp",
@@ -154,6 +155,9 @@ class _Writer:
     def convert(self, nodes: Sequence[Node]) -> str:
         """Add one node, given as it was in each capture."""
         node, name = nodes[0], nodes[0].op.name
+        homes = [getattr(function, "__module__", None) for function in (node.op.forward, *node.op.rules)]
+        if any(home and home.partition(".")[0] not in ("tensorlite", "numpy") for home in homes):
+            name = f"{name} (a custom one)"  # its name says nothing about what it computes
         dtype, shapes = self.specs[0][node.output].dtype, [specs[node.output].shape for specs in self.specs]
         if name in (*COMPARISONS, "not_equal"):
             common = np.result_type(np.int8, *[self.specs[0][value].dtype for value in node.inputs])

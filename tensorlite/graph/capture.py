@@ -24,26 +24,18 @@ __all__ = ["Trace", "capture", "cut", "record", "rule_template", "shard_context"
 class Placeholder(Tensor):
     """A tensor without values."""
 
-    __slots__ = ("spec",)
+    __slots__ = ("dtype", "shape")
 
     def __init__(self, spec: Spec, requires_grad: bool = False) -> None:
-        self.spec, self.requires_grad = spec, requires_grad
+        self.shape, self.dtype, self.requires_grad = spec.shape, spec.dtype, requires_grad
         self.grad, self.op, self.inputs, self.serial = None, None, (), 0
 
     @property
     def data(self) -> np.ndarray:  # type: ignore[override]
         raise CaptureError("a tensor that is made during capture has no values to read, then or afterwards")
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.spec.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.spec.dtype
-
     def __repr__(self) -> str:
-        return f"Placeholder({self.spec})"
+        return f"Placeholder({spec_of(self)})"
 
 
 def spec_of(example: Operand | Spec) -> Spec:
@@ -164,6 +156,7 @@ class Trace(NamedTuple):
     free: tuple[Tensor, ...]  # what it reached by itself: parameters, buffers and any other Tensor
     updated: tuple[Tensor, ...]
     returns_tuple: bool  # whether the function returned a tuple or a list
+    modes: tuple[tuple[Any, bool], ...]  # each module whose `training` it read, and what it found
 
 
 def trace(function: Callable[..., Any], *examples: Operand | Spec) -> Trace:
@@ -174,7 +167,8 @@ def trace(function: Callable[..., Any], *examples: Operand | Spec) -> Trace:
     reached = _reached(outputs, inputs, computed)
     free = [x for x in reached if not isinstance(x, Constant)]
     template = _assemble(inputs + free, outputs, [x for x in reached if isinstance(x, Constant)], returns_tuple=True)
-    return Trace(template, tuple(free), tuple(context.updates), isinstance(returned, (tuple, list)))
+    returns_tuple = isinstance(returned, (tuple, list))
+    return Trace(template, tuple(free), tuple(context.updates), returns_tuple, tuple(context.modes.items()))
 
 
 def rule_template(node: Node, specs: Any, needed: Sequence[bool]) -> Template:

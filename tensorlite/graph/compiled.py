@@ -65,7 +65,7 @@ def compile(
 def _still_holds(traced: Trace) -> bool:
     specs = [traced.template.specs[value] for value in traced.template.inputs[::-1]]
     same_tensors = all(spec_of(x) == spec for x, spec in zip(reversed(traced.free), specs, strict=False))
-    return same_tensors and all(module.training == training for module, training in getattr(traced, "modes", ()))
+    return same_tensors and all(module.training == training for module, training in traced.modes)
 
 
 def _key(traced: Trace) -> Tensor:

@@ -27,6 +27,7 @@ class ShardContext:
         self.key = key
         self.sites = itertools.count()
         self.updates: dict[Tensor, Tensor] = {}  # buffer → its new value
+        self.modes: dict[object, bool] = {}  # module → whether it was found to be training
 
 
 current: ContextVar[ShardContext | None] = ContextVar("shard", default=None)

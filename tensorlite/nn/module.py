@@ -44,7 +44,17 @@ class Module:
     They are found in lists, tuples and dicts too. Names follow PyTorch's: `blocks.0.conv.weight`.
     """
 
-    training = True
+    _training = True
+
+    @property
+    def training(self) -> bool:
+        if shard := context.current.get():  # a graph that is captured now holds only while the mode stays the same
+            shard.modes[self] = self._training
+        return self._training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._training = mode
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
@@ -84,11 +94,10 @@ class Module:
         """This module, named "", and all those inside it. One that is used in several places is listed once."""
         return _distinct(self._walk(""))
 
-    def _walk(self, path: str, parents: tuple["Module", ...] = ()) -> Iterator[tuple[str, "Module"]]:
+    def _walk(self, path: str) -> Iterator[tuple[str, "Module"]]:
         yield path, self
         for name, child in self.named_children():
-            if child not in parents:
-                yield from child._walk(_join(path, name), (*parents, self))
+            yield from child._walk(_join(path, name))
 
     def _own_tensors(self) -> list[tuple[str, Tensor]]:
         """Parameters and buffers. A plain tensor that was made with requires_grad=True counts as a parameter."""
@@ -123,8 +132,8 @@ class Module:
     def train(self, mode: bool = True) -> Self:
         """Switch dropout on, and batch norm to the statistics of each batch."""
         self.training = mode
-        for module in self.modules():
-            module.training = mode
+        for child in self.children():
+            child.train(mode)
         return self
 
     def eval(self) -> Self:

@@ -16,7 +16,7 @@ class GRU(Module):
     """r, z = σ(Wx + b + Uh + c);  n = tanh(Wx + b + r (Uh + c));  h' = (1 − z) n + z h.
 
     It maps an input (T, N, input_size), or (N, T, input_size) with `batch_first`, or (T, input_size), and optionally
-    the first states (layers × directions, N, hidden_size), to the last layer's states at all times and the final states.
+    the first states (layers × directions, N, hidden_size), to the last layer's outputs and the final states.
     """
 
     def __init__(

@@ -223,3 +223,11 @@ def test_capture_takes_no_memory_for_activations():
         assert tracemalloc.get_traced_memory()[1] < 1e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_compiled_model_follows_train_and_eval():
+    model = nn.Sequential(nn.Identity(), nn.Dropout())
+    compiled, x = tl.compile(model), np.ones((4, 50), np.float32)
+    for training in (True, False, True):
+        model.train(training)
+        assert bool(compiled(x).numpy().all()) is not training

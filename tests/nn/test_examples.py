@@ -1,0 +1,50 @@
+"""The examples and the code in the library's manual are run."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorlite as tl
+from tensorlite import nn
+
+ROOT = Path(__file__).parents[2]
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_the_curve_is_recovered():
+    script = example("fit_curve")
+    assert {name: value.item() for name, value in script["main"]().items()} == pytest.approx(script["TRUTH"], abs=0.05)
+
+
+def test_the_residual_network_tells_the_stripes_apart():
+    assert example("residual_network")["main"]() > 0.9
+
+
+def test_the_gru_continues_its_text():
+    script = example("character_gru")
+    assert script["main"]() == script["TEXT"]
+
+
+def test_the_custom_ops_gradient_template_gives_the_known_answer():
+    gradient = example("custom_op")["main"]()
+    np.testing.assert_allclose(gradient(2 * np.eye(3), np.ones((3, 2))), np.full((3, 3), -0.5))
+
+
+@pytest.mark.parametrize("page", ["api", "engine", "templates"])
+def test_a_pages_code_runs_and_prints_what_it_shows(page, capsys):
+    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    tl.manual_seed(0)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    assert capsys.readouterr().out in text
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    names = [*tl.__all__, *nn.__all__, *nn.functional.__all__]
+    assert [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(]", text)] == []
