@@ -1,6 +1,7 @@
 """Tensors, ops and reverse-mode differentiation, in NumPy alone. Start reading at `engine`."""
 
-# isort: skip_file  (Tensor comes first: it imports the ops in the order that they need)
+# Tensor comes first: it imports the ops in the order that they need.
+# ruff: noqa: I001
 from tensorlite.autograd.tensor import Tensor
 from tensorlite.autograd.differentiation import grad, gradcheck, value_and_grad
 from tensorlite.autograd.elementwise import (

@@ -141,7 +141,10 @@ class Elementwise(Op):
 
     def infer(self, *inputs: Spec, **settings: Any) -> Spec:
         element = super().infer(*[Spec((), x.dtype) for x in inputs], **settings)
-        return Spec(np.broadcast_shapes(*[x.shape for x in inputs]), element.dtype)
+        try:
+            return Spec(np.broadcast_shapes(*[x.shape for x in inputs]), element.dtype)
+        except ValueError:
+            raise ValueError("they do not broadcast together") from None
 
 
 class Constant(Tensor):

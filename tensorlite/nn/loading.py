@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import linecache
 import pkgutil
 import sys
 import traceback
@@ -62,6 +63,7 @@ def _import(model: str) -> types.ModuleType:
     except OSError as error:
         raise UsageError(f"cannot read the model file {path}: {error.strerror}") from None
     _user_files.add(str(path))
+    linecache.checkcache(str(path))
     module = types.ModuleType(f"tensorlite_model_{path.stem}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     if (folder := str(path.resolve().parent)) not in sys.path:
@@ -100,14 +102,23 @@ def blame(situation: str = "") -> Iterator[None]:
     except (RunError, MemoryError):
         raise
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in _user_files]
         reason = str(error) if isinstance(error, TensorliteError) else f"{type(error).__name__}: {error}"
         if isinstance(error, SyntaxError) and error.filename in _user_files:
             raise UsageError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
-        if frames:
-            raise UsageError(
-                f"{frames[-1].filename}, line {frames[-1].lineno}: {reason}\n    {frames[-1].line}"
-            ) from error
+        if places := _user_lines(error):
+            quoted = "".join(f"\n{line:5} | {linecache.getline(file, line).strip()}" for file, line in places)
+            raise UsageError(f"{places[0][0]}, line {places[0][1]}: {reason}{quoted}") from error
         if situation:
             raise UsageError(f"{situation}: {reason}") from error
         raise
+
+
+def _user_lines(error: Exception) -> list[tuple[str, int]]:
+    """The innermost line of a model file that was running, and the line that made the layer which then failed."""
+    running, layer = None, None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_filename in _user_files:
+            running, layer = (frame.f_code.co_filename, line), None
+        elif isinstance(module := frame.f_locals.get("self"), Module) and module._made_at[0] in _user_files:
+            layer = module._made_at
+    return [place for place in dict.fromkeys([running, layer]) if place]

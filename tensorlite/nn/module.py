@@ -1,6 +1,7 @@
 """Module: a function with named parameters and buffers, and modules inside it."""
 
 import copy
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
@@ -45,6 +46,15 @@ class Module:
     """
 
     _training = True
+    _made_at: tuple[str, int]  # file and line: inside a Sequential, no traceback shows which layer is the wrong one
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        module, caller = super().__new__(cls), sys._getframe(1)
+        module._made_at = caller.f_code.co_filename, caller.f_lineno
+        return module
+
+    def __init__(self) -> None:
+        """There is nothing to set up, so a subclass need not call this."""
 
     @property
     def training(self) -> bool:

@@ -38,7 +38,11 @@ def build(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("12", "10", r"my net.py, line 8: .*\(\.\.\., 10\), not \(2, 12\)\n    return self.layer\(x.flatten\(1\)\)"),
+        (
+            "12",
+            "10",
+            r"my net.py, line 8: .*\(\.\.\., 10\), not \(2, 12\)\n +8 \| return self.layer.*\n +5 \| self.layer =",
+        ),
         ("nn.Linear", "nn.Liner", "line 5: AttributeError"),
         ("(self, x):", "(self, x)", "line 7: expected ':'"),
         ("from tensorlite", "from tensorlight", "line 1: ModuleNotFoundError"),
@@ -46,7 +50,7 @@ def build(tmp_path, monkeypatch):
         (", dropout", "", "line 10: the function must be build"),
         ("return Net", "Net", "not NoneType"),
         ("12, classes", "12, 3", r"logits of shape \(2, 5\), not shape \(2, 3\)"),
-        ("Net(classes)\n", "nn.Sequential(nn.Linear(7, 5))\n", r"my net.py fails on images .* not \(2, 1, 3, 4\)"),
+        ("Net(classes)\n", "nn.Sequential(\nnn.ReLU(),\nnn.Linear(7, 5))\n", r"line 13: .* not \(2, 1, 3, 4\)"),
     ],
 )
 def test_a_mistake_in_a_model_file_is_reported_at_its_line_with_the_shapes(build, old, new, message):
