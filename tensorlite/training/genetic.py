@@ -52,12 +52,16 @@ class Genetic:
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
         job, config, next_size = self.job, self.job.config, None
-        if self._single or config.adaptive_batch:
+        if self._single or config.adaptive_batch or not self._counts[SEEN]:
             next_size = self._share_gradient(rows, step)
+        if not self._counts[SEEN] and np.isfinite(self._reports[0, LOSS]):
+            self.search.first_loss = float(self._reports[0, LOSS])
         self._rates[:], self._counts[BATCH] = self.search.draw(step), len(rows)
         judges = self.search.judging_rows(rows, step, job.train_count)
         job.team.run(self._race, config.candidates, step, np.concatenate([rows, judges]))
-        winner = self.search.judge(self._rates, self._fitness)
+        if self.search.ruinous(self._fitness):
+            self._fitness.fill(math.inf)
+        winner = self.search.judge(self._rates, self._fitness, step)
         self.failures = self.failures + 1 if winner is None else 0
         if self.failures >= MOST_FAILURES:
             cure = "check the data and the model, or start from a lower --lr"
@@ -74,7 +78,7 @@ class Genetic:
 
     def state(self) -> dict[str, np.ndarray]:
         return self._velocities() | {
-            "genetic/rates": np.array([self.job.config.lr, self.search.centre]),
+            "genetic/search": np.array([self.job.config.lr, self.search.centre, self.search.first_loss]),
             "genetic/counts": np.array([self._counts[SEEN], self.failures], np.int64),
         }
 
@@ -84,7 +88,7 @@ class Genetic:
         for name, view in self._velocities().items():
             view[...] = state[name]
         self._counts[SEEN], failures = state["genetic/counts"].tolist()
-        first_rate, centre = state["genetic/rates"].tolist()
+        first_rate, centre, self.search.first_loss = state["genetic/search"].tolist()
         if first_rate == self.job.config.lr:  # another --lr starts the search again from there
             self.search.centre, self.failures = centre, failures
 

@@ -12,6 +12,8 @@ from tensorlite.random import generator
 from tensorlite.training.config import SETTINGS, Config, flag
 
 RETREAT = 10  # the centre is divided by this after a race without a winner
+RUIN = 3  # a race whose best fitness is this many times the run's first loss may have no winner
+FADING_STEPS = 200  # the tolerance is halved by then, and goes on falling as 1/step
 LOWEST_RATE, HIGHEST_RATE = 1e-30, 1e30  # the centre stays where float32 can follow it
 
 # From a quantile in (0, 1) to a rate's distance from the centre, as a power of the width.
@@ -37,7 +39,7 @@ FITNESS: dict[str, Callable[..., int]] = {"other": other, "same": same}  # each 
 
 class RateSearch:
     def __init__(self, config: Config) -> None:
-        self.config, self.centre = config, config.lr
+        self.config, self.centre, self.first_loss = config, config.lr, 0.0
         self._offset, _ = choose("rate distribution", config.rate_distribution, DISTRIBUTIONS)
         self._scored, self._options = choose("fitness", config.fitness, FITNESS)
         self._scored(config.batch_size, **self._options)
@@ -55,18 +57,25 @@ class RateSearch:
         drawn = draws.choice(train_count, min(wanted + len(rows), train_count), replace=False)
         return drawn[~np.isin(drawn, rows)][:wanted]
 
-    def judge(self, rates: np.ndarray, fitness: np.ndarray) -> int | None:
+    def ruinous(self, fitness: np.ndarray) -> bool:
+        """Whether even the best candidate has wrecked the model. If hard rows were the cause, all would score alike."""
+        best = np.fmin.reduce(fitness)
+        return bool(best > RUIN * self.first_loss > 0 and not fitness.max() < 1.5 * best)
+
+    def judge(self, rates: np.ndarray, fitness: np.ndarray, step: int) -> int | None:
         """Return the winner, which has the lowest finite fitness, and move the centre.
 
         The centre follows the highest rate that ties with the winner. Following the winner itself would be a random
         walk while the rates are too small to matter, and would sink later, as small rates look best after one step.
+        The tolerance fades, because the high rates that speed up the start leave the final weights noisy.
         """
         finite = np.flatnonzero(np.isfinite(fitness))
         if not finite.size:
             self.centre = max(self.centre / RETREAT, LOWEST_RATE)
             return None
         winner = int(finite[fitness[finite].argmin()])
-        tied = finite[fitness[finite] - fitness[winner] < self.config.rate_tolerance * abs(fitness[winner])]
+        tolerance = self.config.rate_tolerance / (1 + step / FADING_STEPS)
+        tied = finite[fitness[finite] - fitness[winner] < tolerance * abs(fitness[winner])]
         leader, blend = rates[[winner, *tied]].max(), self.config.rate_blend
         self.centre = min(max(self.centre**blend * math.pow(leader, 1 - blend), LOWEST_RATE), HIGHEST_RATE)
         return winner

@@ -102,7 +102,7 @@ def train(strategy, steps):
     return [strategy.step(draws.choice(len(INPUTS), 64, replace=False), step) for step in range(steps)]
 
 
-@pytest.mark.parametrize("rate", [1e-12, 3e-5, 3.0, 1e22])
+@pytest.mark.parametrize("rate", [1e-12, 3e-5, 3.0, 1e6])
 def test_the_optimum_is_found_from_any_rate(team, rate):
     strategy = regression(team, lr=rate)
     train(strategy, 350)

@@ -12,14 +12,24 @@ def search(**settings):
 
 
 def test_the_lowest_finite_fitness_wins():
-    assert search().judge(RATES, np.array([np.nan, 3.0, -np.inf, 2.0])) == 3
+    assert search().judge(RATES, np.array([np.nan, 3.0, -np.inf, 2.0]), 0) == 3
 
 
-@pytest.mark.parametrize(("tolerance", "leader"), [(0, 0.1), (0.02, 0.8)])
-def test_the_centre_follows_the_highest_rate_that_ties_with_the_winner(tolerance, leader):
+@pytest.mark.parametrize(("tolerance", "step", "leader"), [(0, 0, 0.1), (0.02, 0, 0.8), (0.02, 1000, 0.5)])
+def test_the_centre_follows_the_highest_rate_that_ties_with_the_winner(tolerance, step, leader):
     racing = search(rate_tolerance=tolerance)
-    assert racing.judge(RATES, np.array([1.001, 1.0, 1.01, 1.5])) == 1
+    assert racing.judge(RATES, np.array([1.001, 1.0, 1.01, 1.5]), step) == 1
     assert racing.centre == pytest.approx(0.5**0.8 * leader**0.2)
+
+
+@pytest.mark.parametrize(
+    ("fitness", "ruinous"),
+    [([9, 90, 900], True), ([9, np.nan, 9], True), ([9, 9.1, 9.2], False), ([2, 90, np.nan], False)],
+)
+def test_a_race_is_ruinous_if_the_rates_took_every_candidate_far_above_the_first_loss(fitness, ruinous):
+    racing = search()
+    racing.first_loss = 1.0
+    assert racing.ruinous(np.array(fitness, float)) == ruinous
 
 
 def test_log_uniform_rates_fill_the_width_on_both_sides_of_the_centre():
