@@ -18,7 +18,7 @@ class BudgetError(ScheduleError):
 
     def __str__(self) -> str:
         by = "" if self.policy == "auto" else f" by the policy {self.policy.partition(':')[0]}"
-        cure = "make the shards smaller" if self.policy == "auto" else "choose the policy auto"
+        cure = "use fewer threads or smaller shards" if self.policy == "auto" else "choose the policy auto"
         return (
             f"a memory budget of {format_size(self.budget)} cannot be met{by}: the least that can is "
             f"{format_size(self.least)}; raise the budget or {cure}"

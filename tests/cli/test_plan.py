@@ -9,9 +9,9 @@ DEEP = """
 from tensorlite import nn
 
 def build(image_shape, classes, dropout):
-    block = lambda inputs: [nn.Linear(inputs, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.1 * dropout)]
-    layers = [layer for inputs in [28 * 28] + [32] * 9 for layer in block(inputs)]
-    return nn.Sequential(nn.Flatten(), *layers, nn.Linear(32, classes))
+    block = lambda inputs: [nn.Linear(inputs, 256), nn.BatchNorm1d(256), nn.ReLU(), nn.Dropout(0.1 * dropout)]
+    layers = [layer for inputs in [28 * 28] + [256] * 9 for layer in block(inputs)]
+    return nn.Sequential(nn.Flatten(), *layers, nn.Linear(256, classes))
 """
 
 

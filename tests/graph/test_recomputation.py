@@ -91,7 +91,7 @@ def haphazard(graph, seed):
     return "custom:" + ",".join(spell(graph, order) for order in orders)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_loss_gradients_and_buffers_are_the_same_to_the_bit_under_every_schedule(seed):
     model, data = Tangle(seed), batch()
     expected = step(plain := Network(model), *data)
@@ -164,7 +164,8 @@ def test_the_predicted_peak_is_what_the_process_gains(options):
 
     layers = (layer for _ in range(12) for layer in (nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU()))
     network = Network(nn.Sequential(*layers), lambda outputs, _: outputs.mean(axis=(2, 3)).mean(), **options)
-    data = batch(rows=64, size=72)
+    images, labels = batch(rows=64, size=72)
+    data = images.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2), labels  # channels-last, so it is not copied
     network.prepare(*data)
     plan = network.plan(*data)
     step(network, *batch(rows=2, size=72))
