@@ -164,15 +164,16 @@ def test_the_predicted_peak_is_what_the_process_gains(options):
 
     layers = (layer for _ in range(12) for layer in (nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU()))
     network = Network(nn.Sequential(*layers), lambda outputs, _: outputs.mean(axis=(2, 3)).mean(), **options)
-    images, labels = batch(rows=64, size=72)
-    data = images.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2), labels  # channels-last, so it is not copied
+    data = batch(rows=64, size=72)
     network.prepare(*data)
     plan = network.plan(*data)
     step(network, *batch(rows=2, size=72))
     gc.collect()
     before = resident()
     step(network, *data)
-    assert resident() - before == pytest.approx(simulate(plan.graph, plan.orders).peak, rel=0.1)
+    assert resident() - before == pytest.approx(plan.arena_bytes, rel=0.1)
+    wasted_by_packing = plan.arena_bytes - simulate(plan.graph, plan.orders).peak
+    assert 0 <= wasted_by_packing < 1.1 * data[0].nbytes  # one activation
 
 
 @pytest.mark.parametrize("seed", range(5))
