@@ -100,7 +100,7 @@ class Config:
     rate_width: float = setting(3.0, GENETIC, "The factor by which rates spread around the centre.", "(1, inf)")
     rate_blend: float = setting(0.8, GENETIC, "The old centre's share in the new one.", "[0, 1]")
     rate_tolerance: float = setting(
-        0.02, GENETIC, "Fitness within this share of the best is a tie, which the highest rate leads.", "[0, 1]"
+        0.02, GENETIC, "Fitness within this share of the best ties with it; 0 follows the winner alone.", "[0, 1]"
     )
     rate_decay: float = setting(0.0, GENETIC, "Divide rates by 1 + this × samples seen.", "[0, inf)")
     inner_steps: int = setting(1, GENETIC, "Updates that a candidate makes in a pass over the batch.", "[1, inf)")

@@ -12,7 +12,7 @@ from tensorlite.kernels.optimizers import genetic_update
 from tensorlite.optim.penalties import Penalties
 from tensorlite.random import stream
 from tensorlite.training.batch_growth import check_growth, grown_batch_size
-from tensorlite.training.rate_search import RateSearch, refuse_conflicts
+from tensorlite.training.rate_search import RateSearch, refuse_conflicts, trusted_rate
 from tensorlite.training.shards import ACCURACY, BUFFERS, LOSS, Shards
 from tensorlite.training.strategy import Job, StepResult
 
@@ -61,7 +61,8 @@ class Genetic:
         job.team.run(self._race, config.candidates, step, np.concatenate([rows, judges]))
         if self.search.ruinous(self._fitness):
             self._fitness.fill(math.inf)
-        winner = self.search.judge(self._rates, self._fitness, step)
+        trusted = trusted_rate(job.network.parameters, self.velocity if self._counts[SEEN] else self.gradient)
+        winner = self.search.judge(self._rates, self._fitness, step, trusted)
         self.failures = self.failures + 1 if winner is None else 0
         if self.failures >= MOST_FAILURES:
             cure = "check the data and the model, or start from a lower --lr"

@@ -14,6 +14,7 @@ from tensorlite.training.config import SETTINGS, Config, flag
 RETREAT = 10  # the centre is divided by this after a race without a winner
 RUIN = 3  # a race whose best fitness is this many times the run's first loss may have no winner
 FADING_STEPS = 200  # the tolerance is halved by then, and goes on falling as 1/step
+TRUSTED_RATE, TRUSTED_MOVE = 1.0, 0.004  # see `trusted_rate`
 LOWEST_RATE, HIGHEST_RATE = 1e-30, 1e30  # the centre stays where float32 can follow it
 
 # From a quantile in (0, 1) to a rate's distance from the centre, as a power of the width.
@@ -62,11 +63,11 @@ class RateSearch:
         best = np.fmin.reduce(fitness)
         return bool(best > RUIN * self.first_loss > 0 and not fitness.max() < 1.5 * best)
 
-    def judge(self, rates: np.ndarray, fitness: np.ndarray, step: int) -> int | None:
+    def judge(self, rates: np.ndarray, fitness: np.ndarray, step: int, trusted: float) -> int | None:
         """Return the winner, which has the lowest finite fitness, and move the centre.
 
-        The centre follows the highest rate that ties with the winner. Following the winner itself would be a random
-        walk while the rates are too small to matter, and would sink later, as small rates look best after one step.
+        Among the rates that tie with the winner, the centre follows the one nearest `trusted`. Following the winner
+        would be a random walk while the loss is level, and would sink later, as small rates look best after one step.
         The tolerance fades, because the high rates that speed up the start leave the final weights noisy.
         """
         finite = np.flatnonzero(np.isfinite(fitness))
@@ -76,9 +77,20 @@ class RateSearch:
         winner = int(finite[fitness[finite].argmin()])
         tolerance = self.config.rate_tolerance / (1 + step / FADING_STEPS)
         tied = finite[fitness[finite] - fitness[winner] < tolerance * abs(fitness[winner])]
-        leader, blend = rates[[winner, *tied]].max(), self.config.rate_blend
-        self.centre = min(max(self.centre**blend * math.pow(leader, 1 - blend), LOWEST_RATE), HIGHEST_RATE)
+        leader = min(rates[[winner, *tied]].tolist(), key=lambda rate: abs(math.log(rate / trusted)))
+        blend = self.config.rate_blend
+        self.centre = min(max(self.centre**blend * leader ** (1 - blend), LOWEST_RATE), HIGHEST_RATE)
         return winner
+
+
+def trusted_rate(weights: np.ndarray, velocity: np.ndarray) -> float:
+    """How high ties may lead. A new model's loss is level at any rate, up to the one that wrecks it.
+
+    It is a customary top rate, or more where gradients are so small that it would hardly move the weights.
+    """
+    with np.errstate(all="ignore"):
+        rate = TRUSTED_MOVE * np.linalg.norm(weights) / np.linalg.norm(velocity)
+    return float(np.clip(np.nan_to_num(rate), TRUSTED_RATE, HIGHEST_RATE))
 
 
 REFUSED = {

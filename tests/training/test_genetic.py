@@ -117,6 +117,12 @@ def test_ties_keep_the_rate_from_sinking_once_the_loss_is_level(team):
     assert centres[Config.rate_tolerance] > 2 * centres[0]
 
 
+def test_a_level_loss_does_not_let_the_rate_climb_without_bound(team):
+    strategy = regression(team, np.tile(INPUTS[:, :1], 3) * 1e-3, TARGETS * 0 + 1, lr=1e-6)
+    centres = [column(result, "rate")[0] for result in train(strategy, 300)]
+    assert 1 < centres[-1] <= max(centres) < 1e4
+
+
 def test_races_without_a_finite_fitness_lower_the_rate_keep_the_state_and_end_the_run(team):
     strategy = regression(team, targets=TARGETS * np.nan, lr=1.0)
     results = train(strategy, 7)

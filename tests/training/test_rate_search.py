@@ -12,13 +12,16 @@ def search(**settings):
 
 
 def test_the_lowest_finite_fitness_wins():
-    assert search().judge(RATES, np.array([np.nan, 3.0, -np.inf, 2.0]), 0) == 3
+    assert search().judge(RATES, np.array([np.nan, 3.0, -np.inf, 2.0]), 0, 1.0) == 3
 
 
-@pytest.mark.parametrize(("tolerance", "step", "leader"), [(0, 0, 0.1), (0.02, 0, 0.8), (0.02, 1000, 0.5)])
-def test_the_centre_follows_the_highest_rate_that_ties_with_the_winner(tolerance, step, leader):
+@pytest.mark.parametrize(
+    ("tolerance", "step", "trusted", "leader"),
+    [(0, 0, 9, 0.1), (0.02, 0, 9, 0.8), (0.02, 0, 0.4, 0.5), (0.02, 1000, 9, 0.5)],
+)
+def test_the_centre_follows_the_tied_rate_nearest_the_trusted_one(tolerance, step, trusted, leader):
     racing = search(rate_tolerance=tolerance)
-    assert racing.judge(RATES, np.array([1.001, 1.0, 1.01, 1.5]), step) == 1
+    assert racing.judge(RATES, np.array([1.001, 1.0, 1.01, 1.5]), step, trusted) == 1
     assert racing.centre == pytest.approx(0.5**0.8 * leader**0.2)
 
 
