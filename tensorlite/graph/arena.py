@@ -1,5 +1,8 @@
 """One block of memory for all of a plan's buffers: two share a place if they never live at the same time."""
 
+import contextlib
+import math
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +11,7 @@ import numpy as np
 from tensorlite.graph.steps import ALIGNMENT, aligned
 
 HEAD = ALIGNMENT  # the first word is where a kernel reports a fault
+HUGE_PAGE = 2 << 20
 TAIL = 1024  # the sparse kernels read, and ignore, up to 12 registers past the end of a buffer
 
 
@@ -48,6 +52,20 @@ def _fit(order: np.ndarray, sizes: np.ndarray, first: np.ndarray, last: np.ndarr
 
 
 def allocate(size: int) -> np.ndarray:
-    """`size` bytes of zeros that start on a cache line. The system hands out their pages on first use."""
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:size]
+    """`size` bytes of zeros that start on a cache line. The system hands out their pages on first use.
+
+    Large blocks ask for huge pages, since walking page tables is dear, above all in a virtual machine.
+    """
+    if size < HUGE_PAGE // 8 or not hasattr(mmap, "MADV_HUGEPAGE"):
+        memory = np.zeros(size + ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % ALIGNMENT :][:size]
+    pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(pages, np.uint8)
+    return memory[-memory.ctypes.data % HUGE_PAGE :][:size]
+
+
+def floats(*shape: int) -> np.ndarray:
+    """float32 zeros, allocated like an arena."""
+    return allocate(4 * math.prod(shape)).view(np.float32).reshape(shape)

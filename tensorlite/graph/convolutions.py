@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlite.graph.steps import Code, Step
-from tensorlite.kernels import matrices, pointwise, pooling, sparse, winograd
+from tensorlite.kernels import matrices, pointwise, sparse, winograd
 from tensorlite.kernels.compiler import LANES, Place
 from tensorlite.kernels.winograd import whole_registers
 
-FIRST_CACHE, SECOND_CACHE = 6_000, 64_000  # floats of working set that we count on each to hold
+FIRST_CACHE, SECOND_CACHE = 3_200, 64_000  # floats of working set that we count on each to hold
 SPARE_BYTES = 64  # behind the winners, which are read and written a vector at a time
 Pair = tuple[int, int]
 
@@ -119,47 +119,18 @@ def _crop(code: Code, g: Geometry, padded: Place, x: Place) -> None:
 
 
 def _direct_forward(step: Step, g: Geometry, winners: Place | None) -> None:
-    code, pixels = step.forward, math.prod(g.out)
-    x, filters = _padded(code, g, step.x[0]), code.scratch(g.patch * g.co)
+    code, total = step.forward, whole_registers(g.co) // LANES
+    x, filters = _padded(code, g, step.x[0]), code.scratch(g.patch * g.co + 3 * LANES)
     code(matrices.transpose, step.x[1], filters, 1, g.co, g.patch)
-
-    def convolve(x: Place, y: Place, n: int) -> None:
-        rows = grid((n * pixels, g.co))
-        code(
-            matrices.gathered_product,
-            x,
-            g.origins(n, g.out),
-            g.taps(),
-            filters,
-            g.co,
-            y,
-            rows,
-            rows.size,
-            g.co,
-            g.patch,
-            0,
-        )
-
     if not winners:
-        return convolve(x, step.y, g.n)
-    block, windows = min(g.n, max(1, SECOND_CACHE // 2 // (pixels * g.co))), math.prod(step.shape[2:])
-    table = pooling_windows(g.out, g.co, (step.shape[2], step.shape[3]), (2, 2), (2, 2), (0, 0))
-    dense = code.scratch(block * pixels * g.co)
-    for first in range(0, g.n, block):
-        n, done = min(block, g.n - first), first * windows * g.co
-        convolve(x.after(first * g.image), dense, n)
-        code(
-            pooling.max_pool,
-            dense,
-            table,
-            step.y.after(done),
-            Place(winners.memory, done),
-            n,
-            pixels * g.co,
-            windows,
-            4,
-            g.co,
-        )
+        origins = g.origins(g.n, g.out)
+        out = step.y, grid((origins.size, g.co))
+        code(matrices.gathered_product, x, origins, g.taps(), filters, g.co, *out, origins.size, g.co, g.patch, False)
+        return
+    outputs = pooling_windows(g.out, 1, (step.shape[2], step.shape[3]), (2, 2), (2, 2), (0, 0)).reshape(-1, 4)
+    patches = g.origins(1, g.out)[np.where(outputs < 0, outputs[:, :1], outputs)]
+    kernel = sparse.forward(3 if total % 3 == 0 else min(total, 2))
+    code(kernel, x, patches, g.taps(), filters, step.y, winners, g.n, g.image, len(patches), g.patch, g.co)
 
 
 def _direct_backward(step: Step, g: Geometry) -> None:
@@ -247,30 +218,14 @@ def _sparse_filter_gradient(step: Step, g: Geometry, winners: Place) -> None:
     rows = g.kernel[0] if len(pieces) * registers <= sparse.MOST_REGISTERS else 1  # a small patch is one piece
     width, kernel = registers * LANES, sparse.filter_gradient(rows, registers)
     block = max(16, FIRST_CACHE // (4 * g.ci * math.prod(g.stride)))
-    sums = code.scratch(g.co * rows * width)
-    for row, at, length in pieces[::rows]:
-        code(
-            kernel,
-            x.after(row * g.line + at),
-            *_winning(step, g, winners),
-            sums,
-            step.size // g.co,
-            g.co,
-            g.line,
-            block,
-        )
-        code(
-            matrices.copy_rows,
-            sums,
-            rows * width,
-            width,
-            dw.after(row * g.run + at),
-            g.patch,
-            g.run,
-            g.co,
-            rows,
-            length,
-        )
+    operands, sizes = _winning(step, g, winners), (step.size // g.co, g.co, g.line, block)
+    if rows == 1:
+        for row, at, length in pieces:
+            code(kernel, x.after(row * g.line + at), *operands, dw.after(row * g.run + at), g.patch, length, *sizes)
+    else:
+        sums = code.scratch(g.co * rows * width)
+        code(kernel, x, *operands, sums, rows * width, rows * width, *sizes)
+        code(matrices.copy_rows, sums, rows * width, width, dw, g.patch, g.run, g.co, rows, g.run)
 
 
 def _sparse_input_gradient(step: Step, g: Geometry, winners: Place) -> None:

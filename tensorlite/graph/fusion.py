@@ -17,7 +17,8 @@ def fuse(template: Template, specs: list[Spec], wanted: Collection[int], seeds: 
     external = {*template.inputs, *template.constants}
     nodes = _pool_before_relu(template, specs)
     wiring, flows = Wiring(nodes, specs, external, template.outputs), _gradient_flows(nodes, specs, wanted, seeds)
-    steps, fused = [], set()
+    steps = []
+    fused: set[int] = set()
     for node in nodes:
         if node.output in fused:
             continue

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from tensorlite.graph.orders import Graph, Order
 from tensorlite.graph.policies import Scheduler
 from tensorlite.graph.steps import FAULT, Stored, aligned, laid_out, size_of, view
 from tensorlite.graph.template import Template
-from tensorlite.kernels.compiler import Kernel, Place, Program
+from tensorlite.kernels.compiler import Kernel, Place, Program, address_of
 
 Runnable = Callable[[Sequence[np.ndarray], Sequence[int]], None]  # takes the memories and their addresses
 Timer = Callable[[str, int, float, float], None]  # takes an op's name, its multiply-adds, its start and its end
@@ -71,7 +71,7 @@ class Plan:
     ) -> None:
         """Run the plan, or one of its two phases. Kernels check no bounds: the memories must be as the ports say."""
         memories = [*memories, arena, *self._constants]
-        addresses = [memory.ctypes.data for memory in memories]
+        addresses = [address_of(memory) for memory in memories]
         if timer is None:
             for runnable in self.compile()[phase]:
                 runnable(memories, addresses)
@@ -107,7 +107,7 @@ class Plan:
                 self.ports.memories if isinstance(home, Buffer) else home.memory, home.offset + argument.offset
             )
 
-        calls = (
+        calls: Iterator[tuple[Any, list[Any]]] = (
             (function, [resolve(argument, part) for argument in arguments])
             for part in parts
             for function, arguments in part.instructions

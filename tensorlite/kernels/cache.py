@@ -18,7 +18,7 @@ from typing import Any
 import platformdirs
 
 CHECKSUM_BYTES = 32
-KERNEL_IMPORT = re.compile(r"^from (tensorlite\.[\w.]+) import", re.MULTILINE)
+KERNEL_IMPORT = re.compile(r"^from (tensorlite\.(?:kernels\.\w+|random)) import", re.MULTILINE)
 
 
 def folder() -> Path:
@@ -29,7 +29,7 @@ def folder() -> Path:
 
 @functools.cache
 def source_digest(module: str) -> str:
-    """A digest of a module's source, and of every tensorlite module that it imports from."""
+    """A digest of a module's source, and of the kernel modules that it imports from."""
     source = Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8")
     imported = [source_digest(name) for name in KERNEL_IMPORT.findall(source) if name in sys.modules]
     return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()

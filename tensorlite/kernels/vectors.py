@@ -242,12 +242,12 @@ def load_bytes(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store_bytes(typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Store one register of whole numbers from 0 to 255 as LANES bytes; the array must have room for them all."""
+    """Store whole numbers from 0 to 255 as bytes; the array must have room for them all."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        (place,) = _places(builder, arguments[0], arguments[1], 1, ir.VectorType(I8, LANES))
-        wholes = builder.fptosi(builder.extract_value(arguments[2], 0), WHOLES)
-        builder.store(builder.trunc(wholes, ir.VectorType(I8, LANES)), place, align=1)
+        places = _places(builder, arguments[0], arguments[1], vector.registers, ir.VectorType(I8, LANES))
+        for place, register in zip(places, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
+            builder.store(builder.trunc(builder.fptosi(register, WHOLES), ir.VectorType(I8, LANES)), place, align=1)
 
     return types.none(array, types.int64, vector), emit
 
@@ -272,16 +272,19 @@ def lowest_bit(typing: Any, word: Any) -> Any:
 
 @intrinsic
 def transpose_block(typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
-    """Copy LANES rows of LANES floats, transposed, by interleaving the two halves of the rows log2(LANES) times."""
+    """Copy LANES rows of LANES floats, transposed, by swapping each bit of the row's number with that of the lane's."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def places(array: Any, stride: Any) -> list[Any]:
             return [_places(builder, array, builder.mul(stride, I64(row)), 1)[0] for row in range(LANES)]
 
-        rows, half = [builder.load(place, align=4) for place in places(*arguments[:2])], LANES // 2
-        orders = [WHOLES([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for start in (0, half)]
-        for _ in range(half.bit_length()):
-            rows = [builder.shuffle_vector(rows[r], rows[r + half], order) for r in range(half) for order in orders]
+        rows = [builder.load(place, align=4) for place in places(*arguments[:2])]
+        for bit in (1 << power for power in range(LANES.bit_length() - 1)):
+            orders = [
+                WHOLES([lane & ~bit | side | (LANES if lane & bit else 0) for lane in range(LANES)])
+                for side in (0, bit)
+            ]
+            rows = [builder.shuffle_vector(rows[r & ~bit], rows[r | bit], orders[bool(r & bit)]) for r in range(LANES)]
         for place, row in zip(places(*arguments[2:]), rows, strict=True):
             builder.store(row, place, align=4)
 

@@ -14,7 +14,8 @@ from typing import Any
 
 from tensorlite.kernels.compiler import LANES, Bytes, Floats, Longs, advance, helper, kernel, subroutine
 from tensorlite.kernels.matrices import multiply
-from tensorlite.kernels.vectors import if_beats, load, load_first, store, store_bytes, store_first, zeros
+from tensorlite.kernels.sparse import contend
+from tensorlite.kernels.vectors import load, load_first, store, store_bytes, store_first, zeros
 
 
 def whole_registers(channels: int) -> int:
@@ -211,11 +212,11 @@ def _restore_outputs(
             if pooled:
                 winner = zeros(1)
                 if right:
-                    y0, winner = if_beats(y1, y0, y1, y0), if_beats(y1, y0, 1.0, winner)
+                    y0, winner = contend(y0, winner, y1, 1.0)
                 if below:
-                    y0, winner = if_beats(y2, y0, y2, y0), if_beats(y2, y0, 2.0, winner)
+                    y0, winner = contend(y0, winner, y2, 2.0)
                 if right and below:
-                    y0, winner = if_beats(y3, y0, y3, y0), if_beats(y3, y0, 3.0, winner)
+                    y0, winner = contend(y0, winner, y3, 3.0)
                 store_first(y, (first + tile) * co + c, y0, co - c)
                 store_bytes(winners, (first + tile) * co + c, winner)
             else:

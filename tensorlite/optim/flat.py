@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorlite.errors import ShapeError
+from tensorlite.graph.arena import floats
 from tensorlite.kernels import optimizers
 from tensorlite.kernels.compiler import Call, Program
 from tensorlite.optim.penalties import Penalties
@@ -23,8 +24,8 @@ class FlatOptimizer:
         self.count = 0  # updates that have taken effect
         self._names = [name for name in rule.slots() if name]
         self._kernel = optimizers.update_kernel(rule.formula, tuple(name is not None for name in rule.slots()))
-        self._running = np.zeros((2, len(self._names), weights.size), np.float32)
-        self._old_weights = np.empty_like(weights)
+        self._running = floats(2, len(self._names), weights.size)
+        self._old_weights = floats(weights.size)
         self._scalars = np.zeros(optimizers.SCALARS, np.float32)
         self._flags = np.zeros(2, np.int32)
         for name, values in self.state.items():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.graph.arena import allocate
+from tensorlite.graph.arena import floats
 from tensorlite.graph.steps import view
 from tensorlite.graph.template import Spec
 
@@ -18,7 +18,7 @@ class Flat:
         self.tensors = dict(tensors)
         starts = [0, *itertools.accumulate(4 * tensor.size for tensor in tensors.values())]
         self.offsets = {id(tensor): start for tensor, start in zip(tensors.values(), starts, strict=False)}  # bytes
-        self.vector = allocate(starts[-1]).view(np.float32)
+        self.vector = floats(starts[-1] // 4)
         for name, part in self.views(self.vector).items():
             part[...] = tensors[name].data
         self.point_at(self.vector)

@@ -9,7 +9,7 @@ from tensorlite.kernels import aggregation as kernels
 from tensorlite.kernels.compiler import Call, Kernel, Program
 from tensorlite.parallel.threads import Pool
 
-CHUNK = 16384  # columns in a piece of work; fixed, so that no sum depends on the number of threads
+CHUNK = 4096  # columns in a piece of work; fixed, so that no sum depends on the number of threads
 
 
 class Matrix:
@@ -82,9 +82,13 @@ class Matrix:
         return mixed
 
     def spread(self, name: Hashable, calls: Callable[[int], list[Call]]) -> None:
-        """Run `calls(c)` for each chunk c. They are bound once, and found again by `name`."""
-        programs = self._keep(name, lambda: [Program(calls(c)) for c in range(len(self.chunks))])
-        self.pool.map(lambda worker, program: program(), programs)
+        """Run `calls(c)` for each chunk c. They are bound once, as a program a worker, and found again by `name`."""
+
+        def bind() -> list[Program]:
+            shares = np.array_split(np.arange(len(self.chunks)), min(self.pool.size, len(self.chunks) or 1))
+            return [Program(call for c in share.tolist() for call in calls(c)) for share in shares]
+
+        self.pool.map(lambda worker, program: program(), self._keep(name, bind), "reducing and updating")
 
     def _sorted_pass(self, kernel: Kernel, chosen: Sequence[int], keep: int) -> None:
         count = len(chosen)

@@ -65,7 +65,7 @@ class Team:
         """On the ranks other than 0: do their share of each task, until rank 0 leaves the team."""
 
     def _run_here(self, task: Task, items: range, step: int, rows: np.ndarray) -> None:
-        self.pool.map(lambda worker, index: task.function(worker, index, step, rows), items)
+        self.pool.map(lambda worker, index: task.function(worker, index, step, rows), items, "computing shards")
 
 
 def launched_as() -> tuple[int, int]:

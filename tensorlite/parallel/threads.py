@@ -9,11 +9,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import numpy  # noqa: F401
+import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from tensorlite.kernels.compiler import Program
+from tensorlite.kernels.waiting import watch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+GLANCES = 40_000  # up to about a millisecond
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -36,13 +40,33 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+class Channel:
+    """A queue from one thread to another. The reader watches it for a while before it goes to sleep."""
+
+    def __init__(self, glances: int) -> None:
+        self._items: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._put, self._taken = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        self._watch = Program([watch.bind(self._put, self._taken, glances)])
+
+    def put(self, item: Any) -> None:
+        self._items.put(item)
+        self._put[0] += 1
+
+    def get(self) -> Any:
+        if self._items.empty():
+            self._watch()
+        self._taken[0] += 1
+        return self._items.get()
+
+
 class Pool:
     """`size` workers: the calling thread, which is worker 0, and threads of the pool's own."""
 
     def __init__(self, threads: int) -> None:
         self.size = threads
-        self._inboxes: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in range(threads - 1)]
-        self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+        glances = GLANCES if 1 < threads <= usable_cores() else 0  # watching must not take a core from a worker
+        self._inboxes = [Channel(glances) for _ in range(threads - 1)]
+        self._outboxes = [Channel(glances) for _ in range(threads - 1)]
         self._threads = [
             threading.Thread(target=self._serve, args=(worker,), name=f"worker-{worker}", daemon=True)
             for worker in range(1, threads)
@@ -61,8 +85,11 @@ class Pool:
             thread.join()
         self._blas_limit.restore_original_limits()
 
-    def map(self, function: Callable[[int, Item], Result], items: Iterable[Item]) -> list[Result]:
-        """`function(worker, item)` for each item, in the items' order. The first exception is raised here."""
+    def map(self, function: Callable[[int, Item], Result], items: Iterable[Item], name: str = "") -> list[Result]:
+        """`function(worker, item)` for each item, in the items' order. The first exception is raised here.
+
+        `name` is what a profile calls this work.
+        """
         waiting = list(enumerate(items))[::-1]
         results: list[Any] = [None] * len(waiting)
         errors: list[BaseException] = []
@@ -82,8 +109,8 @@ class Pool:
         for inbox in helpers:
             inbox.put(work)
         work(0)
-        for _ in helpers:
-            self._finished.get()
+        for outbox in self._outboxes[: len(helpers)]:
+            outbox.get()
         if errors:
             raise errors[0]
         return results
@@ -91,4 +118,4 @@ class Pool:
     def _serve(self, worker: int) -> None:
         while work := self._inboxes[worker - 1].get():
             work(worker)
-            self._finished.put(None)
+            self._outboxes[worker - 1].put(None)

@@ -45,11 +45,11 @@ class Profile:
         self.span(worker, name, start, end := time.perf_counter())
         self.phase_s[worker].update({name: end - start})
 
-    def timed_map(self, function: Callable[[int, Any], Any], items: Any, name: str = "other") -> list[Any]:
+    def timed_map(self, function: Callable[[int, Any], Any], items: Any, name: str = "") -> list[Any]:
         def timed(worker: int, item: Any) -> Any:
             start, result = time.perf_counter(), function(worker, item)
             if worker or not self.listening:  # worker 0 is the master, whose listener is being timed as a whole
-                self.phase(worker, self.listening or name, start)
+                self.phase(worker, name, start)
             return result
 
         return self.map(timed, items)

@@ -40,7 +40,7 @@ def outputs_of(network: Network, pool: Pool, examples: Examples, key: int = 0, *
         inputs, _ = examples.take(np.arange(first, min(first + PIECE, len(examples))), key, first)
         return network.forward(worker, inputs, **weights)
 
-    return np.concatenate(pool.map(forward, range(0, len(examples), PIECE)))
+    return np.concatenate(pool.map(forward, range(0, len(examples), PIECE), "validating"))
 
 
 def score(outputs: np.ndarray, examples: Examples, classes: int, loss: Loss | None = None) -> Score:

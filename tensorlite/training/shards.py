@@ -3,6 +3,7 @@
 import numpy as np
 
 from tensorlite.errors import UsageError
+from tensorlite.graph.arena import floats
 from tensorlite.parallel.attacks import Attack
 from tensorlite.parallel.matrix import Matrix
 from tensorlite.random import stream
@@ -27,8 +28,8 @@ class Shards:
                 f"a batch of {config.batch_size} cannot be cut in {self.count}{reason}; "
                 f"give --batch-size {least} or more{', or fewer --shards' * (self.count > 1)}"
             )
-        self.gradient = np.zeros_like(network.parameters)  # what the matrices reduce to
-        self._gradients = np.zeros((self.count, self.gradient.size), np.float32)
+        self.gradient = floats(network.parameters.size)  # what the matrices reduce to
+        self._gradients = floats(self.count, self.gradient.size)
         self._reports = np.zeros((self.count, 2 + network.buffers.size), np.float32)
         self._matrices: dict[int, Matrix] = {}
         self._task = job.team.register(
