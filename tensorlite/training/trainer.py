@@ -112,7 +112,8 @@ class Trainer:
         if team.ranks > 1:
             team.agree(self._facts_to_agree_on())
         if not self.run.finished:
-            shard = -(-min(position.batch_size, job.train_count) // config.shard_count)
+            largest = max(position.batch_size, config.max_batch_size * config.adaptive_batch)  # a budget must hold then
+            shard = -(-min(largest, job.train_count) // config.shard_count)
             network.prepare(*self._inputs(np.arange(max(shard, network.least_shard)), 0, 0))
 
     def train(self) -> Result:

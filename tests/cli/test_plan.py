@@ -59,6 +59,8 @@ def test_the_least_budget_that_plan_names_trains_to_the_same_result(run, tmp_pat
     plain, lean = (json.loads(run(*train, *more)) for more in [(), ("--memory-budget", found["least_budget"])])
     assert lean["loss"] == plain["loss"]
     assert "the least that can is" in run(*train, "--memory-budget", found["least_budget"] - 1, code=2)
+    growing = "--memory-budget", found["least_budget"], "--adaptive-batch", "--batch-theta", 1e6
+    assert "the least that can is" in run(*train, *growing, code=2)  # at once, though no batch has grown yet
 
 
 @pytest.mark.parametrize(
