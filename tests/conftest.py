@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,12 @@ def no_data_of_the_users(tmp_path_factory):
         patch.setenv("TENSORLITE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TENSORLITE_DATA", raising=False)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_as_on_a_terminal():
+    """A shell starts background jobs with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -101,7 +101,7 @@ class Kernel:
 
     def bind(self, *arguments: Any) -> Call:
         """Fix the arguments now and call later. An array is C-contiguous, or is given by its address or Place."""
-        words = [self.address, len(arguments)]
+        words = [self.compile(), len(arguments)]
         for kind, argument in zip(self.kinds, arguments, strict=True):
             if kind is float:
                 words.append(int.from_bytes(ctypes.c_float(argument), "little"))
@@ -115,8 +115,8 @@ class Kernel:
                 raise TypeError(f"argument {len(words) - 1} of {self.name} must be a contiguous array of {kind}")
         return Call(words, arguments)
 
-    @property
-    def address(self) -> int:
+    def compile(self) -> int:
+        """Compile or load the kernel if need be, and return its entry's address."""
         if not self._address:
             with global_compiler_lock:
                 self._address = self._address or self._load()
@@ -209,7 +209,7 @@ class Program:
         self._words = np.array([word for call in self.calls for word in call.words], np.int64)
         bases = (base for call in self.calls for base in (0, 0, *(_base(argument) for argument in call.arguments)))
         self._bases_of = np.fromiter(bases, np.int64, self._words.size)
-        self._entry = ENTRY(run_calls.address)
+        self._entry = ENTRY(run_calls.compile())
         self._head = struct.pack("3q", self._words.ctypes.data, self._bases_of.ctypes.data, self._words.size)
 
     def __call__(self, *addresses: int) -> None:

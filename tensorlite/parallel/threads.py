@@ -64,6 +64,7 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self.size = threads
+        watch.compile()  # also for one worker, so that a later run with more has nothing to compile
         glances = GLANCES if 1 < threads <= usable_cores() else 0  # watching must not take a core from a worker
         self._inboxes = [Channel(glances) for _ in range(threads - 1)]
         self._outboxes = [Channel(glances) for _ in range(threads - 1)]

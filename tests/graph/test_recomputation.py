@@ -168,6 +168,7 @@ def test_the_predicted_peak_is_what_the_process_gains(options):
     network.prepare(*data)
     plan = network.plan(*data)
     step(network, *batch(rows=2, size=72))
+    _warm = list(network._arenas)  # kept, or freeing the first step's arena would hide as much of the gain
     gc.collect()
     before = resident()
     step(network, *data)
