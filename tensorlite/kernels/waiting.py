@@ -1,5 +1,6 @@
 """Waiting for another thread without sleeping, since being woken takes longer than most waits within a step."""
 
+import os
 from typing import Any
 
 from llvmlite import ir
@@ -7,17 +8,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tensorlite.kernels.compiler import CODEGEN, Longs, kernel
+from tensorlite.kernels.compiler import Longs, kernel
 
 
 @intrinsic
 def _glance(typing: Any, counter: Any) -> Any:
-    """Let a core's other thread have its turn, where the CPU has a way to say so, and read the counter afresh."""
+    """Offer the core to any thread that wants it, where the system has a way to, and read the counter afresh."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if CODEGEN.magic_tuple()[0].startswith("x86"):
-            pause = ir.FunctionType(ir.VoidType(), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, pause, "llvm.x86.sse2.pause"), [])
+        if hasattr(os, "sched_yield"):
+            kind = ir.FunctionType(ir.IntType(32), [])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
         return builder.load_atomic(arguments[0], "acquire", 8)
 
     return types.int64(counter), emit
