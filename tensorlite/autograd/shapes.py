@@ -1,5 +1,6 @@
 """Ops that rearrange elements. Their settings are resolved first: no negative axis and no -1 reaches an op."""
 
+import functools
 import itertools
 import math
 import operator
@@ -44,9 +45,19 @@ _reshape: Op = Op(
 _transpose: Op = Op(
     "transpose",
     lambda x, axes: x.transpose(axes),
-    lambda g, y, x, axes: _transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+    lambda g, y, x, axes: _transpose(g, axes=_undoing(axes)),
 )
 _broadcast_to = Op("broadcast_to", lambda x, shape: np.broadcast_to(x, shape), lambda g, y, x, shape: g)
+
+
+@functools.cache
+def _undoing(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(axes.index, range(len(axes))))
+
+
+@functools.cache
+def _reversing(count: int) -> tuple[int, ...]:
+    return tuple(range(count - 1, -1, -1))
 
 
 def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
@@ -89,7 +100,7 @@ def transpose(x: Operand, axes: Axes = None) -> Tensor:
     """Put the axes in the given order, or reverse them."""
     x = as_tensor(x)
     if axes is None:
-        return _transpose(x, axes=tuple(range(x.ndim - 1, -1, -1)))
+        return _transpose(x, axes=_reversing(x.ndim))
     if len(order := resolve_axes(axes, x.ndim)) != x.ndim:
         raise ShapeError(f"transpose needs all {x.ndim} axes of {x.shape}, not {axes}; swapaxes exchanges two")
     return _transpose(x, axes=order)

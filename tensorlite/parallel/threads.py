@@ -17,7 +17,7 @@ from tensorlite.kernels.waiting import watch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-GLANCES = 2_000  # up to about a millisecond
+GLANCES = 2_000  # a few milliseconds
 CGROUP = Path("/sys/fs/cgroup")
 
 

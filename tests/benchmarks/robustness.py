@@ -14,7 +14,6 @@ ATTACKS = {
     "no attack": {},
     "`ipm`, τ = 10": {"attack": "ipm", "attack_strength": 10},
     "`alie`": {"attack": "alie"},
-    "`label-flip`": {"attack": "label-flip"},
     "`nan`": {"attack": "nan"},
 }
 DEFENCES = {f"`{rule}`": {"aggregator": rule} for rule in [*RULES, "bulyan:rescore=false"]} | {

@@ -46,7 +46,7 @@ def run():
             ours = compare_steps(ask, cases, rounds=5)
             print(f"2 threads against our own 1: {ours[cases[0]] / ours[cases[1]]:.2f}×")
             predictor = tl.load(f"{out}/2", threads=2)
-            evaluate = partial(seconds, lambda: (predictor(test.images).argmax(1) == test.labels).mean())
+            evaluate = partial(seconds, lambda: (predictor.logits(test.images).argmax(1) == test.labels).mean())
             setup = ask("fastest_evaluation", 2)
             times = interleaved({"ours": evaluate, "peer": partial(ask, "evaluate_s", 2, *setup)})
             report("evaluating the test split", times)
