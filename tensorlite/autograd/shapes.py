@@ -36,6 +36,16 @@ def along(axis: int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, key)
 
 
+@functools.cache
+def _undoing(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(axes.index, range(len(axes))))
+
+
+@functools.cache
+def _reversing(count: int) -> tuple[int, ...]:
+    return tuple(range(count - 1, -1, -1))
+
+
 _reshape: Op = Op(
     "reshape",
     lambda x, shape: x.reshape(shape),
@@ -48,16 +58,6 @@ _transpose: Op = Op(
     lambda g, y, x, axes: _transpose(g, axes=_undoing(axes)),
 )
 _broadcast_to = Op("broadcast_to", lambda x, shape: np.broadcast_to(x, shape), lambda g, y, x, shape: g)
-
-
-@functools.cache
-def _undoing(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(axes.index, range(len(axes))))
-
-
-@functools.cache
-def _reversing(count: int) -> tuple[int, ...]:
-    return tuple(range(count - 1, -1, -1))
 
 
 def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
