@@ -3,12 +3,15 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorlite.choices import choose
 from tensorlite.errors import ShapeError, UsageError
+
+if TYPE_CHECKING:
+    from tensorlite.kernels.compiler import Call
 
 MEAN, DEVIATION = 0.172575, 0.25  # of every normalised image; the deviation is the population's
 
@@ -101,14 +104,27 @@ def prepare(
         raise ShapeError(f"rows must be a list of numbers from 0 to {len(images) - 1}")
     if not images.flags.c_contiguous:
         images, rows = np.ascontiguousarray(images[rows]), np.arange(len(rows))
-    kernels, shape = _kernels(), (len(rows), *images.shape[1:])
-    if augmentation and (limits := _limits(augmentation.distortions)) is not None:
-        distorted, scratch = np.empty(shape, np.uint8), _scratch(*shape[2:]).copy()
-        kernels.distort(images, rows, distorted, np.array(shape), limits, scratch, key, first_row)
-        images, rows = distorted, np.arange(len(rows))
-    out = np.empty(shape, np.float32)
-    kernels.normalise(images, rows, out, len(rows), math.prod(shape[1:]), MEAN, DEVIATION)
-    if augmentation and augmentation.mutate:
-        plain, out = out, np.empty_like(out)
-        kernels.mutate(plain, out, *shape, key, first_row)
+    from tensorlite.kernels.compiler import Program
+
+    out = np.empty((len(rows), *images.shape[1:]), np.float32)
+    Program(bind(images, rows, out, augmentation, np.array([key], np.int64), first_row))()
     return out
+
+
+def bind(
+    images: np.ndarray, rows: np.ndarray, out: np.ndarray, augmentation: Augmentation | None, key: np.ndarray,
+    first_row: int,
+) -> list["Call"]:  # fmt: skip
+    """The calls by which `prepare` fills `out`. `rows` and key[0] may change between runs; nothing is checked."""
+    kernels, calls, (count, *shape) = _kernels(), [], out.shape
+    if augmentation and (limits := _limits(augmentation.distortions)) is not None:
+        distorted, scratch = np.empty(out.shape, np.uint8), _scratch(*shape[1:]).copy()
+        calls.append(
+            kernels.distort.bind(images, rows, distorted, np.array(out.shape), limits, scratch, key, first_row)
+        )
+        images, rows = distorted, np.arange(count)
+    plain = np.empty_like(out) if augmentation and augmentation.mutate else out
+    calls.append(kernels.normalise.bind(images, rows, plain, count, math.prod(shape), MEAN, DEVIATION))
+    if plain is not out:
+        calls.append(kernels.mutate.bind(plain, out, count, *shape, key, first_row))
+    return calls

@@ -15,6 +15,7 @@ from tensorlite.errors import UsageError
 from tensorlite.graph import context
 from tensorlite.graph.budgets import parse_size
 from tensorlite.graph.capture import Trace, spec_of, trace
+from tensorlite.graph.fusion import varying
 from tensorlite.graph.layout import Ports
 from tensorlite.graph.plan import Plan
 from tensorlite.graph.policies import parse_policy
@@ -80,11 +81,7 @@ class _Planned:
 
     def __init__(self, traced: Trace, wanted: Sequence[bool], policy: str | None, budget: int | None) -> None:
         template, places = traced.template, map(Place, itertools.count())
-        varies = set(itertools.compress(template.inputs, wanted))
-        for node in template.nodes:
-            passes = any(value in varies and node.op.rule(i) for i, value in enumerate(node.inputs))
-            if passes and template.specs[node.output].dtype.kind == "f":
-                varies.add(node.output)
+        varies = varying(template.nodes, template.specs, itertools.compress(template.inputs, wanted))
         self.results = [template.specs[value] for value in template.outputs]
         self.gradients = {i: template.specs[value] for i, value in enumerate(template.inputs) if wanted[i]}
         self.seeds = [i for i, value in enumerate(template.outputs) if value in varies]

@@ -1,6 +1,6 @@
 """From a template's nodes to a plan's steps. What matches a pattern runs on kernels, and the rest in NumPy."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,11 +12,14 @@ from tensorlite.graph.steps import Step, Stored
 from tensorlite.graph.template import Node, Spec, Template
 
 
-def fuse(template: Template, specs: list[Spec], wanted: Collection[int], seeds: Collection[int]) -> list[Step]:
+def fuse(
+    template: Template, specs: list[Spec], wanted: Collection[int], seeds: Collection[int], factored: bool
+) -> list[Step]:
     """Steps that compute the outputs, and the gradients of `seeds` for the `wanted` inputs. `specs` may grow."""
     external = {*template.inputs, *template.constants}
     nodes = _pool_before_relu(template, specs)
     wiring, flows = Wiring(nodes, specs, external, template.outputs), _gradient_flows(nodes, specs, wanted, seeds)
+    factorable = {value for value in wanted if factored and len(wiring.readers[value]) == 1} - {*template.outputs}
     steps = []
     fused: set[int] = set()
     for node in nodes:
@@ -31,6 +34,7 @@ def fuse(template: Template, specs: list[Spec], wanted: Collection[int], seeds: 
         name = "+".join(member.op.name for member in chain.nodes if member.output not in chain.side_outputs)
         step = Step(name.replace("add_bias", "bias"), chain.inputs, chain.output, specs, differentiated, external)
         step.outputs += chain.side_outputs
+        step.may_factor = not factorable.isdisjoint(step.inputs[1:2])
         write(step)
         steps.append(step)
         wiring.ready.update(step.outputs)
@@ -59,22 +63,27 @@ def _pool_before_relu(template: Template, specs: list[Spec]) -> list[Node]:
     return list(nodes.values())
 
 
+def varying(nodes: Sequence[Node], specs: Sequence[Spec] | Mapping[int, Spec], wanted: Iterable[int]) -> set[int]:
+    """The values that have a derivative with respect to any of the `wanted` ones."""
+    varies = set(wanted)
+    for node in nodes:
+        if specs[node.output].dtype.kind == "f" and _passing(node, varies):
+            varies.add(node.output)
+    return varies
+
+
+def _passing(node: Node, varies: set[int]) -> list[int]:
+    return [i for i, value in enumerate(node.inputs) if value in varies and node.op.rule(i)]
+
+
 def _gradient_flows(
     nodes: Sequence[Node], specs: list[Spec], wanted: Collection[int], seeds: Collection[int]
 ) -> dict[int, list[int]]:
     """For each node's output, the positions of the node's inputs that lie on a path from `wanted` to `seeds`."""
-    varies, flows = set(wanted), {}
-    for node in nodes:
-        passes = specs[node.output].dtype.kind == "f"
-        flows[node.output] = [
-            i for i, value in enumerate(node.inputs) if passes and value in varies and node.op.rule(i)
-        ]
-        if flows[node.output]:
-            varies.add(node.output)
-    matters = set(seeds)
+    varies, matters, flows = varying(nodes, specs, wanted), set(seeds), {}
     for node in reversed(nodes):
-        if node.output not in matters:
-            flows[node.output] = []
+        on_a_path = node.output in matters and node.output in varies
+        flows[node.output] = _passing(node, varies) if on_a_path else []
         matters.update(node.inputs[i] for i in flows[node.output])
     return flows
 

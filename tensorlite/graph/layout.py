@@ -21,7 +21,10 @@ class Ports:
     outputs: Sequence[Place]
     gradients: Mapping[int, Place]  # of the inputs that want one
     cotangents: Mapping[int, Place]  # of the outputs that are differentiated
-    memories: int  # how many there are; the arena and the constants are numbered after them
+    memories: int  # how many there are; the constants are numbered after them
+    factored: bool = (
+        False  # whether a dense layer may leave its weight's gradient as factors; `Plan.factors` says which
+    )
 
 
 class Part(NamedTuple):
@@ -50,7 +53,7 @@ class Layout:
         self.phases: list[list[Part]] = [[]]
         self.now = 0
         self.values: dict[int, Buffer | Place] = dict(zip(template.inputs, ports.inputs, strict=True))
-        self.values |= {value: Place(ports.memories + 1 + i) for i, value in enumerate(template.constants)}
+        self.values |= {value: Place(ports.memories + i) for i, value in enumerate(template.constants)}
         self.ports = {template.inputs[i]: place for i, place in ports.gradients.items()}
         self.gradients: dict[int, Buffer | Place] = {}
         self.turns: dict[int, list[tuple[int, int]]] = defaultdict(list)  # (op, input) yet to be summed, the next last

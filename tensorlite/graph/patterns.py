@@ -12,6 +12,7 @@ from tensorlite.graph.convolutions import SPARE_BYTES, add_bias, convolution, po
 from tensorlite.graph.steps import FAULT, Step
 from tensorlite.kernels import matrices, normalising, pointwise, pooling
 from tensorlite.kernels.compiler import Place
+from tensorlite.kernels.factors import Factors
 
 Writer = Callable[[Step], None]
 HALVING = {"kernel_size": (2, 2), "stride": (2, 2), "padding": (0, 0)}
@@ -39,7 +40,11 @@ def linear(chain: Chain) -> Writer:
         step.forward(matrices.transpose, results, step.y, 1, fan_out, n)
         if dx:
             step.backward(matrices.product, step.dy, fan_out, 1, w, fan_in, dx, fan_in, n, fan_in, fan_out)
-        if dw:
+        if dw and step.may_factor and (factors := Factors(n, fan_out, fan_in)).worthwhile:
+            step.factors = factors
+            step.backward.copy(step.dy, dw, step.specs[step.outputs[0]])
+            step.backward.copy(x, dw.after(n * fan_out), step.specs[step.inputs[0]])
+        elif dw:
             step.backward(matrices.product, step.dy, 1, fan_out, x, fan_in, dw, fan_in, fan_out, fan_in, n)
         add_bias(step, fan_out)
 

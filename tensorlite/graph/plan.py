@@ -17,9 +17,9 @@ from tensorlite.graph.orders import Graph, Order
 from tensorlite.graph.policies import Scheduler
 from tensorlite.graph.steps import FAULT, Stored, aligned, laid_out, size_of, view
 from tensorlite.graph.template import Template
-from tensorlite.kernels.compiler import Kernel, Place, Program, address_of
+from tensorlite.kernels.compiler import ARENA, Call, Kernel, Place, Program, address_of
 
-Runnable = Callable[[Sequence[np.ndarray], Sequence[int]], None]  # takes the memories and their addresses
+Runnable = Program | Callable[[Sequence[np.ndarray]], None]  # the second takes the memories, with the arena last
 Timer = Callable[[str, int, float, float], None]  # takes an op's name, its multiply-adds, its start and its end
 
 
@@ -33,7 +33,9 @@ class Plan:
         self.template, self.ports, self.two_phase = template, ports, two_phase
         seeds = [template.outputs[i] for i in ports.cotangents]
         self.specs = [template.specs[value] for value in range(len(template.specs))]
-        self.steps = fuse(template, self.specs, [template.inputs[i] for i in ports.gradients], seeds)
+        homes = {template.inputs[i]: place for i, place in ports.gradients.items()}
+        self.steps = fuse(template, self.specs, homes, seeds, ports.factored)
+        self.factors = {homes[step.inputs[1]]: step.factors for step in self.steps if step.factors}
         self.graph = Graph(
             [step.task() for step in self.steps],
             {value: aligned(size_of(spec)) for value, spec in enumerate(self.specs)},
@@ -70,22 +72,28 @@ class Plan:
         self, memories: Sequence[np.ndarray], arena: np.ndarray, phase: int = 0, timer: Timer | None = None
     ) -> None:
         """Run the plan, or one of its two phases. Kernels check no bounds: the memories must be as the ports say."""
-        memories = [*memories, arena, *self._constants]
+        memories = [*memories, *self._constants, arena]
         addresses = [address_of(memory) for memory in memories]
+
+        def run_all(runnables: list[Runnable]) -> None:
+            for runnable in runnables:
+                runnable(*addresses, arena=addresses[-1]) if isinstance(runnable, Program) else runnable(memories)
+
         if timer is None:
-            for runnable in self.compile()[phase]:
-                runnable(memories, addresses)
+            run_all(self.compile()[phase])
         else:
             for part, runnables in self._timed_programs[phase]:
                 start = time.perf_counter()
-                for runnable in runnables:
-                    runnable(memories, addresses)
+                run_all(runnables)
                 timer(part.name, part.multiply_adds, start, time.perf_counter())
-        if arena[0]:
-            arena[0] = 0
-            raise ShapeError(
-                "cross_entropy got a label outside 0 to classes − 1; give the model an output for each class"
-            )
+        raise_fault(arena)
+
+    def bind(self, memories: Sequence[np.ndarray]) -> Call | None:
+        """`run` as one call on a worker's arena, or None if some op needs Python. `raise_fault` must follow it."""
+        match self.compile():
+            case [[Program() as program]]:
+                return program.bind(*memories, *self._constants)
+        return None
 
     def compile(self) -> list[list[Runnable]]:
         """Compile or load the kernels, and return for each phase the fewest calls that run it."""
@@ -102,10 +110,8 @@ class Plan:
                 return Stored(resolve(argument.place, part), argument.spec)
             if not isinstance(argument, Place):
                 return argument
-            home = Place(self.ports.memories) if argument == FAULT else part.homes[argument.memory]
-            return Place(
-                self.ports.memories if isinstance(home, Buffer) else home.memory, home.offset + argument.offset
-            )
+            home = ARENA if argument == FAULT else part.homes[argument.memory]
+            return Place((ARENA if isinstance(home, Buffer) else home).memory, home.offset + argument.offset)
 
         calls: Iterator[tuple[Any, list[Any]]] = (
             (function, [resolve(argument, part) for argument in arguments])
@@ -115,18 +121,20 @@ class Plan:
         runnables: list[Runnable] = []
         for native, group in itertools.groupby(calls, lambda call: isinstance(call[0], Kernel)):
             if native:
-                runnables.append(_natively(Program(function.bind(*arguments) for function, arguments in group)))
+                runnables.append(Program(function.bind(*arguments) for function, arguments in group))
             else:
                 runnables += itertools.starmap(_in_numpy, group)
         return runnables
 
 
-def _natively(program: Program) -> Runnable:
-    return lambda memories, addresses: program(*addresses)
+def raise_fault(arena: np.ndarray) -> None:
+    if arena[0]:
+        arena[0] = 0
+        raise ShapeError("cross_entropy got a label outside 0 to classes − 1; give the model an output for each class")
 
 
 def _in_numpy(function: Callable[..., None], arguments: list[Stored]) -> Runnable:
-    def run(memories: Sequence[np.ndarray], addresses: Sequence[int]) -> None:
+    def run(memories: Sequence[np.ndarray]) -> None:
         with np.errstate(all="ignore"):  # as silent about overflow as the kernels are
             function(*(view(memories[place.memory], place.offset, spec) for place, spec in arguments))
 

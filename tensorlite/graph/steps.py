@@ -13,6 +13,7 @@ from tensorlite.graph.orders import Task
 from tensorlite.graph.template import Spec
 from tensorlite.kernels import matrices, pointwise
 from tensorlite.kernels.compiler import Kernel, Place
+from tensorlite.kernels.factors import Factors
 
 ALIGNMENT = 64
 SCRATCH, COTANGENT, FAULT = Place("scratch"), Place("cotangent"), Place("fault")
@@ -110,6 +111,8 @@ class Step:
         self.shapes, self.shape = [specs[value].shape for value in inputs], specs[output].shape
         self.size = count(specs[output])
         self.multiply_adds = 0  # of the forward as its definition has it, whatever the kernel saves
+        self.may_factor = False  # whether the gradient of input 1 goes straight to a caller who takes factors
+        self.factors: Factors | None = None  # if it is left so
 
     def save(self, size: int, dtype: Any = np.float32) -> Place:
         """A further output, which the forward leaves for the backward."""

@@ -4,7 +4,6 @@ The work goes tile by tile, and each inner loop runs along a tile's columns, so 
 the first cache. Nothing here names a lane count or a precision, so `in_doubles` can recompile any of it.
 """
 
-import copy
 import functools
 
 import numba
@@ -21,10 +20,7 @@ ZERO, ONE, HALF, INFINITY, NAN, TINY = map(np.float32, (0, 1, 0.5, np.inf, np.na
 @functools.cache
 def in_doubles(single: Kernel) -> Kernel:
     """The same kernel for float64 arrays."""
-    double = copy.copy(single)
-    double.name, double._address = f"{single.name}_in_doubles", 0
-    double.kinds = [np.dtype(np.float64) if kind == np.float32 else kind for kind in single.kinds]
-    return double
+    return Kernel(single.function, np.float64)
 
 
 @functools.cache

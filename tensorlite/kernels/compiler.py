@@ -77,21 +77,28 @@ class Place(NamedTuple):
         return Place(self.memory, self.offset + 4 * floats)
 
 
+ARENA = Place(-1)  # the memory of whichever worker runs the call
+
+
 class Call(NamedTuple):
     """A kernel with its arguments: `words` is the entry's address, their number, and one word for each."""
 
     words: list[int]
     arguments: tuple[Any, ...]  # kept, so that the arrays outlive their addresses
+    owners: Any = None  # and whatever else those arrays point to
 
 
 class Kernel:
     """A function compiled on first use. Each parameter is annotated as int, float (32 bits) or an array type."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        self.function, self.__doc__ = function, function.__doc__
-        self.name = function.__name__
+    def __init__(self, function: Callable[..., None], floats: type = np.float32) -> None:
+        """`floats` is what the function's `Floats` hold."""
+        self.function, self.name, self.__doc__ = function, function.__name__, function.__doc__
         hints = [parameter.annotation for parameter in inspect.signature(function, eval_str=True).parameters.values()]
-        self.kinds = [hint if hint in (int, float) else np.dtype(hint.__metadata__[0]) for hint in hints]
+        self.kinds = [
+            hint if hint in (int, float) else np.dtype(floats if hint == Floats else hint.__metadata__[0])
+            for hint in hints
+        ]
         assert len(self.kinds) <= MOST_ARGUMENTS
         self._address = 0
 
@@ -105,10 +112,10 @@ class Kernel:
         for kind, argument in zip(self.kinds, arguments, strict=True):
             if kind is float:
                 words.append(int.from_bytes(ctypes.c_float(argument), "little"))
-            elif kind is int or isinstance(argument, int):
-                words.append(int(argument))
             elif isinstance(argument, Place):
                 words.append(argument.offset)
+            elif kind is int or isinstance(argument, int):
+                words.append(int(argument))
             elif argument.dtype == kind and argument.flags.c_contiguous:
                 words.append(address_of(argument))
             else:
@@ -123,7 +130,7 @@ class Kernel:
         return self._address
 
     def _load(self) -> int:
-        facts = (cache.describe(self.function), numba.__version__, CODEGEN.magic_tuple(), LANES)
+        facts = (cache.describe(self.function), self.kinds, numba.__version__, CODEGEN.magic_tuple(), LANES)
         key = f"{self.name}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
         if stored := cache.read(key):
             symbol, state = marshal.loads(stored)
@@ -173,7 +180,9 @@ def advance(typing: Any, pointer: Any, count: Any) -> Any:
 
 
 @intrinsic
-def _enter(typing: Any, address: Any, words: Any) -> Any:
+def enter(typing: Any, address: Any, words: Any) -> Any:
+    """Call the kernel whose entry is at `address`."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = arguments[1].type
         entry = builder.inttoptr(arguments[0], ir.FunctionType(ir.IntType(32), [pointer] * 3).as_pointer())
@@ -185,19 +194,20 @@ def _enter(typing: Any, address: Any, words: Any) -> Any:
 
 
 @intrinsic
-def _row(typing: Any) -> Any:
+def new_row(typing: Any) -> Any:
     """Room on the stack for one call's arguments."""
     word = ir.IntType(64)
     return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(builder, word, MOST_ARGUMENTS)
 
 
 @kernel
-def run_calls(words: Longs, bases_of: Longs, size: int, bases: Longs) -> None:
-    at, row = 0, _row()
+def run_calls(words: Longs, bases_of: Longs, size: int, bases: Longs, arena: int) -> None:
+    at, row = 0, new_row()
     while at < size:
         for i in range(words[at + 1]):
-            row[i] = words[at + 2 + i] + bases[bases_of[at + 2 + i]]
-        _enter(words[at], row)
+            base = bases_of[at + 2 + i]
+            row[i] = words[at + 2 + i] + (arena if base < 0 else bases[base])
+        enter(words[at], row)
         at += 2 + words[at + 1]
 
 
@@ -212,11 +222,19 @@ class Program:
         self._entry = ENTRY(run_calls.compile())
         self._head = struct.pack("3q", self._words.ctypes.data, self._bases_of.ctypes.data, self._words.size)
 
-    def __call__(self, *addresses: int) -> None:
+    def __call__(self, *addresses: int, arena: int = 0) -> None:
         """Run the calls. `addresses` are where the memories start that their `Place`s count from."""
         bases = (ctypes.c_int64 * (1 + len(addresses)))(0, *addresses)
-        self._entry(_UNUSED, _UNUSED, self._head + struct.pack("q", ctypes.addressof(bases)))
+        self._entry(_UNUSED, _UNUSED, self._head + struct.pack("2q", ctypes.addressof(bases), arena))
+
+    def bind(self, *memories: np.ndarray) -> Call:
+        """The whole program on these memories as one call, which may be part of another program."""
+        bases = np.array([0, *map(address_of, memories)], np.int64)
+        call = run_calls.bind(self._words, self._bases_of, self._words.size, bases, ARENA)
+        return call._replace(owners=(self, memories))
 
 
 def _base(argument: Any) -> int:
-    return 1 + argument.memory if isinstance(argument, Place) else 0
+    if not isinstance(argument, Place):
+        return 0
+    return -1 if argument.memory == ARENA.memory else 1 + argument.memory

@@ -1,6 +1,7 @@
 """Kernels that turn stored pixels into a network's input: gather, distort, normalise, mutate.
 
-Each image draws its random numbers by (key, call site, its position in the whole batch).
+Each image draws its random numbers by (key, call site, its position in the whole batch). The key is keys[0], so
+that a call which is bound once can be given another at each step.
 """
 
 import math
@@ -49,10 +50,10 @@ def normalise(images: Bytes, rows: Longs, out: Floats, count: int, size: int, me
 
 @kernel
 def mutate(
-    source: Floats, out: Floats, count: int, channels: int, height: int, width: int, key: int, first: int
+    source: Floats, out: Floats, count: int, channels: int, height: int, width: int, keys: Longs, first: int
 ) -> None:
     """source -> out, both (count, channels, height, width): shift, filling with 0, then flip a few pixels to 1 − v."""
-    area = height * width
+    key, area = keys[0], height * width
     for at in range(count * channels * area):
         out[at] = ZERO
     for i in range(count):
@@ -134,7 +135,7 @@ def _sample(padded: Floats, places: Floats, out: Bytes, height: int, width: int)
 
 @kernel
 def distort(
-    images: Bytes, rows: Longs, out: Bytes, shape: Longs, limits: Floats, scratch: Floats, key: int, first: int
+    images: Bytes, rows: Longs, out: Bytes, shape: Longs, limits: Floats, scratch: Floats, keys: Longs, first: int
 ) -> None:
     """images (N, channels, height, width), rows (count,) -> out of `shape`, (count, channels, height, width).
 
@@ -142,7 +143,7 @@ def distort(
     scratch: two zeroed padded planes, two unpadded ones, then the `bases` of `_add_elastic`.
     """
     count, channels, height, width = shape[0], shape[1], shape[2], shape[3]
-    pitch, area = width + 2 * MARGIN, height * width
+    key, pitch, area = keys[0], width + 2 * MARGIN, height * width
     padded_area = pitch * (height + 2 * MARGIN)
     restroked, places = advance(scratch, padded_area), advance(scratch, 2 * padded_area)
     for i in range(count):

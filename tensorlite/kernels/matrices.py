@@ -23,14 +23,17 @@ def _offset(typing: Any, spacing: Any, index: Any) -> Any:
 
 
 @helper
-def _put(c: Floats, at: int, sums: Any, width: int, add: bool) -> None:
-    store_first(c, at, sums + load_like(c, at, width, sums) if add else sums, width)
+def _put(c: Floats, at: int, sums: Any, width: int, add: bool, scale: float | None) -> None:
+    if scale is None:  # known when compiling
+        store_first(c, at, sums + load_like(c, at, width, sums) if add else sums, width)
+    else:
+        store_first(c, at, fma(sums, scale, load_like(c, at, width, sums)) if add else sums * scale, width)
 
 
 @helper
 def _tile(left: Any, right: Any, out: Any, row: int, last: int, start: int, stop: int, width: int, zero: Any) -> None:
     """Six rows by `width` columns, summed in registers. Rows past `last` repeat it, and are not stored."""
-    (a, rows, columns), (b, b_stride), (c, c_rows, add) = left, right, out
+    (a, rows, columns), (b, b_stride), (c, c_rows, add, scale) = left, right, out
     a0, a1 = advance(a, _offset(rows, row)), advance(a, _offset(rows, min(row + 1, last)))
     a2, a3 = advance(a, _offset(rows, min(row + 2, last))), advance(a, _offset(rows, min(row + 3, last)))
     a4, a5 = advance(a, _offset(rows, min(row + 4, last))), advance(a, _offset(rows, min(row + 5, last)))
@@ -40,22 +43,24 @@ def _tile(left: Any, right: Any, out: Any, row: int, last: int, start: int, stop
         s0, s1, s2 = fma(a0[at], v, s0), fma(a1[at], v, s1), fma(a2[at], v, s2)
         s3, s4, s5 = fma(a3[at], v, s3), fma(a4[at], v, s4), fma(a5[at], v, s5)
         start += 1
-    _put(c, _offset(c_rows, row), s0, width, add)
+    _put(c, _offset(c_rows, row), s0, width, add, scale)
     if row + 1 <= last:
-        _put(c, _offset(c_rows, row + 1), s1, width, add)
+        _put(c, _offset(c_rows, row + 1), s1, width, add, scale)
     if row + 2 <= last:
-        _put(c, _offset(c_rows, row + 2), s2, width, add)
+        _put(c, _offset(c_rows, row + 2), s2, width, add, scale)
     if row + 3 <= last:
-        _put(c, _offset(c_rows, row + 3), s3, width, add)
+        _put(c, _offset(c_rows, row + 3), s3, width, add, scale)
     if row + 4 <= last:
-        _put(c, _offset(c_rows, row + 4), s4, width, add)
+        _put(c, _offset(c_rows, row + 4), s4, width, add, scale)
     if row + 5 <= last:
-        _put(c, _offset(c_rows, row + 5), s5, width, add)
+        _put(c, _offset(c_rows, row + 5), s5, width, add, scale)
 
 
 @subroutine
-def multiply(left: Any, b: Floats, b_stride: int, c: Floats, c_rows: Any, m: int, n: int, k: int, add: bool) -> None:
-    """c (m, n) = a (m, k) @ b (k, n), added to c if `add`. `left` is (a, spacing of rows, spacing of columns)."""
+def multiply(
+    left: Any, b: Floats, b_stride: int, c: Floats, c_rows: Any, m: int, n: int, k: int, add: bool, scale: float | None
+) -> None:
+    """c (m, n) = scale · a (m, k) @ b (k, n), added to c if `add`. `left` is (a, row spacing, column spacing)."""
     wide = n - n % (2 * LANES)
     for first in range(0, m, ROW_BLOCK):
         for start in range(0, k, DEPTH_BLOCK):
@@ -63,7 +68,7 @@ def multiply(left: Any, b: Floats, b_stride: int, c: Floats, c_rows: Any, m: int
             for row in range(first, min(m, first + ROW_BLOCK), TILE_ROWS):
                 j = 0
                 while j < n:
-                    right, out = (advance(b, j), b_stride), (advance(c, j), c_rows, adding)
+                    right, out = (advance(b, j), b_stride), (advance(c, j), c_rows, adding, scale)
                     if j < wide:
                         _tile(left, right, out, row, m - 1, start, stop, 2 * LANES, zeros(2))
                         j += 2 * LANES
@@ -77,7 +82,7 @@ def product(
     a: Floats, a_row: int, a_column: int, b: Floats, b_row: int, c: Floats, c_row: int, m: int, n: int, k: int
 ) -> None:
     """c (m, n) = a (m, k) @ b (k, n), each with the strides that follow it."""
-    multiply((a, a_row, a_column), b, b_row, c, c_row, m, n, k, False)
+    multiply((a, a_row, a_column), b, b_row, c, c_row, m, n, k, False, None)
 
 
 @kernel
@@ -95,7 +100,7 @@ def gathered_product(
     add: int,
 ) -> None:
     """As `product`, with a[i, j] at rows[i] + columns[j]: an image's patches need no copy. Rows of c may overlap."""
-    multiply((a, rows, columns), b, b_row, c, c_rows, m, n, k, add != 0)
+    multiply((a, rows, columns), b, b_row, c, c_rows, m, n, k, add != 0, None)
 
 
 @kernel

@@ -67,7 +67,6 @@ def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) ->
         if not finite:
             flags[FAILED] = 1
 
-    update.__name__ = formula.__qualname__.replace(".formula", "_update").lower()  # each rule is cached under its own
     return kernel(update)
 
 

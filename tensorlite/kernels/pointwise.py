@@ -149,6 +149,18 @@ def cross_entropy(
 
 
 @kernel
+def accuracy(logits: Floats, labels: Longs, out: Floats, n: int, classes: int) -> None:
+    """out[0] = the share of the rows of logits (n, classes) whose first maximum is at their label."""
+    correct = 0
+    for row in range(n):
+        x, best = advance(logits, row * classes), 0
+        for j in range(1, classes):
+            best = j if x[j] > x[best] or (x[j] != x[j] and x[best] == x[best]) else best  # NaN is NumPy's maximum
+        correct += best == labels[row]
+    out[0] = correct / n
+
+
+@kernel
 def scale_rows(x: Floats, scales: Floats, y: Floats, rows: int, columns: int) -> None:
     """y (rows, columns) = x · scales (rows, 1)."""
     for row in range(rows):

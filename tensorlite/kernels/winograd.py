@@ -254,7 +254,7 @@ def forward(
         _transform_inputs(x, shape, first, tiles, v, v_plane)
         for i in range(16):
             left = advance(v, i * v_plane), ci, 1
-            multiply(left, advance(u, i * u_plane), co, advance(m, i * m_plane), co, tiles, co, shape[3], False)
+            multiply(left, advance(u, i * u_plane), co, advance(m, i * m_plane), co, tiles, co, shape[3], False, None)
         _restore_outputs(y, winners, pooled, shape, first, tiles, m, m_plane)
 
 
@@ -274,9 +274,9 @@ def backward(
         for i in range(16):
             v_i, m_i = advance(v, i * v_plane), advance(m, i * m_plane)
             if want_du:
-                multiply((m_i, 1, co), v_i, ci, advance(du, i * u_plane), ci, shape[4], ci, tiles, first > 0)
+                multiply((m_i, 1, co), v_i, ci, advance(du, i * u_plane), ci, shape[4], ci, tiles, first > 0, None)
             if want_dx:
-                multiply((m_i, co, 1), advance(u, i * u_plane), ci, v_i, ci, tiles, ci, shape[4], False)
+                multiply((m_i, co, 1), advance(u, i * u_plane), ci, v_i, ci, tiles, ci, shape[4], False, None)
         if want_dx:
             reached = (_locate(shape, first + tiles - 1)[0] + 1) * image_size
             for j in range(cleared, reached):  # cleared just in time, dx is still in the cache for the sums

@@ -1,15 +1,20 @@
 """A matrix of gradients with the passes that aggregation rules are made of, each spread over a pool."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlite.kernels import aggregation as kernels
-from tensorlite.kernels.compiler import Call, Kernel, Program
-from tensorlite.parallel.threads import Pool
+from tensorlite.kernels.compiler import Call, Kernel
+from tensorlite.kernels.factors import Factors, weighted_products
+from tensorlite.kernels.matrices import TILE_ROWS
+from tensorlite.parallel.threads import Jobs, Pool
 
 CHUNK = 4096  # columns in a piece of work; fixed, so that no sum depends on the number of threads
+JOBS_EACH = 1  # for each worker
+Sequel = Callable[[int, int], list[Call]]
+Factored = tuple[tuple[int, Factors], ...]  # in order, the columns at which rows hold factors, and their sizes
 
 
 class Matrix:
@@ -25,10 +30,10 @@ class Matrix:
         self.chunks = [(start, min(start + CHUNK, self.width)) for start in range(0, self.width, CHUNK)]
         self._kept: dict[Hashable, Any] = {}
 
-    def weighted_sum(self, weights: np.ndarray, then: Callable[[int, int], list[Call]] | None = None) -> None:
-        """out = weights @ rows. `then(start, stop)` adds calls that use each chunk of it while it is in the cache."""
+    def weighted_sum(self, weights: np.ndarray, then: Sequel | None = None, factored: Factored = ()) -> None:
+        """out = weights @ rows. `then(start, stop)` adds calls that use each piece of it while it is in the cache."""
         self.weights[:] = weights
-        self.spread(("sum", then), lambda c: [self._sum(c), *(then(*self.chunks[c]) if then else ())])
+        self._run(("sum", then, factored), lambda: self._summing(then, factored))
 
     def mean_of(self, chosen: np.ndarray) -> None:
         self.weighted_sum(np.bincount(chosen, minlength=self.count) / len(chosen))
@@ -60,7 +65,7 @@ class Matrix:
 
         def calls(c: int) -> list[Call]:
             measure = self._bind(kernels.point_distances, c, self.out, parts[c])
-            return [self._sum(c), measure] if summing else [measure]
+            return [self._bind(kernels.weighted_sum, c, self.weights, self.out), measure] if summing else [measure]
 
         self.spread(("measure point", summing), calls)
         return np.sqrt(np.fmin(parts.sum(axis=0), np.inf))
@@ -82,13 +87,32 @@ class Matrix:
         return mixed
 
     def spread(self, name: Hashable, calls: Callable[[int], list[Call]]) -> None:
-        """Run `calls(c)` for each chunk c. They are bound once, as a program a worker, and found again by `name`."""
+        """Run `calls(c)` for each chunk c. They are bound once, and found again by `name`."""
+        self._run(name, lambda: map(calls, range(len(self.chunks))))
 
-        def bind() -> list[Program]:
-            shares = np.array_split(np.arange(len(self.chunks)), min(self.pool.size, len(self.chunks) or 1))
-            return [Program(call for c in share.tolist() for call in calls(c)) for share in shares]
+    def _run(self, name: Hashable, pieces: Callable[[], Iterable[list[Call]]]) -> None:
+        def bind() -> Jobs:
+            calls = list(pieces())
+            shares = np.array_split(np.arange(len(calls)), min(JOBS_EACH * self.pool.size, len(calls) or 1))
+            return Jobs(([call for i in share for call in calls[i]] for share in shares), self.pool.no_arenas)
 
-        self.pool.map(lambda worker, program: program(), self._keep(name, bind), "reducing and updating")
+        self.pool.run(self._keep(name, bind), "reducing and updating")
+
+    def _summing(self, then: Sequel | None, factored: Factored) -> Iterator[list[Call]]:
+        """Each column's sum is its own, so these pieces need not be the chunks."""
+
+        def pieces(kernel: Kernel, first: int, last: int, size: int, *more: int) -> Iterator[list[Call]]:
+            for start in range(first, last, size):
+                columns = start, min(start + size, last)
+                call = self._bind(kernel, columns, self.weights, self.out, *more)
+                yield [call, *(then(*columns) if then else ())]
+
+        done = 0
+        for origin, factors in factored:
+            yield from pieces(kernels.weighted_sum, done, origin, CHUNK)
+            done, tile = origin + factors.outputs * factors.inputs, TILE_ROWS * factors.inputs
+            yield from pieces(weighted_products, origin, done, max(1, CHUNK // tile) * tile, origin, *factors)
+        yield from pieces(kernels.weighted_sum, done, self.width, CHUNK)
 
     def _sorted_pass(self, kernel: Kernel, chosen: Sequence[int], keep: int) -> None:
         count = len(chosen)
@@ -100,12 +124,11 @@ class Matrix:
             lambda c: [self._bind(kernel, c, keep, order, self._scratch(c), self.out, count=count)],
         )
 
-    def _sum(self, c: int) -> Call:
-        return self._bind(kernels.weighted_sum, c, self.weights, self.out)
-
-    def _bind(self, kernel: Kernel, c: int, *arguments: Any, count: int = 0) -> Call:
+    def _bind(self, kernel: Kernel, chunk: int | tuple[int, int], *arguments: Any, count: int = 0) -> Call:
+        """`chunk` is a chunk's number, or any (start, stop)."""
+        columns = self.chunks[chunk] if isinstance(chunk, int) else chunk
         kernel = kernel if self.rows.dtype == np.float32 else kernels.in_doubles(kernel)
-        return kernel.bind(self.rows, count or self.count, self.width, *self.chunks[c], *arguments)
+        return kernel.bind(self.rows, count or self.count, self.width, *columns, *arguments)
 
     def _scratch(self, c: int) -> np.ndarray:
         size = (self.count + kernels.SPARE_ROWS) * kernels.TILE

@@ -12,15 +12,17 @@ import numpy as np
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.engine import backpropagate, history
 from tensorlite.errors import CaptureError, ShapeError, UsageError
-from tensorlite.graph.arena import allocate
+from tensorlite.graph.arena import HEAD, allocate
 from tensorlite.graph.budgets import BudgetError, parse_size
 from tensorlite.graph.capture import shard_context, trace
 from tensorlite.graph.layout import Ports
-from tensorlite.graph.plan import Plan, Timer
+from tensorlite.graph.plan import Plan, Timer, raise_fault
 from tensorlite.graph.steps import laid_out, size_of, view
-from tensorlite.kernels.compiler import Place
+from tensorlite.kernels import matrices, pointwise
+from tensorlite.kernels.compiler import Call, Place, address_of
 from tensorlite.nn import Module, functional
 from tensorlite.parallel.flat import Flat
+from tensorlite.parallel.matrix import Factored
 
 EVALUATION_ROWS = 64  # at a time: more would leave the cache, fewer would lay out the filters more often
 # The memories that a plan runs on. Any other tensors that the model reads follow them.
@@ -61,7 +63,8 @@ class Network:
         self.buffers, self.buffer_views = self._buffers.vector, self._buffers.views
         self.least_shard = 2 if any(name.endswith("running_var") for name in self._buffers.tensors) else 1
         self.timers: list[Timer | None] = [None] * workers  # set to have a worker's ops timed
-        self._arenas = [allocate(0) for _ in range(workers)]
+        self._arenas = [allocate(HEAD) for _ in range(workers)]
+        self.arena_addresses = np.array([address_of(arena) for arena in self._arenas], np.int64)
         self._prepared: dict[Any, Prepared | None] = {}  # None: the model cannot be captured
         self._evaluation_rows = EVALUATION_ROWS
         self._lock = threading.RLock()  # over the model, whose mode and tensors all threads share
@@ -70,9 +73,9 @@ class Network:
         """The plan for training on a shard like this one. Nothing is compiled yet."""
         return self._capture(inputs, targets).plan
 
-    def prepare(self, inputs: np.ndarray, targets: np.ndarray) -> None:
+    def prepare(self, inputs: np.ndarray, targets: np.ndarray, factored: bool = False) -> None:
         """Plan and compile for training on shards up to this size, so that what is wrong shows before training."""
-        self._ready(inputs, targets)
+        self._ready(inputs, targets, factored)
         if self._budget:  # evaluation shares the arenas, so it must not take more rows than training
             self._evaluation_rows = min(EVALUATION_ROWS, len(inputs))
             self._ready(inputs[: self._evaluation_rows], None)
@@ -89,21 +92,60 @@ class Network:
         first_row: int,
         parameters: np.ndarray | None = None,
         buffers: np.ndarray | None = None,
+        factored: bool = False,
     ) -> tuple[float, int]:
-        """Fill the rows with a shard's gradient and its updated buffers. Return its mean loss and correct count."""
+        """Fill the rows with a shard's gradient and its updated buffers. Return its mean loss and correct count.
+
+        If `factored`, the gradient's row holds factors where `factors` says.
+        """
         weights = self._parameters.checked(parameters), self._buffers.checked(buffers)
         rows = self._parameters.checked(gradient_row), self._buffers.checked(buffer_row)
         position = np.array([key, first_row], np.int64)
         if buffer_row.size:
             buffer_row[:] = weights[1]
-        if prepared := self._ready(inputs, targets):
+        if prepared := self._ready(inputs, targets, factored):
             for tensor in prepared.unreached:
                 self._parameters.view(gradient_row, tensor).fill(0)
             outputs, loss = self._run(worker, prepared, [laid_out(inputs), laid_out(targets), position], weights, rows)
         else:
             outputs, loss = self._eager_gradient(inputs, targets, position, weights, rows)
-        classified = outputs.ndim == 2 and targets.ndim == 1 and targets.dtype.kind in "iu"
-        return loss.item(), int(np.count_nonzero(outputs.argmax(axis=1) == targets)) if classified else 0
+        correct = np.count_nonzero(outputs.argmax(axis=1) == targets) if _classifies(outputs.shape, targets) else 0
+        return loss.item(), int(correct)
+
+    def bind_gradient(
+        self, inputs: np.ndarray, targets: np.ndarray, position: np.ndarray, gradient_row: np.ndarray,
+        report: np.ndarray, factored: bool,
+    ) -> list[Call] | None:  # fmt: skip
+        """`gradient` as calls on these very arrays, for a worker's arena; None if any of it needs Python.
+
+        `position` is (key, first row), and `report` gets the loss, the accuracy and then the buffers. The arrays are
+        laid out as plans need them. `raise_faults` must follow the calls.
+        """
+        if not (prepared := self._ready(inputs, targets, factored)):
+            return None
+        plan, rows = prepared.plan, (self._parameters.checked(gradient_row), self._buffers.checked(report[2:]))
+        outputs, loss = (plan.specs[value] for value in plan.template.outputs[:2])
+        logits, weights = np.empty(outputs.shape, np.float32), (self.parameters, self.buffers, self._frozen.vector)
+        call = plan.bind([inputs, targets, position, *weights, *rows, logits, report, *prepared.constants])
+        if call is None or not outputs.dtype == loss.dtype == np.float32:
+            return None
+        for worker in range(len(self._arenas)):
+            self._arena(worker, plan)
+        unreached = (laid_out(self._parameters.view(gradient_row, tensor)) for tensor in prepared.unreached)
+        calls = [pointwise.clear.bind(part, part.size) for part in unreached]
+        calls += [matrices.copy_rows.bind(self.buffers, 0, 0, rows[1], 0, 0, 1, 1, self.buffers.size), call]
+        if _classifies(outputs.shape, targets):
+            calls.append(pointwise.accuracy.bind(logits, targets, report[1:], *outputs.shape))
+        return calls
+
+    def raise_faults(self) -> None:
+        for arena in self._arenas:
+            raise_fault(arena)
+
+    def factors(self, inputs: np.ndarray, targets: np.ndarray) -> Factored:
+        """Where a factored gradient of a shard like this one holds factors."""
+        prepared = self._ready(inputs, targets, True)
+        return tuple(sorted((place.offset // 4, f) for place, f in prepared.plan.factors.items())) if prepared else ()
 
     def forward(
         self,
@@ -135,25 +177,29 @@ class Network:
     ) -> list[np.ndarray]:
         """The outputs and, in training, the loss."""
         plan = prepared.plan
-        if self._arenas[worker].size < plan.arena_bytes:
-            self._arenas[worker] = plan.new_arena()
         specs = [plan.specs[value] for value in plan.template.outputs[:2]]
         results = [np.empty(size_of(specs[0]), np.uint8), np.empty(8, np.uint8)]
         memories = [*given, *weights, self._frozen.vector, *rows, *results, *prepared.constants]
-        plan.run(memories, self._arenas[worker], timer=self.timers[worker])
+        plan.run(memories, self._arena(worker, plan), timer=self.timers[worker])
         return [view(memory, 0, spec) for memory, spec in zip(results, specs, strict=False)]
 
-    def _ready(self, inputs: np.ndarray, targets: np.ndarray | None) -> Prepared | None:
-        kind = inputs.shape, inputs.dtype, None if targets is None else (targets.shape, targets.dtype)
+    def _arena(self, worker: int, plan: Plan) -> np.ndarray:
+        if self._arenas[worker].size < plan.arena_bytes:
+            self._arenas[worker] = plan.new_arena()
+            self.arena_addresses[worker] = address_of(self._arenas[worker])
+        return self._arenas[worker]
+
+    def _ready(self, inputs: np.ndarray, targets: np.ndarray | None, factored: bool = False) -> Prepared | None:
+        kind = inputs.shape, inputs.dtype, None if targets is None else (targets.shape, targets.dtype, factored)
         if kind not in self._prepared:
             with self._lock:
                 if kind not in self._prepared:
-                    self._prepared[kind] = self._compile(inputs, targets)
+                    self._prepared[kind] = self._compile(inputs, targets, factored)
         return self._prepared[kind]
 
-    def _compile(self, inputs: np.ndarray, targets: np.ndarray | None) -> Prepared | None:
+    def _compile(self, inputs: np.ndarray, targets: np.ndarray | None, factored: bool) -> Prepared | None:
         try:
-            prepared = self._capture(inputs, targets)
+            prepared = self._capture(inputs, targets, factored)
         except CaptureError as error:
             if self._budget or self._recompute not in (None, "none"):
                 raise UsageError(f"recomputing needs a model that can be captured, but {error}") from error
@@ -175,7 +221,7 @@ class Network:
             raise ShapeError(f"the loss must be a Tensor of one number, the mean over the batch, not {found}")
         return outputs, loss
 
-    def _capture(self, inputs: np.ndarray, targets: np.ndarray | None) -> Prepared:
+    def _capture(self, inputs: np.ndarray, targets: np.ndarray | None, factored: bool = False) -> Prepared:
         training = targets is not None
         with self._borrowing(training, (self.parameters, self.buffers)):
             traced = trace(self._outputs_and_loss, *([inputs, targets] if training else [inputs]))
@@ -195,6 +241,7 @@ class Network:
             },
             cotangents={1: Place(ONE)} if training else {},
             memories=OTHERS + len(others),
+            factored=factored,
         )
         share = self._budget and self._budget // len(self._arenas)
         try:
@@ -235,6 +282,10 @@ class Network:
                 self._buffers.point_at(self.buffers)
                 for module, mode in modes:
                     module.training = mode
+
+
+def _classifies(outputs: tuple[int, ...], targets: np.ndarray) -> bool:
+    return len(outputs) == 2 and targets.shape == outputs[:1] and targets.dtype.kind in "iu"
 
 
 def _frozen_names(parameters: dict[str, Tensor], layers: Iterable[str]) -> list[str]:

@@ -19,6 +19,8 @@ LAUNCHER_VARIABLES = (
     ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
 )
 
+Shortcut = Callable[[range, int, np.ndarray], bool]
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -26,11 +28,13 @@ class Task:
 
     `function(worker, index, step, rows)` may read the `shared` arrays, which rank 0 sends to the others first, and
     fills row `index` of each of the `results`, which rank 0 gathers afterwards. All of them are C-contiguous.
+    `shortcut(items, step, rows)` may do the same for a run of items at once, and tells whether it did.
     """
 
     function: Callable[[int, int, int, np.ndarray], None]
     shared: Sequence[np.ndarray]
     results: Sequence[np.ndarray]
+    shortcut: Shortcut | None
 
 
 class Team:
@@ -49,9 +53,10 @@ class Team:
         function: Callable[[int, int, int, np.ndarray], None],
         shared: Sequence[np.ndarray] = (),
         results: Sequence[np.ndarray] = (),
+        shortcut: Shortcut | None = None,
     ) -> Task:
         """Make a task known, on every rank, before rank 0 runs it."""
-        self.tasks.append(Task(function, shared, results))
+        self.tasks.append(Task(function, shared, results, shortcut))
         return self.tasks[-1]
 
     def run(self, task: Task, count: int, step: int, rows: np.ndarray) -> None:
@@ -65,7 +70,8 @@ class Team:
         """On the ranks other than 0: do their share of each task, until rank 0 leaves the team."""
 
     def _run_here(self, task: Task, items: range, step: int, rows: np.ndarray) -> None:
-        self.pool.map(lambda worker, index: task.function(worker, index, step, rows), items, "computing shards")
+        if not (task.shortcut and task.shortcut(items, step, rows)):
+            self.pool.map(lambda worker, index: task.function(worker, index, step, rows), items, "computing shards")
 
 
 def launched_as() -> tuple[int, int]:

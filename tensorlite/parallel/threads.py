@@ -1,4 +1,4 @@
-"""Worker threads, fed through a queue."""
+"""Worker threads, fed through queues: Python functions through their own, and bound kernel calls through a board."""
 
 import functools
 import math
@@ -12,12 +12,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tensorlite.kernels.compiler import Program
-from tensorlite.kernels.waiting import watch
+from tensorlite.kernels import dispatch
+from tensorlite.kernels.compiler import Call, Program, address_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 GLANCES = 2_000  # a few milliseconds
+FEW_GLANCES = 20  # with more workers than cores, watching would take a core from one that has work
+WAKE = object()
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -41,12 +43,13 @@ def _thread_pools() -> ThreadpoolController:
 
 
 class Channel:
-    """A queue from one thread to another. The reader watches it for a while before it goes to sleep."""
+    """A queue to one worker. While it is empty, the worker takes jobs from the board, and at last goes to sleep."""
 
-    def __init__(self, glances: int) -> None:
+    def __init__(self, board: np.ndarray, worker: int, glances: int) -> None:
         self._items: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._put, self._taken = np.zeros(1, np.int64), np.zeros(1, np.int64)
-        self._watch = Program([watch.bind(self._put, self._taken, glances)])
+        self._watch = Program([dispatch.watch.bind(board, worker, self._put, self._taken, glances)])
+        self.watching = False
 
     def put(self, item: Any) -> None:
         self._items.put(item)
@@ -54,20 +57,32 @@ class Channel:
 
     def get(self) -> Any:
         if self._items.empty():
+            self.watching = True
             self._watch()
+            self.watching = False
         self._taken[0] += 1
         return self._items.get()
+
+
+class Jobs:
+    """Lists of kernel calls, bound once, that any worker may run. `arenas` holds the address of each worker's."""
+
+    def __init__(self, jobs: Iterable[Iterable[Call]], arenas: np.ndarray) -> None:
+        self.programs, self.arenas = [Program(calls) for calls in jobs], arenas
+        self._calls = [program.bind() for program in reversed(self.programs)]
+        self.table = np.array([call.words for call in self._calls], np.int64)
 
 
 class Pool:
     """`size` workers: the calling thread, which is worker 0, and threads of the pool's own."""
 
     def __init__(self, threads: int) -> None:
-        self.size = threads
-        watch.compile()  # also for one worker, so that a later run with more has nothing to compile
-        glances = GLANCES if 1 < threads <= usable_cores() else 0  # watching must not take a core from a worker
-        self._inboxes = [Channel(glances) for _ in range(threads - 1)]
-        self._outboxes = [Channel(glances) for _ in range(threads - 1)]
+        self.size, self.no_arenas = threads, np.zeros(threads, np.int64)
+        dispatch.watch.compile()  # also for one worker, so that a later run with more has nothing to compile
+        glances = GLANCES if 1 < threads <= usable_cores() else FEW_GLANCES
+        self._board = np.zeros(dispatch.BOARD_WORDS, np.int64)
+        self._inboxes = [Channel(self._board, worker, glances) for worker in range(1, threads)]
+        self._outboxes = [Channel(self._board, 0, glances) for _ in range(1, threads)]
         self._threads = [
             threading.Thread(target=self._serve, args=(worker,), name=f"worker-{worker}", daemon=True)
             for worker in range(1, threads)
@@ -85,6 +100,14 @@ class Pool:
         for thread in self._threads:
             thread.join()
         self._blas_limit.restore_original_limits()
+
+    def run(self, jobs: Jobs, name: str = "") -> None:
+        """Run each of the jobs once. No worker needs the GIL for it, unless it has gone to sleep."""
+        count = len(jobs.programs)
+        for inbox in self._inboxes[: max(0, count - 1)]:
+            if not inbox.watching:
+                inbox.put(WAKE)
+        dispatch.lead(self._board, address_of(jobs.table), count, address_of(jobs.arenas))
 
     def map(self, function: Callable[[int, Item], Result], items: Iterable[Item], name: str = "") -> list[Result]:
         """`function(worker, item)` for each item, in the items' order. The first exception is raised here.
@@ -118,5 +141,6 @@ class Pool:
 
     def _serve(self, worker: int) -> None:
         while work := self._inboxes[worker - 1].get():
-            work(worker)
-            self._outboxes[worker - 1].put(None)
+            if work is not WAKE:
+                work(worker)
+                self._outboxes[worker - 1].put(None)

@@ -44,6 +44,9 @@ class Config:
     mut_on_learn: bool = setting(False, DATA, "Shift and speckle the training images.")
     mut_on_validate: bool = setting(False, DATA, "Shift and speckle the validation images.")
     augment: str | None = setting(None, DATA, "Distort the training images, such as affine+elastic.", metavar="SPEC")
+    augment_until: float = setting(
+        1.0, DATA, "The share of the run after which --augment stops, so that it ends on the real images.", "(0, 1]"
+    )
 
     model: str = setting("letters", MODEL, "A built-in model, or a file that defines build().", metavar="NAME|FILE.py")
     dropout: bool = setting(False, MODEL, "Turn the model's dropout on.")

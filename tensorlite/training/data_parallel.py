@@ -27,16 +27,20 @@ class DataParallel:
         self.aggregator = aggregation.Aggregator(job.aggregator or config.aggregator, config.faulty, config.mixing)
         _check(config, self.aggregator)
         self.least_batch = self.aggregator.least_rows * network.least_shard
-        self.shards = Shards(job, *_choose_attack(job))
+        self._plain = self.aggregator.rule is aggregation.average and not config.mixing
+        only_summed = self._plain and not config.worker_momentum and not config.adaptive_batch
+        self.shards = Shards(job, *_choose_attack(job), only_summed=only_summed)
         self.gradient = self.shards.gradient
         rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=config.weight_decay)
         self.optimizer = FlatOptimizer(network.parameters, rule, Penalties(config.l1, config.l2, config.clip_norm))
         self.schedule = Schedule(config.schedule, job.horizon, config.warmup, job.notify)
         self.momenta = np.zeros((config.shard_count if config.worker_momentum else 0, self.gradient.size), np.float32)
         self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
-        self._plain = self.aggregator.rule is aggregation.average and not config.mixing
         averages = {aggregation.average: self.shards.mean_report, aggregation.average_nan: self.shards.finite_report}
         self._report = averages.get(self.aggregator.rule, self.shards.median_report)
+
+    def prepare(self, batch_size: int) -> None:
+        self.shards.prepare(batch_size)
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
         config, matrix = self.job.config, self.shards.compute(rows, step)
@@ -101,11 +105,11 @@ class DataParallel:
         """Reduce the rows and apply the optimizer. Return the rows that the rule chose, if it chooses."""
         if self._plain and not self.job.config.clip_norm:  # nothing needs the whole gradient, so one pass does both
             self.optimizer.begin(rate, self.gradient)
-            matrix.weighted_sum(self.shards.shares, then=self._update_calls)
+            self.shards.average(then=self._update_calls)
             return None
         chosen = None
         if self._plain:
-            matrix.weighted_sum(self.shards.shares)
+            self.shards.average()
         else:
             chosen = self.aggregator(matrix)
         self.optimizer.begin(rate, self.gradient)

@@ -35,7 +35,7 @@ class Genetic:
             raise UsageError("genetic SGD takes no aggregator or attack, because a candidate could claim any fitness")
         if (most := config.batch_size // network.least_shard) < config.inner_steps:
             raise UsageError(f"a batch of {config.batch_size} is enough for at most --inner-steps {most} of this model")
-        self.search, self.shards = RateSearch(config), Shards(job)
+        self.search, self.shards = RateSearch(config), Shards(job, only_summed=not config.adaptive_batch)
         self.least_batch, self.gradient = network.least_shard, self.shards.gradient
         self.velocity, self.failures = np.zeros_like(network.parameters), 0
         self._single = config.inner_steps == config.passes == 1
@@ -49,6 +49,9 @@ class Genetic:
         shared = [self.velocity, self.gradient, self._reports] if self._single else list(self._start)
         results = [] if self._single else [*self._ends, self._gradients, self._reports]
         self._race = job.team.register(self._compete, [*shared, self._rates, self._counts], [*results, self._fitness])
+
+    def prepare(self, batch_size: int) -> None:
+        self.shards.prepare(batch_size)
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
         job, config, next_size = self.job, self.job.config, None
@@ -100,7 +103,7 @@ class Genetic:
     def _share_gradient(self, rows: np.ndarray, step: int) -> int | None:
         """Compute the whole batch's gradient and report. Return the next batch's size, if it is to grow."""
         config, shards, matrix = self.job.config, self.shards, self.shards.compute(rows, step)
-        matrix.weighted_sum(shards.shares)
+        shards.average()
         self._reports[:] = shards.mean_report()
         if not config.adaptive_batch:
             return None
@@ -114,7 +117,9 @@ class Genetic:
             self._fitness[candidate] = math.nan
             if self._step_once(candidate) if self._single else self._train(worker, candidate, step, batch):
                 weights, _, buffers = (end[candidate] for end in self._ends)
-                inputs, targets = job.inputs(judges, step, batch_size) if judges.size else job.inputs(batch, step, 0)
+                inputs, targets = (
+                    job.feed.take(judges, step, batch_size) if judges.size else job.feed.take(batch, step, 0)
+                )
                 outputs = job.network.forward(worker, inputs, parameters=weights, buffers=buffers)
                 self._fitness[candidate] = job.network.loss(Tensor(outputs), Tensor(targets)).item()
 
@@ -148,7 +153,7 @@ class Genetic:
         mean, report = np.zeros((2, self._reports.shape[1]), np.float32)
         gradient.fill(0)
         for first, stop in _cut(end - offset, count):
-            inputs, targets = job.inputs(rows[offset + first : offset + stop], step, offset + first, inner)
+            inputs, targets = job.feed.take(rows[offset + first : offset + stop], step, offset + first, inner)
             report[LOSS], correct = job.network.gradient(
                 worker, inputs, targets, part, report[BUFFERS], key=key, first_row=offset + first, **state
             )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.errors import UsageError
+from tensorlite.parallel.threads import Jobs
 from tensorlite.training.run import Run
 
 Listener = Callable[[Run], None]
@@ -20,7 +21,7 @@ LISTENER_PHASES = {"Logger": "logging", "Evaluator": "validating", "Saver": "sav
 
 
 class Profile:
-    """Stands in for the pool's `map` and for the listeners, and times what passes through."""
+    """Stands in for the pool's `map` and `run` and for the listeners, and times what passes through."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.pool = run, run.job.team.pool
@@ -53,6 +54,9 @@ class Profile:
             return result
 
         return self.map(timed, items)
+
+    def timed_run(self, jobs: Jobs, name: str = "") -> None:
+        self.timed_map(lambda worker, program: program(arena=jobs.arenas[worker]), jobs.programs, name)
 
     def listen(self, listener: Listener, run: Run) -> None:
         start, self.listening = time.perf_counter(), LISTENER_PHASES.get(type(listener).__name__, "averaging")
@@ -120,11 +124,11 @@ def profiling(run: Run, listeners: Sequence[Listener], notify: Callable[[str], N
             raise UsageError(f"--trace cannot write {config.trace}: {error.strerror}; name another file") from None
     profile = Profile(run)
     network.timers = [partial(profile.op, worker) for worker in range(pool.size)]
-    pool.map = profile.timed_map  # type: ignore[method-assign]
+    pool.map, pool.run = profile.timed_map, profile.timed_run  # type: ignore[method-assign]
     try:
         yield [partial(profile.listen, listener) for listener in listeners]
     finally:
-        del pool.map
+        del pool.map, pool.run
         network.timers = [None] * pool.size
         if config.profile:
             notify(profile.report())

@@ -12,13 +12,7 @@ if TYPE_CHECKING:
     from tensorlite.parallel.network import Network
     from tensorlite.parallel.team import Team
     from tensorlite.training.config import Config
-
-
-class Inputs(Protocol):
-    def __call__(
-        self, rows: np.ndarray, step: int, first_row: int, inner_step: int = 0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A shard's (inputs, targets), augmented. `first_row` is the shard's position in the whole batch."""
+    from tensorlite.training.feeding import Feed
 
 
 @dataclass(frozen=True)
@@ -28,13 +22,17 @@ class Job:
     config: Config
     network: Network
     team: Team
-    inputs: Inputs
-    train_count: int  # rows are numbered from 0 to this
+    feed: Feed
     horizon: int | None  # the steps that the rate schedule spans; None for a run without an end
     classes: int = 0  # 0 where the targets are not classes
     aggregator: Callable[..., np.ndarray] | None = None  # the caller's own, in place of the one that config names
     attack: Callable[..., np.ndarray] | None = None
     notify: Callable[[str], None] = print
+
+    @property
+    def train_count(self) -> int:
+        """Rows are numbered from 0 to this."""
+        return len(self.feed)
 
 
 @dataclass(slots=True)
@@ -56,6 +54,9 @@ class Strategy(Protocol):
     @property
     def least_batch(self) -> int:
         """An epoch's last batch is dropped if it is shorter than this."""
+
+    def prepare(self, batch_size: int) -> None:
+        """Plan and compile for batches up to this size, so that what is wrong shows before training."""
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
         """Train on these rows; `step` counts from 0. Raise DivergedError with nothing changed, if it comes to that."""

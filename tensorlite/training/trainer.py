@@ -15,12 +15,13 @@ from tensorlite.nn.loading import blame, build_model
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.team import Team, launched_as, open_team
 from tensorlite.parallel.threads import usable_cores
-from tensorlite.random import generator, manual_seed, stream
+from tensorlite.random import generator, manual_seed
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.state import BEST, LAST, State
 from tensorlite.training.config import SETTINGS, Config, flag
 from tensorlite.training.data_parallel import DataParallel
 from tensorlite.training.display import Display
+from tensorlite.training.feeding import Feed
 from tensorlite.training.genetic import Genetic
 from tensorlite.training.listeners import Evaluator, Judge, Logger, Saver
 from tensorlite.training.material import AS_GIVEN, NORMALISED, Material, gather
@@ -94,8 +95,7 @@ class Trainer:
             config=config,
             network=network,
             team=team,
-            inputs=self._inputs,
-            train_count=len(material.train),
+            feed=Feed(material.train, config, progress.horizon),
             horizon=progress.horizon,
             classes=len(material.classes),
             aggregator=own.aggregator,
@@ -113,8 +113,7 @@ class Trainer:
             team.agree(self._facts_to_agree_on())
         if not self.run.finished:
             largest = max(position.batch_size, config.max_batch_size * config.adaptive_batch)  # a budget must hold then
-            shard = -(-min(largest, job.train_count) // config.shard_count)
-            network.prepare(*self._inputs(np.arange(max(shard, network.least_shard)), 0, 0))
+            self.run.strategy.prepare(min(largest, job.train_count))
 
     def train(self) -> Result:
         run, material, display = self.run, self.material, self.display
@@ -155,13 +154,6 @@ class Trainer:
             raise UsageError(f"{config.model} is built for a number of classes; for other targets, pass a Module")
         manual_seed(config.seed)
         return build_model(config.model, material.shape, len(material.classes), config.dropout)
-
-    def _inputs(
-        self, rows: np.ndarray, step: int, first_row: int, inner_step: int = 0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        config = self.start.config
-        key = stream(config.seed, "augment", step, inner_step) if config.augment or config.mut_on_learn else 0
-        return self.material.train.take(rows, key, first_row)
 
     def _restore_position(self, config: Config) -> tuple[Position, Progress]:
         start, state = self.start, self.start.resumed

@@ -2,17 +2,19 @@
 
 from tensorlite.parallel.network import Network
 from tensorlite.training.config import Config
+from tensorlite.training.feeding import Feed
+from tensorlite.training.material import Examples
 from tensorlite.training.strategy import Job
 
 
 def make_job(model, inputs, labels, team, *, own=None, **settings):
     """`own` holds the caller's aggregator or attack."""
+    config = Config.of(**settings)
     return Job(
-        config=Config.of(**settings),
+        config=config,
         network=Network(model, workers=team.pool.size),
         team=team,
-        inputs=lambda rows, step, first_row, inner_step=0: (inputs[rows], labels[rows]),
-        train_count=len(inputs),
+        feed=Feed(Examples(inputs, labels), config, 100),
         horizon=100,
         classes=int(labels.max()) + 1,
         notify=lambda text: None,

@@ -8,7 +8,9 @@ from tensorlite.errors import DivergedError
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.team import open_team
 from tensorlite.training.config import Config
+from tensorlite.training.feeding import Feed
 from tensorlite.training.genetic import Genetic
+from tensorlite.training.material import Examples
 from tensorlite.training.strategy import Job
 from tests.training.workbench import SMALL, history, query, tensors
 
@@ -28,7 +30,7 @@ def regression(team, inputs=INPUTS, targets=TARGETS, **settings):
     model.weight.data[...] = 1
     network = Network(model, lambda outputs, wanted: ((outputs - wanted) ** 2).mean() / 2, workers=team.pool.size)
     config = Config.of(genetic=True, **settings)
-    return Genetic(Job(config, network, team, lambda rows, *_: (inputs[rows], targets[rows]), len(inputs), None))
+    return Genetic(Job(config, network, team, Feed(Examples(inputs, targets), config, None), None))
 
 
 def column(result, name):
