@@ -46,10 +46,7 @@ def protect_resumable(path: Path) -> None:
 
 def _locate(source: Path | str | None) -> Path:
     if source is None:
-        path = Path(str(resources.files("tensorlite.models").joinpath(BEST)))
-        if not path.exists():
-            raise StateError("this installation has no shipped weights; name a state file")
-        return path
+        return Path(str(resources.files("tensorlite.models").joinpath(BEST)))
     path = Path(source).expanduser()
     if path.is_dir() and not (path / LAST).exists():
         states = sorted(path.glob(f"*/{LAST}"), key=lambda state: state.stat().st_mtime)

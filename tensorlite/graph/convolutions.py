@@ -137,22 +137,12 @@ def _direct_backward(step: Step, g: Geometry) -> None:
     code, (dx, dw), origins = step.backward, step.dx[:2], g.origins(g.n, g.out)
     if dw:
         x, transposed, rows = _padded(code, g, step.x[0]), code.scratch(g.patch * g.co), grid((g.patch, g.co))
-        code(
-            matrices.gathered_product,
-            x,
-            g.taps(),
-            origins,
-            step.dy,
-            g.co,
-            transposed,
-            rows,
-            g.patch,
-            g.co,
-            origins.size,
-            0,
-        )
+        operands = x, g.taps(), origins, step.dy, g.co
+        code(matrices.gathered_product, *operands, transposed, rows, g.patch, g.co, origins.size, False)
         code(matrices.transpose, transposed, dw, 1, g.patch, g.co)
-    if dx:  # each output gives dy · filters back to its patch, a row of the patch at a time
+    if dx and g.stride == (1, 1) and g.ci >= LANES and min(margin := _margin(g)) >= 0:
+        _input_gradient_by_convolving(step, g, dx, margin)
+    elif dx:  # each output gives dy · filters back to its patch, a row of the patch at a time
         padded = dx if g.padding == (0, 0) else x if dw else code.scratch(g.n * g.image)
         code(pointwise.clear, padded, g.n * g.image)
         dy = step.dy, grid((origins.size, g.co)), grid((g.co, 1))
@@ -160,6 +150,20 @@ def _direct_backward(step: Step, g: Geometry) -> None:
             filters, target = step.x[1].after(row * g.run), padded.after(row * g.line)
             code(matrices.gathered_product, *dy, filters, g.patch, target, origins, origins.size, g.run, g.co, 1)
         _crop(code, g, padded, dx)
+
+
+def _margin(g: Geometry) -> Pair:
+    return g.kernel[0] - 1 - g.padding[0], g.kernel[1] - 1 - g.padding[1]
+
+
+def _input_gradient_by_convolving(step: Step, g: Geometry, dx: Place, margin: Pair) -> None:
+    """Without a stride, dx is the padded dy under the flipped filters, and each of its pixels is written once."""
+    code, back, taps = step.backward, Geometry(g.n, g.co, *g.out, g.ci, g.kernel, (1, 1), margin), math.prod(g.kernel)
+    dy, pitch, origins = _padded(code, back, step.dy), whole_registers(g.ci), back.origins(g.n, back.out)
+    filters, last_tap = code.scratch(back.patch * pitch), step.x[1].after(g.patch - g.ci)
+    code(matrices.copy_rows, last_tap, -g.ci, g.patch, filters, g.co * pitch, pitch, taps, g.co, g.ci)
+    out = dx, grid((origins.size, g.ci))
+    code(matrices.gathered_product, dy, origins, back.taps(), filters, pitch, *out, origins.size, g.ci, back.patch, 0)
 
 
 def _plane(floats: int) -> int:
@@ -239,13 +243,6 @@ def _sparse_input_gradient(step: Step, g: Geometry, winners: Place) -> None:
     code(pointwise.clear, padded, g.n * g.image)
     for row, at, length in pieces:
         code(matrices.copy_rows, step.x[1].after(row * g.run + at), 0, g.patch, filters, 0, width, 1, g.co, length)
-        code(
-            kernel,
-            padded.after(row * g.line + at),
-            *_winning(step, g, winners),
-            filters,
-            step.size // g.co,
-            g.co,
-            length,
-        )
+        target = padded.after(row * g.line + at)
+        code(kernel, target, *_winning(step, g, winners), filters, step.size // g.co, g.co, length)
     _crop(code, g, padded, dx)

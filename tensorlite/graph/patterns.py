@@ -42,7 +42,7 @@ def linear(chain: Chain) -> Writer:
             step.backward(matrices.product, step.dy, fan_out, 1, w, fan_in, dx, fan_in, n, fan_in, fan_out)
         if dw and step.may_factor and (factors := Factors(n, fan_out, fan_in)).worthwhile:
             step.factors = factors
-            step.backward.copy(step.dy, dw, step.specs[step.outputs[0]])
+            step.backward(matrices.transpose, step.dy, dw, 1, n, fan_out)
             step.backward.copy(x, dw.after(n * fan_out), step.specs[step.inputs[0]])
         elif dw:
             step.backward(matrices.product, step.dy, 1, fan_out, x, fan_in, dw, fan_in, fan_out, fan_in, n)

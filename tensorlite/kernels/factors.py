@@ -1,7 +1,7 @@
 """A dense layer's weight gradient, kept as its two factors.
 
 For a shard of a few samples, the gradient dyᵀ x (outputs, inputs) is much larger than dy and x, and writing and reading
-it costs more than computing it. So the shard's row may hold dy (rank, outputs) and then x (rank, inputs) in its place.
+it costs more than computing it. So a shard's row may hold dyᵀ (outputs, rank), then x (rank, inputs), in its place.
 """
 
 from typing import NamedTuple
@@ -30,5 +30,5 @@ def weighted_products(
     first, lines = (start - origin) // inputs, (stop - start) // inputs
     for i in range(count):
         dy = advance(rows, i * width + origin)
-        left, x = (advance(dy, first), 1, outputs), advance(dy, rank * outputs)
+        left, x = (advance(dy, first * rank), rank, 1), advance(dy, rank * outputs)
         multiply(left, x, inputs, advance(out, start), inputs, lines, inputs, rank, i > 0, weights[i])

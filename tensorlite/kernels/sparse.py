@@ -49,22 +49,14 @@ def forward(registers: int) -> Kernel:
         for image in range(n):
             for window in range(windows):
                 pixels, at = advance(x, image * image_size), advance(patches, 4 * window)
-                x0, x1, x2, x3 = (
-                    advance(pixels, at[0]),
-                    advance(pixels, at[1]),
-                    advance(pixels, at[2]),
-                    advance(pixels, at[3]),
-                )
+                x0, x1 = advance(pixels, at[0]), advance(pixels, at[1])
+                x2, x3 = advance(pixels, at[2]), advance(pixels, at[3])
                 for c in range(0, co, registers * LANES):
                     s0 = s1 = s2 = s3 = winner = zeros(registers)
                     for k in range(patch):
                         tap, v = taps[k], load(w, k * co + c, registers)
-                        s0, s1, s2, s3 = (
-                            fma(x0[tap], v, s0),
-                            fma(x1[tap], v, s1),
-                            fma(x2[tap], v, s2),
-                            fma(x3[tap], v, s3),
-                        )
+                        s0, s1 = fma(x0[tap], v, s0), fma(x1[tap], v, s1)
+                        s2, s3 = fma(x2[tap], v, s2), fma(x3[tap], v, s3)
                     s0, winner = contend(s0, winner, s1, 1.0)
                     s0, winner = contend(s0, winner, s2, 2.0)
                     s0, winner = contend(s0, winner, s3, 3.0)

@@ -60,12 +60,8 @@ def conv2d(
 
     `padding` is a number of zeros on each side, "valid" for none, or "same" to keep the size at stride 1.
     """
-    x, weight, stride, dilation = (
-        as_tensor(input),
-        as_tensor(weight),
-        pair("stride", stride),
-        pair("dilation", dilation),
-    )
+    x, weight = as_tensor(input), as_tensor(weight)
+    stride, dilation = pair("stride", stride), pair("dilation", dilation)
     if weight.ndim != 4 or groups < 1 or len(weight) % groups:
         raise ShapeError(
             f"conv2d needs weights (O, C / groups, H, W) with O a multiple of {groups}, not {weight.shape}"

@@ -1,6 +1,7 @@
 """An optimizer over one flat float32 vector, whose update is cut into chunks and takes effect whole or not at all."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class FlatOptimizer:
         self._running = floats(2, len(self._names), weights.size)
         self._old_weights = floats(weights.size)
         self._scalars = np.zeros(optimizers.SCALARS, np.float32)
+        self._settable: Any = np.ctypeslib.as_ctypes(self._scalars)  # quiet about overflow, which `finish` reports
         self._flags = np.zeros(2, np.int32)
         for name, values in self.state.items():
             values.fill(rule.initial(name))
@@ -46,8 +48,7 @@ class FlatOptimizer:
         scale, l1, pull = self.penalties.factors([self.weights], [gradient])
         decay, shrink = self.rule.decay(rate)
         scalars = (scale, l1, pull + decay, shrink, *self.rule.constants(rate, self.count + 1))
-        with np.errstate(over="ignore"):  # `finish` reports what comes of it
-            self._scalars[: len(scalars)] = scalars
+        self._settable[: len(scalars)] = scalars
         self._flags[optimizers.FAILED] = 0
 
     def calls(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:

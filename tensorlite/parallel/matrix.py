@@ -12,7 +12,7 @@ from tensorlite.kernels.matrices import TILE_ROWS
 from tensorlite.parallel.threads import Jobs, Pool
 
 CHUNK = 4096  # columns in a piece of work; fixed, so that no sum depends on the number of threads
-JOBS_EACH = 1  # for each worker
+JOBS_EACH = 4  # for each worker, so that one on a slow core takes fewer
 Sequel = Callable[[int, int], list[Call]]
 Factored = tuple[tuple[int, Factors], ...]  # in order, the columns at which rows hold factors, and their sizes
 
@@ -94,7 +94,7 @@ class Matrix:
         def bind() -> Jobs:
             calls = list(pieces())
             shares = np.array_split(np.arange(len(calls)), min(JOBS_EACH * self.pool.size, len(calls) or 1))
-            return Jobs(([call for i in share for call in calls[i]] for share in shares), self.pool.no_arenas)
+            return Jobs(self.pool, ([call for i in share for call in calls[i]] for share in shares))
 
         self.pool.run(self._keep(name, bind), "reducing and updating")
 

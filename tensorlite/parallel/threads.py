@@ -65,24 +65,27 @@ class Channel:
 
 
 class Jobs:
-    """Lists of kernel calls, bound once, that any worker may run. `arenas` holds the address of each worker's."""
+    """Lists of kernel calls, bound once, that any worker of a pool may run. `arenas` has each worker's address."""
 
-    def __init__(self, jobs: Iterable[Iterable[Call]], arenas: np.ndarray) -> None:
-        self.programs, self.arenas = [Program(calls) for calls in jobs], arenas
+    def __init__(self, pool: "Pool", jobs: Iterable[Iterable[Call]], arenas: np.ndarray | None = None) -> None:
+        self.programs = [Program(calls) for calls in jobs]
+        self.arenas = np.zeros(pool.size, np.int64) if arenas is None else arenas
         self._calls = [program.bind() for program in reversed(self.programs)]
-        self.table = np.array([call.words for call in self._calls], np.int64)
+        self._table = np.array([call.words for call in self._calls], np.int64)
+        lead = dispatch.lead.bind(pool.board, address_of(self._table), len(self._calls), address_of(self.arenas))
+        self.lead = Program([lead])
 
 
 class Pool:
     """`size` workers: the calling thread, which is worker 0, and threads of the pool's own."""
 
     def __init__(self, threads: int) -> None:
-        self.size, self.no_arenas = threads, np.zeros(threads, np.int64)
+        self.size = threads
         dispatch.watch.compile()  # also for one worker, so that a later run with more has nothing to compile
         glances = GLANCES if 1 < threads <= usable_cores() else FEW_GLANCES
-        self._board = np.zeros(dispatch.BOARD_WORDS, np.int64)
-        self._inboxes = [Channel(self._board, worker, glances) for worker in range(1, threads)]
-        self._outboxes = [Channel(self._board, 0, glances) for _ in range(1, threads)]
+        self.board = np.zeros(dispatch.BOARD_WORDS, np.int64)
+        self._inboxes = [Channel(self.board, worker, glances) for worker in range(1, threads)]
+        self._outboxes = [Channel(self.board, 0, glances) for _ in range(1, threads)]
         self._threads = [
             threading.Thread(target=self._serve, args=(worker,), name=f"worker-{worker}", daemon=True)
             for worker in range(1, threads)
@@ -103,11 +106,10 @@ class Pool:
 
     def run(self, jobs: Jobs, name: str = "") -> None:
         """Run each of the jobs once. No worker needs the GIL for it, unless it has gone to sleep."""
-        count = len(jobs.programs)
-        for inbox in self._inboxes[: max(0, count - 1)]:
+        for inbox in self._inboxes[: max(0, len(jobs.programs) - 1)]:
             if not inbox.watching:
                 inbox.put(WAKE)
-        dispatch.lead(self._board, address_of(jobs.table), count, address_of(jobs.arenas))
+        jobs.lead()
 
     def map(self, function: Callable[[int, Item], Result], items: Iterable[Item], name: str = "") -> list[Result]:
         """`function(worker, item)` for each item, in the items' order. The first exception is raised here.

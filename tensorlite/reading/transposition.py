@@ -3,7 +3,6 @@
 import numpy as np
 
 from tensorlite import datasets
-from tensorlite.errors import StateError
 
 SAMPLE = 260
 
@@ -15,10 +14,7 @@ def transposition_warning(dataset: datasets.Dataset) -> str | None:
         return None
     from tensorlite.training.predictor import load  # late: it imports Numba
 
-    try:
-        predictor = load(None)
-    except StateError:
-        return None
+    predictor = load()
     split = dataset.train if len(dataset.train) else dataset.test
     rows = np.flatnonzero(np.isin(names, predictor.classes)[split.labels])
     if not rows.size:

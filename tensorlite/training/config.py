@@ -108,7 +108,7 @@ class Config:
     rate_decay: float = setting(0.0, GENETIC, "Divide rates by 1 + this × samples seen.", "[0, inf)")
     inner_steps: int = setting(1, GENETIC, "Updates that a candidate makes in a pass over the batch.", "[1, inf)")
     passes: int = setting(1, GENETIC, "Passes that a candidate makes over the batch.", "[1, inf)")
-    fitness: str = setting("other", GENETIC, "Score on the same batch or on an other one.", metavar="other|same")
+    fitness: str = setting("other", GENETIC, "Score on the same batch, or on other rows.", metavar="other|same")
     adaptive_batch: bool = setting(False, GENETIC, "Grow the batch when its gradient is too noisy.")
     batch_theta: float = setting(0.9, GENETIC, "The noise that is tolerated, relative to the gradient.", "(0, inf)")
     max_batch_size: int = setting(1024, GENETIC, "The most that a batch grows to.", "[1, inf)")

@@ -47,7 +47,7 @@ class DataParallel:
         report = self._report()
         if not math.isfinite(report[LOSS]):
             raise self._divergence("loss", step)
-        if not np.isfinite(report[BUFFERS]).all():
+        if self.job.network.buffers.size and not np.isfinite(report[BUFFERS]).all():
             raise self._divergence("batch-norm statistics", step)
         if config.worker_momentum:
             matrix.blend_momenta(self.momenta, config.worker_momentum)

@@ -119,7 +119,10 @@ def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> Material:
             raise DataError(f"{error}: --weights-only does that, starting from these weights") from None
     for assumption in dataset.assumptions:
         notify(assumption)
-    train, test = (Examples(np.asarray(split.images), split.labels) for split in (dataset.train, dataset.test))
+    train, test = (
+        Examples(np.ascontiguousarray(split.images), np.asarray(split.labels, np.int64))
+        for split in (dataset.train, dataset.test)
+    )
     facts = dataset.classes, dataset.fingerprint, dataset.source, dataset.synthetic
     return Material(dataset.name, train, test, "test", *facts)
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from tensorlite.errors import UsageError
 from tensorlite.graph.arena import floats
+from tensorlite.kernels.aggregation import weighted_sum
+from tensorlite.kernels.compiler import Program
 from tensorlite.parallel.attacks import Attack
 from tensorlite.parallel.matrix import Factored, Matrix, Sequel
 from tensorlite.parallel.threads import Jobs
@@ -17,9 +19,12 @@ LOSS, ACCURACY, BUFFERS = 0, 1, slice(2, None)  # the columns of a shard's repor
 class Cut:
     """How a batch of one size is cut, and what is bound for it."""
 
-    def __init__(self, size: int, count: int) -> None:
+    def __init__(self, size: int, reports: np.ndarray) -> None:
+        count, width = reports.shape
         self.bounds = [index * size // count for index in range(count + 1)]
-        self.sizes, self.shares = np.diff(self.bounds).tolist(), np.diff(self.bounds) / size
+        self.sizes, self.shares = np.diff(self.bounds).tolist(), (np.diff(self.bounds) / size).astype(np.float32)
+        self.reports, self.report = reports, np.zeros(width, np.float32)
+        self.merge = Program([weighted_sum.bind(reports, count, width, 0, width, self.shares, self.report)])
         self.positions = np.array([(0, first) for first in self.bounds[:-1]], np.int64)  # dropout's key, the first row
         self.as_factors = False
         self.factored: Factored = ()
@@ -61,7 +66,7 @@ class Shards:
         """The shards' gradients at the network's parameters. The network is left as it is."""
         self._last = cut = self._cut(len(rows))
         count = len(cut.sizes)
-        self.sizes, self.reports = cut.sizes, self._reports[:count]
+        self.sizes, self.reports = cut.sizes, cut.reports
         self.job.team.run(self._task, count, step, rows)
         if self.attack.report is not None:
             self.reports[self.honest :] = self.attack.report
@@ -75,7 +80,8 @@ class Shards:
 
     def mean_report(self) -> np.ndarray:
         """The batch's loss, accuracy and new buffers: the shards', weighted by their sizes."""
-        return np.einsum("i,ij", self._last.shares, self.reports)
+        self._last.merge()
+        return self._last.report
 
     def finite_report(self) -> np.ndarray:
         """The same from the finite entries alone; NaN where there are none."""
@@ -91,7 +97,7 @@ class Shards:
     def _cut(self, size: int) -> Cut:
         """Batches have a size or two at a time, so only the latest cuts are kept."""
         if size not in self._cuts:
-            cut = Cut(size, min(self.count, size // self.job.network.least_shard))
+            cut = Cut(size, self._reports[: size // self.job.network.least_shard])
             if self._only_summed and len(set(cut.sizes)) == 1:  # the factors of all shards must be alike
                 shard = self.job.feed.take(np.arange(cut.sizes[0]), 0, 0)
                 cut.as_factors, cut.factored = True, self.job.network.factors(*shard)
@@ -135,4 +141,4 @@ class Shards:
             if calls is None:
                 return None
             jobs.append([*batch.calls(first, stop), *calls])
-        return Jobs(jobs, network.arena_addresses)
+        return Jobs(self.job.team.pool, jobs, network.arena_addresses)

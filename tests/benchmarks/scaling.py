@@ -16,7 +16,7 @@ from tests.benchmarks.steps import emnist
 
 def step_parts(batch_size, steps):
     """Median milliseconds a step: in all, in the two phases that workers share, and in kernels, without the GIL."""
-    spent, marks, entry, pool_map, log = Counter(), [], compiler.ENTRY, Pool.map, Logger.__call__
+    spent, marks, entry, pool_run, log = Counter(), [], compiler.ENTRY, Pool.run, Logger.__call__
 
     def timed(name, function, *arguments):
         start, result = time.perf_counter(), function(*arguments)
@@ -33,7 +33,7 @@ def step_parts(batch_size, steps):
 
     with (
         mock.patch.object(compiler, "ENTRY", timed_entry),
-        mock.patch.object(Pool, "map", lambda *given: timed(given[3], pool_map, *given)),
+        mock.patch.object(Pool, "run", lambda *given: timed(given[2], pool_run, *given)),
         mock.patch.object(Logger, "__call__", mark),
         tempfile.TemporaryDirectory() as out,
     ):

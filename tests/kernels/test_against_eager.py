@@ -91,9 +91,15 @@ CONVOLUTIONS = [  # images, filters, stride, padding
 ]
 
 
-@pytest.mark.parametrize(
-    ("images", "filters", "stride", "padding"), [*CONVOLUTIONS, ((2, 5, 5, 4), (3, 5, 1, 1), 2, 0)]
-)
+UNPOOLED = [
+    ((2, 5, 5, 4), (3, 5, 1, 1), 2, 0),
+    ((2, 21, 6, 7), (19, 21, 5, 4), 1, (2, 0)),
+    ((2, 16, 4, 5), (5, 16, 1, 1), 1, 0),
+    ((1, 17, 3, 3), (4, 17, 2, 2), 1, 2),
+]
+
+
+@pytest.mark.parametrize(("images", "filters", "stride", "padding"), CONVOLUTIONS + UNPOOLED)
 def test_convolution(plans, images, filters, stride, padding):
     convolve = lambda x, w, b: F.conv2d(x, w, b, stride, padding)  # noqa: E731
     agree(plans, convolve, images, filters, filters[:1], names=["conv2d+bias"])

@@ -157,6 +157,8 @@ def test_a_hello_dl_state_is_scored_and_trained_on(bench, material):
         ("--patience 2", "--holdout"),
         ("--holdout 200", "must leave some"),
         ("--candidates 3", "without --genetic"),
+        ("--augment-until 0.5", "needs an augmentation"),
+        ("--augment affine --augment-until 0.5 --epochs 0", "when training ends"),
         ("--weights-only", "STATE_FILE"),
         ("--optimizer adm", "adamw"),
         ("--freeze nowhere", "nowhere"),
