@@ -1,5 +1,8 @@
 """The errors that tensorlite raises on purpose. Each message names the cause and the cure."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 __all__ = [
     "CaptureError",
     "DataError",
@@ -51,3 +54,12 @@ class RunError(TensorliteError):
 
 class DivergedError(RunError):
     """A loss or an update that is not finite."""
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """A block of imports that only work with one of the package's extras installed."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(f'{purpose} needs {error.name}; in a clone of tensorlite: pip install ".[{extra}]"') from None

@@ -65,6 +65,20 @@ def odd_sizes(nn):
     )
 
 
+def best(nn, dropout=0.2):
+    """As models/best.py."""
+
+    def block(inputs, outputs, size=3, padding=1, pool=False):
+        convolution = nn.Conv2d(inputs, outputs, size, padding=padding, bias=False)
+        return convolution, *[nn.MaxPool2d(2)] * pool, nn.BatchNorm2d(outputs), relu(nn)
+
+    return nn.Sequential(
+        *(*block(1, 32, 5, 0, True), *block(32, 64), *block(64, 96, pool=True), *block(96, 128)),
+        *(*block(128, 128, pool=True), nn.Flatten(), nn.Dropout(dropout), nn.Linear(1152, 256, bias=False)),
+        *(nn.BatchNorm1d(256), relu(nn), nn.Linear(256, 26)),
+    )
+
+
 NETWORKS = {build.__name__: build for build in (letters, lenet, batch_norm, residual, mlp, odd_sizes)}
 
 

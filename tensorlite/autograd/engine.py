@@ -5,6 +5,7 @@ again or captured as a template, and neither needs code of its own.
 """
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -74,6 +75,8 @@ class Op:
         self, name: str, forward: Callable[..., Any], *rules: Rule | None, shape: Callable[..., Shape] | None = None
     ) -> None:
         self.name, self.forward, self.rules, self.shape = name, forward, rules, shape
+        # Kernels and exporters go by the names of our own ops alone, since a user's op may be called anything.
+        self.built_in = sys._getframe(1).f_globals.get("__name__", "").startswith("tensorlite.")
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

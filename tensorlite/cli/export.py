@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tensorlite.cli.console import ModelOption, notify
-from tensorlite.errors import UsageError
+from tensorlite.errors import UsageError, needing
 
 
 def export(
@@ -31,10 +31,8 @@ def export(
     elif state.preprocessing == AS_GIVEN:
         raise UsageError(f"an ONNX export takes images, and {state.path} was trained on other arrays; use .safetensors")
     else:
-        try:
+        with needing("onnx", "an ONNX export"):
             from tensorlite.exchange.onnx import export_onnx
-        except ModuleNotFoundError as error:
-            raise UsageError(f'this needs {error.name}; in a clone of tensorlite: pip install ".[onnx]"') from None
         from tensorlite.training.predictor import load
 
         predictor = load(state, model)

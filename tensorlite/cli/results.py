@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tensorlite.cli.console import JsonOption, ModelOption, OutOption, notify, print_json, stdout
-from tensorlite.errors import UsageError
+from tensorlite.errors import UsageError, needing
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -81,10 +81,8 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one self-contained HTML page about a run, or about several side by side."""
-    try:
+    with needing("plot", "the report"):
         from tensorlite.report.page import write_report
-    except ModuleNotFoundError as error:
-        raise UsageError(f'the report needs {error.name}; in a clone of tensorlite: pip install ".[plot]"') from None
     path = to or out / "report.html"
     shown = write_report(out, wanted or [], path, model, data, notify)
     notify(f"Wrote {path}. Open it in a browser: {path.resolve().as_uri()}")

@@ -22,6 +22,7 @@ from tensorlite.graph.capture import Trace, trace
 from tensorlite.graph.template import Node
 from tensorlite.nn import Module
 from tensorlite.nn.loading import blame
+from tensorlite.nn.module import in_mode
 from tensorlite.store.files import write_atomically
 
 OPSET, IR_VERSION = 19, 9
@@ -73,17 +74,12 @@ def _normalise(images: Tensor) -> Tensor:
 
 
 def _capture(model: Module, image_shape: tuple[int, ...]) -> list[Trace]:
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
     try:
-        with blame():
+        with blame(), in_mode(model, training=False):
             specs = [Spec((count, *image_shape), np.dtype(np.float32)) for count in BATCH_SIZES]
             traces = [trace(lambda images: model(_normalise(images)), spec) for spec in specs]
     except CaptureError as error:
         raise UsageError(f"this model cannot be exported to ONNX: {error}") from error
-    finally:
-        for module, training in modes:
-            module.training = training
     if len({tuple((node.op.name, node.inputs) for node in each.template.nodes) for each in traces}) > 1:
         raise UsageError("this model cannot be exported to ONNX: which ops it runs depends on the number of images")
     return traces
@@ -155,8 +151,7 @@ class _Writer:
     def convert(self, nodes: Sequence[Node]) -> str:
         """Add one node, given as it was in each capture."""
         node, name = nodes[0], nodes[0].op.name
-        homes = [getattr(function, "__module__", None) for function in (node.op.forward, *node.op.rules)]
-        if any(home and home.partition(".")[0] not in ("tensorlite", "numpy") for home in homes):
+        if not node.op.built_in:
             name = f"{name} (a custom one)"  # its name says nothing about what it computes
         dtype, shapes = self.specs[0][node.output].dtype, [specs[node.output].shape for specs in self.specs]
         if name in (*COMPARISONS, "not_equal"):

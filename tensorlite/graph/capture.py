@@ -18,7 +18,7 @@ from tensorlite.errors import CaptureError
 from tensorlite.graph.context import KEY, shard_context
 from tensorlite.graph.template import Node, Template
 
-__all__ = ["Trace", "capture", "cut", "record", "rule_template", "shard_context", "trace"]
+__all__ = ["capture", "cut", "record"]
 
 
 class Placeholder(Tensor):

@@ -17,8 +17,7 @@ def suits_kernels(spec: Spec) -> bool:
 
 def name_of(node: Node) -> str:
     """The name that patterns know a node by. An op of the user's own has none, whatever they call it."""
-    defined_in = getattr(node.op.rule(0) or node.op.forward, "__module__", None) or ""
-    return node.op.name if defined_in.startswith("tensorlite.") else ""
+    return node.op.name if node.op.built_in else ""
 
 
 class Wiring:

@@ -15,7 +15,8 @@ import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError
-from tensorlite.graph.capture import shard_context, trace
+from tensorlite.graph.capture import trace
+from tensorlite.graph.context import shard_context
 from tensorlite.nn.module import Module
 
 BUILT_IN = "tensorlite.models"

@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -240,6 +241,18 @@ class Module:
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+@contextmanager
+def in_mode(model: Module, training: bool) -> Iterator[None]:
+    """A block in which the model trains or evaluates. After it, each module is back in its own mode."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.train(training)
+    try:
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
 
 
 def _join(path: str, name: str) -> str:

@@ -14,13 +14,15 @@ from tensorlite.autograd.engine import backpropagate, history
 from tensorlite.errors import CaptureError, ShapeError, UsageError
 from tensorlite.graph.arena import HEAD, allocate
 from tensorlite.graph.budgets import BudgetError, parse_size
-from tensorlite.graph.capture import shard_context, trace
+from tensorlite.graph.capture import trace
+from tensorlite.graph.context import shard_context
 from tensorlite.graph.layout import Ports
 from tensorlite.graph.plan import Plan, Timer, raise_fault
 from tensorlite.graph.steps import laid_out, size_of, view
 from tensorlite.kernels import matrices, pointwise
 from tensorlite.kernels.compiler import Call, Place, address_of
 from tensorlite.nn import Module, functional
+from tensorlite.nn.module import in_mode
 from tensorlite.parallel.flat import Flat
 from tensorlite.parallel.matrix import Factored
 
@@ -270,9 +272,7 @@ class Network:
     @contextmanager
     def _borrowing(self, training: bool, weights: tuple[np.ndarray, np.ndarray]) -> Iterator[None]:
         """The model to ourselves, in a mode and with these parameters and buffers."""
-        with self._lock:
-            modes = [(module, module.training) for module in self.model.modules()]
-            self.model.train(training)
+        with self._lock, in_mode(self.model, training):
             self._parameters.point_at(weights[0])
             self._buffers.point_at(weights[1])
             try:
@@ -280,8 +280,6 @@ class Network:
             finally:
                 self._parameters.point_at(self.parameters)
                 self._buffers.point_at(self.buffers)
-                for module, mode in modes:
-                    module.training = mode
 
 
 def _classifies(outputs: tuple[int, ...], targets: np.ndarray) -> bool:

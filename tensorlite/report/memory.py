@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorlite.errors import UsageError
+from tensorlite.errors import UsageError, needing
 from tensorlite.graph.budgets import BudgetError
 from tensorlite.graph.orders import Graph
 from tensorlite.graph.simulator import simulate
@@ -55,10 +55,8 @@ def draw(outcomes: Sequence[Outcome], budget: int | None, title: str, path: Path
     """Chart memory over the step. The longer a curve, the more its policy recomputes."""
     if (kind := path.suffix[1:].lower()) not in PICTURES:
         raise UsageError(f"cannot tell what kind of picture {path} is; end its name in .{', .'.join(PICTURES)}")
-    try:
+    with needing("plot", "drawing"):
         from tensorlite.report import charts
-    except ModuleNotFoundError as error:
-        raise UsageError(f'drawing needs {error.name}; in a clone of tensorlite: pip install ".[plot]"') from None
     with charts.style():
         figure = charts.Figure(figsize=(9, 4.5))
         axes = figure.subplots()

@@ -8,7 +8,8 @@ import numpy as np
 from tensorlite.datasets import augmentation
 from tensorlite.errors import UsageError
 from tensorlite.graph.arena import allocate
-from tensorlite.graph.steps import Spec, size_of, view
+from tensorlite.graph.steps import size_of, view
+from tensorlite.graph.template import Spec
 from tensorlite.kernels import matrices
 from tensorlite.kernels.compiler import Call
 from tensorlite.random import stream

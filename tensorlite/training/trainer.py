@@ -12,6 +12,7 @@ from tensorlite.autograd import Tensor, no_grad
 from tensorlite.errors import DivergedError, ShapeError, StateError, UsageError
 from tensorlite.nn import Module
 from tensorlite.nn.loading import blame, build_model
+from tensorlite.nn.module import in_mode
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.team import Team, launched_as, open_team
 from tensorlite.parallel.threads import usable_cores
@@ -176,10 +177,9 @@ class Trainer:
 
     def _facts_to_agree_on(self) -> dict[str, object]:
         """Rank 0 sends the weights at each step, but not the frozen ones. Paths may differ between machines."""
-        config, weights, source = self.run.config, self.kept.named(), Path(self.run.config.model)
-        sent = self.kept.network.parameter_views(self.kept.parameters) | self.kept.network.buffer_views(
-            self.kept.buffers
-        )
+        config, weights, network = self.run.config, self.kept.named(), self.kept.network
+        sent = network.parameter_views(network.parameters) | network.buffer_views(network.buffers)
+        source = Path(config.model)
         model = hashlib.sha256(source.read_bytes() if source.is_file() else config.model.encode())
         for name, weight in weights.items():
             model.update(f"{name} {weight.shape}".encode() + (b"" if name in sent else weight.tobytes()))
@@ -256,11 +256,8 @@ class Trainer:
 def _fitted(material: Material, model: Module, loss: Loss | None) -> Material:
     """Check that the model's outputs suit the targets. The classes of plain arrays are as many as the model has."""
     inputs, targets = material.train.take(np.zeros(1, np.int64))
-    modes = [(module, module.training) for _, module in model.named_modules()]
-    with no_grad():
-        shape = model.eval()(Tensor(inputs)).shape[1:]
-    for module, training in modes:
-        module.training = training
+    with no_grad(), in_mode(model, training=False):
+        shape = model(Tensor(inputs)).shape[1:]
     fits = len(shape) == 1 and 0 < len(material.classes) <= shape[0]
     if loss is None and not material.classes:
         cure = "pass a loss of your own, such as loss=F.mse_loss"

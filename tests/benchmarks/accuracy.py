@@ -1,80 +1,106 @@
-"""The time that the best recipe takes to reach 90%, 94% and 95% on the test split, here and in PyTorch.
+"""The training time after which the best recipe has reached 90%, 94% and 95% on the test split, here and in PyTorch.
 
-Both are scored after each epoch. Ours trains to the end; PyTorch, which borrows our augmentation, stops at 95%.
-Together they take about half an hour.
+The two take turns of TURN steps. After each, the averaged weights are scored on the whole split, off the clock. PyTorch
+is tuned as in `peer`, and borrows our augmentation. It all takes about a quarter of an hour.
 """
 
-import sqlite3
+import contextlib
+import copy
+import functools
+import itertools
+import multiprocessing
 import tempfile
 import time
-from contextlib import closing
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import tensorlite as tl
 from tensorlite import datasets
 from tensorlite.optim.schedules import Schedule
 from tensorlite.training.config import read_recipe
+from tensorlite.training.listeners import Evaluator
+from tests import twins
 from tests.benchmarks.steps import emnist
 
 MILESTONES = (0.90, 0.94, 0.95)
-EPOCHS = "select elapsed_s, evaluations.accuracy from evaluations join steps using (run_id, step) where split = 'test'"
+TURN = 125
 
 
-def our_epochs():
-    with tempfile.TemporaryDirectory() as out:
-        tl.fit(data=emnist(), config="best", threads=2, out=out, quiet=True)
-        with closing(sqlite3.connect(Path(out, "metrics.sqlite3"))) as database:
-            return database.execute(EPOCHS + " order by step").fetchall()
-
-
-def twin(nn):
-    def block(inputs, outputs, size=3, padding=1, pool=False):
-        convolution = nn.Conv2d(inputs, outputs, size, padding=padding, bias=False)
-        return convolution, *[nn.MaxPool2d(2)] * pool, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
-
-    return nn.Sequential(
-        *(*block(1, 32, 5, 0, True), *block(32, 64), *block(64, 96, pool=True), *block(96, 128)),
-        *(*block(128, 128, pool=True), nn.Flatten(), nn.Linear(1152, 256, bias=False), nn.BatchNorm1d(256)),
-        *(nn.ReLU(inplace=True), nn.Linear(256, 26)),
-    )
-
-
-def peer_epochs():
+def peer_turns():
+    """The seconds that each turn took, and the accuracy after it."""
     from tests.benchmarks.peer import torch
 
     torch.set_num_threads(2)
     torch.manual_seed(0)
-    data, recipe, model = emnist(), read_recipe("best"), twin(torch.nn).to(memory_format=torch.channels_last)
+    data, recipe = emnist(), read_recipe("best")
+    model = twins.best(torch.nn).to(memory_format=torch.channels_last)
+    average = copy.deepcopy(model).eval()
+    kept, live = ([x for x in each.state_dict().values() if x.is_floating_point()] for each in (average, model))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=recipe["weight_decay"], fused=True)
-    count, size, augmentation = len(data.train.labels), recipe["batch_size"], datasets.Augmentation(recipe["augment"])
-    schedule = Schedule(recipe["schedule"], recipe["epochs"] * -(-count // size))
-    test, step, start = torch.from_numpy(datasets.prepare(data.test.images)), 0, time.perf_counter()
-    for epoch in range(recipe["epochs"]):
-        model.train()
-        order = datasets.epoch_order(count, 0, epoch)
-        for rows in (order[first : first + size] for first in range(0, count, size)):
-            images = torch.from_numpy(datasets.prepare(data.train.images, rows, augmentation=augmentation, key=step))
-            logits, labels = model(images), torch.from_numpy(data.train.labels[rows])
-            optimizer.param_groups[0]["lr"], step = schedule.rate(recipe["lr"], step), step + 1
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(logits, labels, label_smoothing=recipe["label_smoothing"]).backward()
-            optimizer.step()
-        elapsed = time.perf_counter() - start
-        with torch.inference_mode():
-            guesses = torch.cat([model.eval()(part).argmax(1) for part in test.split(256)]).numpy()
-        yield elapsed, (accuracy := (guesses == data.test.labels).mean())
-        if accuracy >= MILESTONES[-1]:
-            return
+    count, size = len(data.train.labels), recipe["batch_size"]
+    orders = (datasets.epoch_order(count, 0, epoch) for epoch in range(recipe["epochs"]))
+    batches = [order[first : first + size] for order in orders for first in range(0, count, size)]
+    schedule, distorting = Schedule(recipe["schedule"], len(batches)), datasets.Augmentation(recipe["augment"])
+    test, start = torch.from_numpy(datasets.prepare(data.test.images)), time.perf_counter()
+    for step, rows in enumerate(batches):
+        augmentation = distorting if step < recipe["augment_until"] * len(batches) else None
+        images = torch.from_numpy(datasets.prepare(data.train.images, rows, augmentation=augmentation, key=step))
+        logits, labels = model(images), torch.from_numpy(data.train.labels[rows])
+        optimizer.param_groups[0]["lr"] = schedule.rate(recipe["lr"], step)
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(logits, labels, label_smoothing=recipe["label_smoothing"]).backward()
+        optimizer.step()
+        torch._foreach_lerp_(kept, live, 1 - min(recipe["average_weights"], (step + 1) / (step + 11)))
+        if (step + 1) % TURN == 0:
+            seconds = time.perf_counter() - start
+            with torch.inference_mode():
+                guesses = torch.cat([average(part).argmax(1) for part in test.split(256)]).numpy()
+            yield seconds, (guesses == data.test.labels).mean()
+            start = time.perf_counter()
 
 
-def report(name, epochs):
-    waiting = list(MILESTONES)
-    for epoch, (seconds, accuracy) in enumerate(epochs, 1):
-        reached, waiting = [mark for mark in waiting if mark <= accuracy], [mark for mark in waiting if mark > accuracy]
-        marks = "".join(f", reaches {mark:.0%}" for mark in reached)
-        print(f"{name}, epoch {epoch}: {seconds:.0f} s, {accuracy:.2%}{marks}", flush=True)
+_peer_turns = functools.cache(peer_turns)
+
+
+def peer_turn():
+    return next(_peer_turns())
+
+
+class BothThereError(Exception):
+    pass
 
 
 def run():
-    report("tensorlite", our_epochs())
-    report("PyTorch", peer_epochs())
+    turns = {"tensorlite": [], "PyTorch": []}
+
+    def take_turns(evaluator, run):
+        """Stands in for our run's validation."""
+        nonlocal start
+        if run.position.step == 1:
+            start = time.perf_counter() - run.progress.elapsed_s
+        if run.position.step % TURN:
+            return
+        seconds = time.perf_counter() - start
+        turns["tensorlite"].append((seconds, evaluator.judge.score(run, evaluator.material.validation).accuracy))
+        turns["PyTorch"].append(process.submit(peer_turn).result())
+        latest = (f"{name} {own[-1][0]:.1f} s, {own[-1][1]:.2%}" for name, own in turns.items())
+        print(f"to step {run.position.step}:", "; ".join(latest), flush=True)
+        if all(max(accuracy for _, accuracy in own) >= MILESTONES[-1] for own in turns.values()):
+            raise BothThereError
+        start = time.perf_counter()
+
+    start = 0
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+        tempfile.TemporaryDirectory() as out,
+        mock.patch.object(Evaluator, "__call__", take_turns),
+        contextlib.suppress(BothThereError),
+    ):
+        tl.fit(data=emnist(), config="best", threads=2, out=out, quiet=True)
+    for name, own in turns.items():
+        clock = list(itertools.accumulate(seconds for seconds, _ in own))
+        for mark in MILESTONES:
+            reached = next((i for i, (_, accuracy) in enumerate(own) if accuracy >= mark), None)
+            when = "never" if reached is None else f"after {clock[reached]:.0f} s, at step {(reached + 1) * TURN}"
+            print(f"{name} reaches {mark:.0%} {when}")
+        print(f"{name} takes {1000 * clock[-1] / len(own) / TURN:.0f} ms a step")

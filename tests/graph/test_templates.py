@@ -7,7 +7,8 @@ import pytest
 import tensorlite as tl
 from tensorlite import nn
 from tensorlite.errors import CaptureError, ShapeError
-from tensorlite.graph.capture import rule_template, shard_context, trace
+from tensorlite.graph.capture import rule_template, trace
+from tensorlite.graph.context import shard_context
 from tensorlite.nn import functional as F
 
 

@@ -6,7 +6,7 @@ import pytest
 import tensorlite as tl
 from tensorlite import nn
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.graph.capture import shard_context
+from tensorlite.graph.context import shard_context
 from tensorlite.nn import functional as F
 
 LAYERS = [  # each is made by the same code in both libraries

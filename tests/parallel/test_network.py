@@ -23,11 +23,19 @@ def batch(count, shape=(1, 28, 28)):
     return images, generator.integers(26, size=count)
 
 
-@pytest.mark.parametrize("name", twins.NETWORKS)
+def test_the_best_models_twin_is_the_same_function():
+    model, twin = nn.build_model("best", (1, 28, 28), 26, True).eval(), twins.best(nn).eval()
+    twin.load_state_dict(dict(zip(twin.state_dict(), model.state_dict().values(), strict=True)))
+    inputs = prepare(batch(2)[0])
+    np.testing.assert_array_equal(twin(inputs), model(inputs))
+
+
+@pytest.mark.parametrize("name", [*twins.NETWORKS, "best"])
 def test_every_benchmarked_network_has_pytorchs_gradients(torch, name):
     tl.manual_seed(0)
-    model = twins.NETWORKS[name](nn)
-    twin = twins.copy_weights(model, twins.NETWORKS[name](torch.nn)).double()
+    build = twins.NETWORKS.get(name) or (lambda nn: twins.best(nn, dropout=0))
+    model = build(nn)
+    twin = twins.copy_weights(model, build(torch.nn)).double()
     images, labels = batch(5, twins.image_shape(name))
     network, inputs = Network(model), prepare(images)
     loss, correct, gradients, buffers = shard_gradient(network, inputs, labels)
