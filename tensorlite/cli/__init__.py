@@ -8,7 +8,7 @@ import typer
 
 from tensorlite import __version__
 from tensorlite.cli import data, evaluate, export, plan, predict, results, train
-from tensorlite.cli.console import console
+from tensorlite.cli.console import console, switch
 from tensorlite.errors import TensorliteError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -29,7 +29,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[bool, switch("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Train small neural networks on a CPU, fast and exactly reproducibly. Start with: tensorlite train"""
 

@@ -1,5 +1,6 @@
 """What all commands share: notices go to stderr, results to stdout, and users' text is never read as markup."""
 
+import functools
 import json
 import math
 from pathlib import Path
@@ -11,14 +12,18 @@ from rich.console import Console
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 stdout = Console(markup=False, emoji=False, highlight=False)
 
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+switch = functools.partial(typer.Option, metavar=" ")  # or else the help says <bool>, as if a value were wanted
+JsonOption = Annotated[bool, switch("--json", help="Print the result as JSON.")]
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder that holds the runs.")]
 ModelOption = Annotated[
     str | None, typer.Option("--model", metavar="FILE.py", help="The model's file, for a state of your own model.")
 ]
+LabelBaseOption = Annotated[
+    int | None, typer.Option(metavar="N", help="The label of the first class. Default: by the data's form.")
+]
 TransposeOption = Annotated[
     bool | None,
-    typer.Option("--transpose/--no-transpose", help="Whether images are stored transposed. Default: by their form."),
+    switch("--transpose/--no-transpose", help="Whether images are stored transposed. Default: by their form."),
 ]
 
 

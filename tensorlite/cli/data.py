@@ -8,7 +8,7 @@ from rich.columns import Columns
 from rich.table import Table
 from rich.text import Text
 
-from tensorlite.cli.console import JsonOption, TransposeOption, notify, print_json, stdout
+from tensorlite.cli.console import JsonOption, LabelBaseOption, TransposeOption, notify, print_json, stdout, switch
 from tensorlite.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,12 +18,11 @@ app = typer.Typer(help="Look at a data set, or download one.", no_args_is_help=T
 
 Source = Annotated[
     str | None,
-    typer.Argument(
-        metavar="[PATH|NAME]", help="A folder, an archive, a file or a name. Default: what train would use."
-    ),
+    typer.Argument(metavar="PATH|NAME", help="A folder, an archive, a file or a name. Default: what train would use."),
 ]
-LabelBase = Annotated[int | None, typer.Option(help="The label of the first class. Default: by the data's form.")]
-Seed = Annotated[int, typer.Option(min=0, help="Fixes the sample, and the test rows where there is no test split.")]
+Seed = Annotated[
+    int, typer.Option(metavar="N", min=0, help="Fixes the sample, and the test rows where there is no test split.")
+]
 
 
 def _load(source: str | None, transpose: bool | None, label_base: int | None, seed: int) -> "Dataset":
@@ -36,7 +35,7 @@ def _load(source: str | None, transpose: bool | None, label_base: int | None, se
 def info(
     source: Source = None,
     transpose: TransposeOption = None,
-    label_base: LabelBase = None,
+    label_base: LabelBaseOption = None,
     seed: Seed = 0,
     as_json: JsonOption = False,
 ) -> None:
@@ -76,11 +75,11 @@ def show(
     source: Source = None,
     to: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Write a PNG file instead of drawing.")] = None,
     count: Annotated[
-        int | None, typer.Option(min=1, max=10_000, help="How many images. Default: 8, or 130 in a PNG.")
+        int | None, typer.Option(metavar="N", min=1, max=10_000, help="How many images. Default: 8, or 130 in a PNG.")
     ] = None,
-    test: Annotated[bool, typer.Option("--test", help="Show the test split.")] = False,
+    test: Annotated[bool, switch("--test", help="Show the test split.")] = False,
     transpose: TransposeOption = None,
-    label_base: LabelBase = None,
+    label_base: LabelBaseOption = None,
     seed: Seed = 0,
 ) -> None:
     """Draw images from every class with their labels, as the network will see them."""
@@ -108,9 +107,12 @@ def show(
 @app.command()
 def download(
     name: Annotated[
-        str, typer.Argument(help="An EMNIST split; one archive of 562 MB holds them all.")
+        str, typer.Argument(metavar="NAME", help="An EMNIST split; one archive of 562 MB holds them all.")
     ] = "emnist-letters",
-    url: Annotated[str | None, typer.Option(help="A mirror of that archive. The checksum must still match.")] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="A mirror of that archive. The checksum must still match."),
+    ] = None,
 ) -> None:
     """Fetch a data set into the cache, where train finds it by name."""
     from tensorlite.datasets.downloads import fetch

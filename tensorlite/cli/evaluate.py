@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, TransposeOption, notify, print_json
+from tensorlite.cli.console import JsonOption, LabelBaseOption, ModelOption, TransposeOption, notify, print_json, switch
 from tensorlite.training.config import Config
 
 
@@ -19,10 +19,12 @@ def evaluate(
         str | None, typer.Option(metavar="PATH|NAME", help="Default: the run's own data, or else EMNIST Letters.")
     ] = None,
     model: ModelOption = None,
-    download: Annotated[bool, typer.Option("--download", help="Fetch the data set if it is not here.")] = False,
+    download: Annotated[bool, switch("--download", help="Fetch the data set if it is not here.")] = False,
     transpose: TransposeOption = None,
-    label_base: Annotated[int | None, typer.Option(help="The label of the first class.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, max=1024, help="Default: the usable cores.")] = None,
+    label_base: LabelBaseOption = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=1024, help="Default: the usable cores.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a state on the whole test split."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, notify, print_json, stdout
+from tensorlite.cli.console import JsonOption, notify, print_json, stdout, switch
 from tensorlite.errors import UsageError
 from tensorlite.training.config import Config
 
@@ -19,15 +19,17 @@ MOST_OPS_LISTED = 30
 def plan(
     model: Annotated[str, typer.Option(metavar="NAME|FILE.py", help="A built-in model or a model's file.")] = "letters",
     image_shape: Annotated[str, typer.Option(metavar="CxHxW", help="The shape of an image.")] = "1x28x28",
-    classes: Annotated[int, typer.Option(min=2, help="The number of classes.")] = 26,
-    batch_size: Annotated[int, typer.Option(help="Samples in a step.")] = Config.batch_size,
-    shards: Annotated[int | None, typer.Option(help="Parts of a batch. Default: as in training.")] = None,
-    threads: Annotated[int | None, typer.Option(help="Each has an arena. Default: the usable cores.")] = None,
-    dropout: Annotated[bool, typer.Option("--dropout", help="Turn the model's dropout on.")] = False,
+    classes: Annotated[int, typer.Option(metavar="N", min=2, help="The number of classes.")] = 26,
+    batch_size: Annotated[int, typer.Option(metavar="N", help="Samples in a step.")] = Config.batch_size,
+    shards: Annotated[int | None, typer.Option(metavar="N", help="Parts of a batch. Default: as in training.")] = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="Each has an arena. Default: the usable cores.")
+    ] = None,
+    dropout: Annotated[bool, switch("--dropout", help="Turn the model's dropout on.")] = False,
     freeze: Annotated[str | None, typer.Option(metavar="LAYERS", help="Layers that are not trained.")] = None,
     recompute: Annotated[str | None, typer.Option(metavar="POLICY", help="Show only this, beside none.")] = None,
     memory_budget: Annotated[str | None, typer.Option(metavar="SIZE", help="A budget, such as 250MB.")] = None,
-    ops: Annotated[bool, typer.Option("--ops", help="List the ops, however many there are.")] = False,
+    ops: Annotated[bool, switch("--ops", help="List the ops, however many there are.")] = False,
     to: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw memory over a step (or .svg).")] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, notify, print_json
+from tensorlite.cli.console import JsonOption, ModelOption, notify, print_json, switch
 from tensorlite.errors import DataError, UsageError
 
 if TYPE_CHECKING:
@@ -18,8 +18,8 @@ def predict(
         Path | None, typer.Option(metavar="STATE_FILE", help="The weights to read with. Default: the shipped ones.")
     ] = None,
     model: ModelOption = None,
-    single: Annotated[bool, typer.Option("--single", help="Take all the ink in an image for one letter.")] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print the text without the table of letters.")] = False,
+    single: Annotated[bool, switch("--single", help="Take all the ink in an image for one letter.")] = False,
+    quiet: Annotated[bool, switch("--quiet", "-q", help="Print the text without the table of letters.")] = False,
     annotate: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Draw the boxes and what the network saw. Several images get numbers."),

@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, OutOption, notify, print_json, stdout
+from tensorlite.cli.console import JsonOption, ModelOption, OutOption, notify, print_json, stdout, switch
 from tensorlite.errors import UsageError, needing
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
-CsvOption = Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")]
+CsvOption = Annotated[bool, switch("--csv", help="Print the result as CSV.")]
 MOST_TABLE_ROWS = 500
 
 
 def runs(
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="The id or name of a run to show in detail.")
-    ] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The id or name of a run to show in detail.")] = None,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
@@ -51,7 +49,7 @@ def runs(
 
 
 def query(
-    sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="A SELECT. Without one, list the tables.")] = None,
+    sql: Annotated[str | None, typer.Argument(metavar="SQL", help="A SELECT. Without one, list the tables.")] = None,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
@@ -72,7 +70,7 @@ def query(
 
 def report(
     wanted: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids or names. Default: the newest six.")
+        list[str] | None, typer.Argument(metavar="RUN", help="Ids or names. Default: the newest six.")
     ] = None,
     out: OutOption = Path("runs"),
     to: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Default: report.html in --out.")] = None,
