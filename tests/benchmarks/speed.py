@@ -43,7 +43,7 @@ def run():
         print(f"peak memory over an epoch: {peak_megabytes(command(out, '--epochs', '1')):.0f} MB")
         with peer_process() as ask:
             cases = [("letters", 64, 1), ("letters", 64, 2), ("letters", 256, 2)]
-            ours = compare_steps(ask, cases, rounds=5)
+            ours = compare_steps(ask, cases, rounds=7)
             print(f"2 threads against our own 1: {ours[cases[0]] / ours[cases[1]]:.2f}×")
             predictor = tl.load(f"{out}/2", threads=2)
             evaluate = partial(seconds, lambda: (predictor.logits(test.images).argmax(1) == test.labels).mean())
