@@ -11,7 +11,8 @@ from tensorlite.kernels import matrices, pointwise, sparse, winograd
 from tensorlite.kernels.compiler import LANES, Place
 from tensorlite.kernels.winograd import whole_registers
 
-FIRST_CACHE, SECOND_CACHE = 3_200, 64_000  # floats of working set that we count on each to hold
+FIRST_CACHE, SECOND_CACHE = 3_200, 48_000  # floats of working set that we count on each to hold
+FORWARD_TILES, BACKWARD_TILES = 36, 66  # in a block at least; the backward reads and writes all of du for each
 SPARE_BYTES = 64  # behind the winners, which are read and written a vector at a time
 Pair = tuple[int, int]
 
@@ -47,6 +48,11 @@ class Geometry(NamedTuple):
     def out(self) -> Pair:
         rows, columns = self.height + 2 * self.padding[0], self.width + 2 * self.padding[1]
         return (rows - self.kernel[0]) // self.stride[0] + 1, (columns - self.kernel[1]) // self.stride[1] + 1
+
+    @property
+    def tiles(self) -> Pair:
+        """The 2×2 tiles that cover the outputs."""
+        return -(-self.out[0] // 2), -(-self.out[1] // 2)
 
     @property
     def line(self) -> int:
@@ -171,11 +177,13 @@ def _plane(floats: int) -> int:
     return (-(-floats // 16) | 1) * 16
 
 
-def _winograd_arguments(code: Code, g: Geometry, x: Place, tiles: Pair) -> tuple[tuple[object, ...], Place, int]:
+def _winograd_arguments(
+    code: Code, g: Geometry, x: Place, tiles: Pair, least: int
+) -> tuple[tuple[object, ...], Place, int]:
     """What both Winograd kernels take first; and the place and the plane of the transformed filters, which follow."""
     ci, co = whole_registers(g.ci), whole_registers(g.co)
     shape = np.array([g.n, g.height, g.width, g.ci, g.co, *g.padding, *g.out, *tiles], np.int64)
-    total, most = g.n * math.prod(tiles), max(66, SECOND_CACHE // (16 * (ci + co)))
+    total, most = g.n * math.prod(tiles), max(least, SECOND_CACHE // (16 * (ci + co)))
     block = matrices.TILE_ROWS * math.ceil(total / math.ceil(total / most) / matrices.TILE_ROWS)
     v, m, u = _plane(block * ci), _plane(block * co), _plane(ci * co)
     return (x, shape, block, code.scratch(16 * v), v, code.scratch(16 * m), m), code.scratch(16 * u), u
@@ -183,8 +191,8 @@ def _winograd_arguments(code: Code, g: Geometry, x: Place, tiles: Pair) -> tuple
 
 def _winograd_forward(step: Step, g: Geometry, winners: Place | None) -> None:
     code = step.forward
-    tiles = (step.shape[2], step.shape[3]) if winners else (-(-g.out[0] // 2), -(-g.out[1] // 2))
-    arguments, u, plane = _winograd_arguments(code, g, step.x[0], tiles)
+    tiles = (step.shape[2], step.shape[3]) if winners else g.tiles
+    arguments, u, plane = _winograd_arguments(code, g, step.x[0], tiles, FORWARD_TILES)
     transposed = code.scratch(g.patch * g.co)
     code(matrices.transpose, step.x[1], transposed, 1, g.co, g.patch)
     code(winograd.transform_filters, transposed, g.ci * g.co, g.co, u, plane, g.ci, g.co)
@@ -193,7 +201,7 @@ def _winograd_forward(step: Step, g: Geometry, winners: Place | None) -> None:
 
 def _winograd_backward(step: Step, g: Geometry) -> None:
     code, (dx, dw) = step.backward, step.dx[:2]
-    arguments, u, plane = _winograd_arguments(code, g, step.x[0], (-(-g.out[0] // 2), -(-g.out[1] // 2)))
+    arguments, u, plane = _winograd_arguments(code, g, step.x[0], g.tiles, BACKWARD_TILES)
     du = code.scratch(16 * plane)
     if dx:
         code(winograd.transform_filters, step.x[1], g.ci, g.patch, u, plane, g.co, g.ci)
