@@ -9,7 +9,6 @@ import numpy as np
 from tensorlite.kernels.compiler import Floats, Ints, Kernel, advance, helper, kernel
 
 SCALARS = 10  # the three factors of `penalised`, the shrinking of the weights, then six constants for the formula
-CURRENT, FAILED = 0, 1  # places in `flags`: the copy of the running values to read, and whether to take the update back
 ZERO, SMALLEST, LARGEST = np.float32(0), np.finfo(np.float32).smallest_normal, np.finfo(np.float32).max
 
 
@@ -27,7 +26,7 @@ def penalised(gradient: float, weight: float, scale: float, l1: float, pull: flo
 @functools.cache
 def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) -> Kernel:
     """The kernel for an optimizer's formula. `kept` says which of its three running values are stored."""
-    apply, count = helper(formula), sum(kept)
+    apply = helper(formula)
     has_first, has_second, has_third = kept
     second_row, third_row = sum(kept[:1]), sum(kept[:2])
 
@@ -35,37 +34,36 @@ def update_kernel(formula: Callable[..., Any], kept: tuple[bool, bool, bool]) ->
         weights: Floats,  # (size,), of which start:stop is updated
         gradient: Floats,  # (size,)
         old_weights: Floats,  # (size,)
-        running: Floats,  # (2, count, size)
+        running: Floats,  # (running values that are kept, size)
         scalars: Floats,  # (SCALARS,)
-        flags: Ints,  # (2,)
+        failed: Ints,  # (1,)
         size: int,
         start: int,
         stop: int,
     ) -> None:
         scale, l1, pull, shrink = scalars[0], scalars[1], scalars[2], scalars[3]
         constants = (scalars[4], scalars[5], scalars[6], scalars[7], scalars[8], scalars[9])
-        old = advance(running, flags[CURRENT] * count * size)
-        new = advance(running, (1 - flags[CURRENT]) * count * size)
+        seconds, thirds = advance(running, second_row * size), advance(running, third_row * size)
         finite = True
         for i in range(start, stop):
             weight = old_weights[i] = weights[i]
             change, first, second, third = apply(
                 penalised(gradient[i], weight, scale, l1, pull),
-                old[i] if has_first else ZERO,
-                old[second_row * size + i] if has_second else ZERO,
-                old[third_row * size + i] if has_third else ZERO,
+                running[i] if has_first else ZERO,
+                seconds[i] if has_second else ZERO,
+                thirds[i] if has_third else ZERO,
                 constants,
             )
             weight = weights[i] = flushed(shrink * weight - change)
             if has_first:
-                new[i] = flushed(first)
+                running[i] = flushed(first)
             if has_second:
-                new[second_row * size + i] = flushed(second)
+                seconds[i] = flushed(second)
             if has_third:
-                new[third_row * size + i] = flushed(third)
+                thirds[i] = flushed(third)
             finite &= max(abs(first), abs(second), abs(third)) + abs(weight) <= LARGEST
         if not finite:
-            flags[FAILED] = 1
+            failed[0] = 1
 
     return kernel(update)
 

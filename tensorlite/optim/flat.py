@@ -16,27 +16,23 @@ from tensorlite.optim.rules import Rule
 class FlatOptimizer:
     """Updates `weights` in place: `begin`, then the `calls` of every chunk on any threads, then `finish`.
 
-    The running values are kept twice. An update reads one copy and writes the other, so that only the weights have
-    to be copied in case the update must be taken back.
+    If any of an update is not finite, the weights are put back. The running values are not, since a second copy
+    would slow every step: they are spoilt until `load_state`, and must not be saved.
     """
 
     def __init__(self, weights: np.ndarray, rule: Rule, penalties: Penalties | None = None) -> None:
         self.weights, self.rule, self.penalties = weights, rule, penalties or Penalties()
         self.count = 0  # updates that have taken effect
-        self._names = [name for name in rule.slots() if name]
+        names = [name for name in rule.slots() if name]
         self._kernel = optimizers.update_kernel(rule.formula, tuple(name is not None for name in rule.slots()))
-        self._running = floats(2, len(self._names), weights.size)
+        self._running = floats(len(names), weights.size)
+        self.state = dict(zip(names, self._running, strict=True))  # the running values, each flat like the weights
         self._old_weights = floats(weights.size)
         self._scalars = np.zeros(optimizers.SCALARS, np.float32)
         self._settable: Any = np.ctypeslib.as_ctypes(self._scalars)  # quiet about overflow, which `finish` reports
-        self._flags = np.zeros(2, np.int32)
+        self._failed = np.zeros(1, np.int32)
         for name, values in self.state.items():
             values.fill(rule.initial(name))
-
-    @property
-    def state(self) -> dict[str, np.ndarray]:
-        """The running values by name, each flat like the weights: views that hold until the next update."""
-        return dict(zip(self._names, self._running[self._flags[optimizers.CURRENT]], strict=True))
 
     def load_state(self, state: Mapping[str, np.ndarray], count: int) -> None:
         for name, values in self.state.items():
@@ -49,7 +45,7 @@ class FlatOptimizer:
         decay, shrink = self.rule.decay(rate)
         scalars = (scale, l1, pull + decay, shrink, *self.rule.constants(rate, self.count + 1))
         self._settable[: len(scalars)] = scalars
-        self._flags[optimizers.FAILED] = 0
+        self._failed[0] = 0
 
     def calls(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:
         """The update of weights[start:stop] from the same part of `gradient`; bind it once and run it every step."""
@@ -57,15 +53,14 @@ class FlatOptimizer:
         for array in (self.weights, gradient):
             if array.shape != (size,) or array.dtype != np.float32 or not 0 <= start <= stop <= size:
                 raise ShapeError(f"cannot update {start}:{stop} of {size} float32 from {array.dtype} {array.shape}")
-        arrays = (self.weights, gradient, self._old_weights, self._running, self._scalars, self._flags)
+        arrays = (self.weights, gradient, self._old_weights, self._running, self._scalars, self._failed)
         return [self._kernel.bind(*arrays, size, start, stop)]
 
     def finish(self) -> bool:
-        """Whether the update took effect. If any of it was not finite, everything is as it was before `begin`."""
-        if self._flags[optimizers.FAILED]:
+        """Whether the update took effect. If any of it was not finite, the weights are as they were before `begin`."""
+        if self._failed[0]:
             self.weights[:] = self._old_weights
             return False
-        self._flags[optimizers.CURRENT] ^= 1
         self.count += 1
         return True
 

@@ -59,7 +59,7 @@ class Strategy(Protocol):
         """Plan and compile for batches up to this size, so that what is wrong shows before training."""
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
-        """Train on these rows; `step` counts from 0. Raise DivergedError with nothing changed, if it comes to that."""
+        """Train on these rows; `step` counts from 0. A DivergedError ends the run, with the weights unchanged."""
 
     def state(self) -> dict[str, np.ndarray]:
         """Whatever an exact resume needs, under names such as "optimizer/velocity/c1.weight". The caller copies."""

@@ -145,14 +145,14 @@ def test_a_resumed_optimizer_goes_on_bit_for_bit(name, options):
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])  # the last overflows Adam's running square, and no weight
 @pytest.mark.parametrize("place", [3, SIZE - 1])
 def test_an_update_that_is_not_finite_in_one_chunk_is_taken_back_in_all(bad, place):
-    optimizer, untouched = flat_optimizer("Adam", {}), flat_optimizer("Adam", {})
-    train_flat(optimizer, 0.01, range(3))
+    optimizer = flat_optimizer("Adam", {})
+    before = train_flat(optimizer, 0.01, range(3)).tobytes()
     gradient = gradient_at(optimizer.weights, 3)
     gradient[place] = bad
     optimizer.begin(0.01, gradient)
     Program([*optimizer.calls(gradient, 0, 32), *optimizer.calls(gradient, 32, SIZE)])()
     assert not optimizer.finish()
-    assert train_flat(optimizer, 0.01, range(3, 6)).tobytes() == train_flat(untouched, 0.01, range(6)).tobytes()
+    assert (optimizer.weights.tobytes(), optimizer.count) == (before, 3)
 
 
 def test_running_values_die_away_to_zero_and_not_to_denormals():
