@@ -12,7 +12,7 @@ from tensorlite.kernels.compiler import LANES, Place
 from tensorlite.kernels.winograd import whole_registers
 
 FIRST_CACHE, SECOND_CACHE = 3_200, 48_000  # floats of working set that we count on each to hold
-FORWARD_TILES, BACKWARD_TILES = 36, 66  # in a block at least; the backward reads and writes all of du for each
+FORWARD_TILES, BACKWARD_TILES = 36, 66  # a block may have, whatever the cache; each rereads the filters
 SPARE_BYTES = 64  # behind the winners, which are read and written a vector at a time
 Pair = tuple[int, int]
 

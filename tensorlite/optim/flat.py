@@ -1,6 +1,5 @@
-"""An optimizer over one flat float32 vector, whose update is cut into chunks and takes effect whole or not at all."""
+"""An optimizer over one flat float32 vector, whose update is cut into chunks and reaches all weights or none."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from tensorlite.errors import ShapeError
 from tensorlite.graph.arena import floats
 from tensorlite.kernels import optimizers
-from tensorlite.kernels.compiler import Call, Program
+from tensorlite.kernels.compiler import Call
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import Rule
 
@@ -17,7 +16,7 @@ class FlatOptimizer:
     """Updates `weights` in place: `begin`, then the `calls` of every chunk on any threads, then `finish`.
 
     If any of an update is not finite, the weights are put back. The running values are not, since a second copy
-    would slow every step: they are spoilt until `load_state`, and must not be saved.
+    would slow every step: the run has to end without saving them.
     """
 
     def __init__(self, weights: np.ndarray, rule: Rule, penalties: Penalties | None = None) -> None:
@@ -33,11 +32,6 @@ class FlatOptimizer:
         self._failed = np.zeros(1, np.int32)
         for name, values in self.state.items():
             values.fill(rule.initial(name))
-
-    def load_state(self, state: Mapping[str, np.ndarray], count: int) -> None:
-        for name, values in self.state.items():
-            values[:] = state[name]
-        self.count = count
 
     def begin(self, rate: float, gradient: np.ndarray) -> None:
         """Fix this update's numbers. Only clipping reads `gradient`: without it, it may still be unwritten."""
@@ -63,9 +57,3 @@ class FlatOptimizer:
             return False
         self.count += 1
         return True
-
-    def step(self, rate: float, gradient: np.ndarray) -> bool:
-        """A whole update on the calling thread."""
-        self.begin(rate, gradient)
-        Program(self.calls(gradient, 0, self.weights.size))()
-        return self.finish()

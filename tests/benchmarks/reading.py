@@ -17,11 +17,12 @@ from tests.reading.pages import accuracies, compose, mistakes, photograph
 
 def run(count=2600, rounds=3) -> None:
     predictor, dataset, rng = load(None), datasets.load(None), np.random.default_rng(0)
-    images, labels = dataset.train.images[-count:], dataset.train.labels[-count:]
+    rows = rng.permutation(len(dataset.test))[:count]  # the shipped model has trained on all the others
+    images, labels = dataset.test.images[rows], dataset.test.labels[rows]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "page.jpg")
         direct, pages = accuracies(predictor, images, labels, path)
-        print(f"{dataset.name}, the last {count:,} training letters: {direct:.2%} directly, {pages:.2%} from pages")
+        print(f"{dataset.name}, {count:,} test letters: {direct:.2%} directly, {pages:.2%} from pages")
         print(f"pages minus direct: {100 * (pages - direct):+.2f} points")
 
         page = compose(images[:200, 0], [dataset.classes[label] for label in labels[:200]], rng, side=110, columns=20)

@@ -116,6 +116,7 @@ def test_blank_images_stay_finite_and_the_classes_are_in_the_metadata(tmp_path):
     [
         (tl.Op("cube", lambda x: x**3), "the op cube .*cannot be exported"),
         (tl.Op("gelu", lambda x: x**3), "the op gelu .*cannot be exported"),
+        (tl.Op("exp", np.sin), "the op exp .*cannot be exported"),
         (lambda x: x * x.max().item(), "reads a tensor's values"),
         (lambda x: tl.stack(list(x)), "depends on the number of images"),
         (lambda x: x / len(x) ** 2, "changes with the batch size"),

@@ -74,9 +74,15 @@ def flat_optimizer(name, options, **penalties):
     return FlatOptimizer(START.astype(np.float32), rule, Penalties(**penalties))
 
 
+def update(optimizer, rate, gradient):
+    optimizer.begin(rate, gradient)
+    Program(optimizer.calls(gradient, 0, optimizer.weights.size))()
+    return optimizer.finish()
+
+
 def train_flat(optimizer, rate, steps):
     for step in steps:
-        assert optimizer.step(rate, gradient_at(optimizer.weights, step))
+        assert update(optimizer, rate, gradient_at(optimizer.weights, step))
     return optimizer.weights
 
 
@@ -138,7 +144,9 @@ def test_a_resumed_optimizer_goes_on_bit_for_bit(name, options):
 
     first, second = flat_optimizer(name, options), flat_optimizer(name, options)
     second.weights[:] = train_flat(first, 0.01, range(7))
-    second.load_state(first.state, first.count)
+    second.count = first.count
+    for slot, values in second.state.items():
+        values[:] = first.state[slot]
     assert train_flat(second, 0.01, range(7, 20)).tobytes() == train_flat(first, 0.01, range(7, 20)).tobytes()
 
 
@@ -157,15 +165,15 @@ def test_an_update_that_is_not_finite_in_one_chunk_is_taken_back_in_all(bad, pla
 
 def test_running_values_die_away_to_zero_and_not_to_denormals():
     optimizer = flat_optimizer("SGD", {"momentum": 0.9})
-    optimizer.step(0.1, np.full(SIZE, 1e-37, np.float32))
+    update(optimizer, 0.1, np.full(SIZE, 1e-37, np.float32))
     for _ in range(25):
-        optimizer.step(0.1, np.zeros(SIZE, np.float32))
+        update(optimizer, 0.1, np.zeros(SIZE, np.float32))
     assert not optimizer.state["momentum_buffer"].any()
 
 
 def test_the_kernel_is_not_given_a_gradient_of_another_size():
     with pytest.raises(ShapeError):
-        flat_optimizer("SGD", {}).step(0.1, np.zeros(SIZE - 1, np.float32))
+        update(flat_optimizer("SGD", {}), 0.1, np.zeros(SIZE - 1, np.float32))
 
 
 def test_groups_have_their_own_rates_and_a_parameter_without_a_gradient_stays():
