@@ -217,10 +217,10 @@ class Program:
     def __init__(self, calls: Iterable[Call]) -> None:
         self.calls = list(calls)
         self._words = np.array([word for call in self.calls for word in call.words], np.int64)
-        bases = (base for call in self.calls for base in (0, 0, *(_base(argument) for argument in call.arguments)))
-        self._bases_of = np.fromiter(bases, np.int64, self._words.size)
+        bases = [base for call in self.calls for base in (0, 0, *map(_base, call.arguments))]
+        self._bases_of = np.array(bases, np.int64)
         self._entry = ENTRY(run_calls.compile())
-        self._head = struct.pack("3q", self._words.ctypes.data, self._bases_of.ctypes.data, self._words.size)
+        self._head = struct.pack("3q", address_of(self._words), address_of(self._bases_of), self._words.size)
 
     def __call__(self, *addresses: int, arena: int = 0) -> None:
         """Run the calls. `addresses` are where the memories start that their `Place`s count from."""

@@ -175,7 +175,7 @@ def aggregate(
         out[:] = start
     threads = rows.size // ENTRIES_PER_THREAD
     with Pool(min(threads, usable_cores())) if threads > 1 else nullcontext(Pool(1)) as pool:
-        aggregator(Matrix(rows, out, pool))
+        aggregator(Matrix(rows, out, pool, jobs_each=1))
     return out
 
 

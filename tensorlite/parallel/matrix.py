@@ -1,5 +1,6 @@
 """A matrix of gradients with the passes that aggregation rules are made of, each spread over a pool."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ from tensorlite.kernels.matrices import TILE_ROWS
 from tensorlite.parallel.threads import Jobs, Pool
 
 CHUNK = 4096  # columns in a piece of work; fixed, so that no sum depends on the number of threads
-JOBS_EACH = 4  # for each worker, so that one on a slow core takes fewer
 Sequel = Callable[[int, int], list[Call]]
 Factored = tuple[tuple[int, Factors], ...]  # in order, the columns at which rows hold factors, and their sizes
 
@@ -20,11 +20,12 @@ Factored = tuple[tuple[int, Factors], ...]  # in order, the columns at which row
 class Matrix:
     """`rows` (count, width) and the vector `out` (width,) that they are reduced to, both C-contiguous.
 
-    A pass is bound to these arrays when it is first used, so they must be refilled in place.
+    A pass is bound to these arrays when it is first used, so they must be refilled in place. It is cut into
+    `jobs_each` jobs a worker: more let a slow core take less, and fewer are quicker to bind.
     """
 
-    def __init__(self, rows: np.ndarray, out: np.ndarray, pool: Pool) -> None:
-        self.rows, self.out, self.pool = rows, out, pool
+    def __init__(self, rows: np.ndarray, out: np.ndarray, pool: Pool, jobs_each: int = 4) -> None:
+        self.rows, self.out, self.pool, self.jobs_each = rows, out, pool, jobs_each
         self.count, self.width = rows.shape
         self.weights = np.zeros(self.count, rows.dtype)
         self.chunks = [(start, min(start + CHUNK, self.width)) for start in range(0, self.width, CHUNK)]
@@ -77,7 +78,7 @@ class Matrix:
     def mixed(self, keep: int) -> "Matrix":
         """A matrix in which each row is the mean of its `keep` nearest, itself included."""
         weights = self._array("mixing weights", (self.count, self.count), self.rows.dtype)
-        mixed = self._keep("mixed", lambda: Matrix(np.empty_like(self.rows), self.out, self.pool))
+        mixed = self._keep("mixed", lambda: Matrix(np.empty_like(self.rows), self.out, self.pool, self.jobs_each))
         squares = self.squared_distances()
         np.fill_diagonal(squares, -1)
         weights.fill(0)
@@ -93,8 +94,9 @@ class Matrix:
     def _run(self, name: Hashable, pieces: Callable[[], Iterable[list[Call]]]) -> None:
         def bind() -> Jobs:
             calls = list(pieces())
-            shares = np.array_split(np.arange(len(calls)), min(JOBS_EACH * self.pool.size, len(calls) or 1))
-            return Jobs(self.pool, ([call for i in share for call in calls[i]] for share in shares))
+            count = min(self.jobs_each * self.pool.size, len(calls))
+            shares = (calls[i * len(calls) // count : (i + 1) * len(calls) // count] for i in range(count))
+            return Jobs(self.pool, map(itertools.chain.from_iterable, shares))
 
         self.pool.run(self._keep(name, bind), "reducing and updating")
 
