@@ -115,19 +115,19 @@ def test_penalties_and_clipping_follow_pytorch(torch, penalties):
 )
 def test_a_penalty_pulls_along_its_gradient(weights, penalties, pull):
     optimizer = FlatOptimizer(np.array(weights, np.float32), make_rule("sgd"), Penalties(**penalties))
-    assert optimizer.step(1.0, np.zeros(2, np.float32))
+    assert update(optimizer, 1.0, np.zeros(2, np.float32))
     np.testing.assert_allclose(weights - optimizer.weights, pull, atol=1e-6)
 
 
 def test_clipping_tames_a_gradient_whose_square_overflows():
     optimizer = FlatOptimizer(np.zeros(2, np.float32), make_rule("sgd"), Penalties(clip_norm=5))
-    assert optimizer.step(1.0, np.array([3e30, 4e30], np.float32))
+    assert update(optimizer, 1.0, np.array([3e30, 4e30], np.float32))
     np.testing.assert_allclose(optimizer.weights, [-3, -4], rtol=1e-6)
 
 
 def test_rmsprop_starts_from_its_initial_accumulator():
     optimizer = FlatOptimizer(np.zeros(1, np.float32), make_rule("rmsprop:alpha=0.75,initial_accumulator_value=4"))
-    optimizer.step(1.0, np.array([2.0], np.float32))  # 0.75·4 + 0.25·2² = 4
+    update(optimizer, 1.0, np.array([2.0], np.float32))  # 0.75·4 + 0.25·2² = 4
     assert optimizer.weights[0] == pytest.approx(-1)
 
 
