@@ -22,9 +22,7 @@ class Ports:
     gradients: Mapping[int, Place]  # of the inputs that want one
     cotangents: Mapping[int, Place]  # of the outputs that are differentiated
     memories: int  # how many there are; the constants are numbered after them
-    factored: bool = (
-        False  # whether a dense layer may leave its weight's gradient as factors; `Plan.factors` says which
-    )
+    factored: bool = False  # whether dense layers may leave their gradients as factors; see `Plan.factors`
 
 
 class Part(NamedTuple):
