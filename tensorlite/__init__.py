@@ -7,17 +7,17 @@ without Numba.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tensorlite import autograd
+from tensorlite import autograd, moved  # noqa: F401
 from tensorlite.autograd import *  # noqa: F403
 from tensorlite.errors import TensorliteError
 from tensorlite.random import manual_seed
 
 if TYPE_CHECKING:
     from tensorlite import nn, optim
+    from tensorlite.compiler.compiled import compile
     from tensorlite.graph.capture import capture, cut, record
-    from tensorlite.graph.compiled import compile
     from tensorlite.graph.template import Template
-    from tensorlite.parallel.aggregation import aggregate
+    from tensorlite.robust.aggregation import aggregate
     from tensorlite.training.fit import fit
     from tensorlite.training.predictor import Predictor, load
     from tensorlite.training.result import Result
@@ -34,8 +34,8 @@ _HOMES = {
     **dict.fromkeys(["Predictor", "load"], "training.predictor"),
     "Result": "training.result",
     "Template": "graph.template",
-    "aggregate": "parallel.aggregation",
-    "compile": "graph.compiled",
+    "aggregate": "robust.aggregation",
+    "compile": "compiler.compiled",
     "fit": "training.fit",
 }
 

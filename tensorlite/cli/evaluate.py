@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tensorlite.cli.console import JsonOption, LabelBaseOption, ModelOption, TransposeOption, notify, print_json, switch
-from tensorlite.training.config import Config
+from tensorlite.training.start.config import Config
 
 
 def evaluate(
@@ -29,9 +29,9 @@ def evaluate(
 ) -> None:
     """Score a state on the whole test split."""
     from tensorlite.exchange.weights import open_state
-    from tensorlite.training.display import Display
-    from tensorlite.training.material import load_data
+    from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
+    from tensorlite.training.start.material import load_data
 
     state = open_state(state_file)
     saved = Config.restored(state.config)

@@ -17,7 +17,7 @@ def export(
 ) -> None:
     """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
     from tensorlite.exchange import hello_dl, weights
-    from tensorlite.training.material import AS_GIVEN, NORMALISED
+    from tensorlite.training.start.material import AS_GIVEN, NORMALISED
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):

@@ -8,7 +8,7 @@ import typer
 
 from tensorlite.cli.console import JsonOption, notify, print_json, stdout, switch
 from tensorlite.errors import UsageError
-from tensorlite.training.config import Config
+from tensorlite.training.start.config import Config
 
 if TYPE_CHECKING:
     from tensorlite.report.memory import Outcome
@@ -34,10 +34,10 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Show the peak memory and the extra work of each recomputation policy, without training."""
-    from tensorlite.graph.budgets import format_size, parse_size
-    from tensorlite.graph.policies import POLICIES, parse_policy
     from tensorlite.nn import build_model
     from tensorlite.parallel.threads import usable_cores
+    from tensorlite.recompute.budgets import format_size, parse_size
+    from tensorlite.recompute.policies import POLICIES, parse_policy
     from tensorlite.report import memory
 
     config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze)
@@ -93,7 +93,7 @@ def _ops(outcome: "Outcome") -> list[dict[str, Any]]:
 
 
 def _print_tables(title: str, outcomes: list["Outcome"], budget: int | None, all_ops: bool) -> None:
-    from tensorlite.graph.budgets import format_size
+    from tensorlite.recompute.budgets import format_size
     from tensorlite.report.memory import sparkline
     from tensorlite.report.terminal import grid, printable
 

@@ -28,7 +28,7 @@ def predict(
 ) -> None:
     """Read a handwritten letter, or lines of separate letters, from photos or scans."""
     from tensorlite import reading
-    from tensorlite.training.display import Display
+    from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
 
     drawings = _drawing_paths(annotate, images) if annotate else None

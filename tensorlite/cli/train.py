@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tensorlite.cli.console import JsonOption, notify, print_json
-from tensorlite.training.config import SETTINGS, flag, read_recipe, value_type
+from tensorlite.training.start.config import SETTINGS, flag, read_recipe, value_type
 
 if TYPE_CHECKING:
     from tensorlite.training.result import Result
@@ -31,7 +31,7 @@ def train(
     Every switch has an opposite, such as --no-dropout.
     """
     from tensorlite.parallel.team import failing_together
-    from tensorlite.training import resuming
+    from tensorlite.training.start import resuming
 
     typed = {name: flags[name] for name in SETTINGS if flags[name] is not None}
     typed |= {name: False for name in SETTINGS if flags.get(f"no_{name}")}

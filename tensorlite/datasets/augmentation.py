@@ -11,7 +11,7 @@ from tensorlite.choices import choose
 from tensorlite.errors import ShapeError, UsageError
 
 if TYPE_CHECKING:
-    from tensorlite.kernels.compiler import Call
+    from tensorlite.cpu.runtime.kernels import Call
 
 MEAN, DEVIATION = 0.172575, 0.25  # of every normalised image; the deviation is the population's
 
@@ -69,7 +69,7 @@ def _limits(distortions: str | None) -> np.ndarray | None:
 
 @functools.cache
 def _kernels() -> Any:
-    from tensorlite.kernels import images  # late, so that reading a data set needs no Numba
+    from tensorlite.cpu.tuned import images  # late, so that reading a data set needs no Numba
 
     return images
 
@@ -104,7 +104,7 @@ def prepare(
         raise ShapeError(f"rows must be a list of numbers from 0 to {len(images) - 1}")
     if not images.flags.c_contiguous:
         images, rows = np.ascontiguousarray(images[rows]), np.arange(len(rows))
-    from tensorlite.kernels.compiler import Program
+    from tensorlite.cpu.runtime.kernels import Program
 
     out = np.empty((len(rows), *images.shape[1:]), np.float32)
     Program(bind(images, rows, out, augmentation, np.array([key], np.int64), first_row))()

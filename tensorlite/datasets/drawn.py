@@ -51,7 +51,7 @@ def draw_round(letters: dict[str, list[str]], each: int, rng: np.random.Generato
 
 def write(way: str, count: int, rng: np.random.Generator) -> np.ndarray:
     """`count` images (count, 1, SIDE, SIDE) of one way to write a letter, cropped and centred as in EMNIST."""
-    from tensorlite.kernels.strokes import draw_strokes  # late, so that reading a data set needs no Numba
+    from tensorlite.cpu.tuned.strokes import draw_strokes  # late, so that reading a data set needs no Numba
 
     curves = [_curve(stroke.split(), count, rng) for stroke in way.split(";")]
     joined = np.concatenate([np.arange(curve.shape[1])[::-1] > 0 for curve in curves]).astype(np.uint8)

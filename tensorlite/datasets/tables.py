@@ -73,7 +73,7 @@ def _pixels(file: File, lines: list[Line], layout: Layout, quickly: bool) -> np.
     """float32 (lines, pixels). The kernel reads what it can, and Python each row that it leaves in doubt."""
     values, widths = np.full((len(lines), layout.width), np.nan, np.float32), np.zeros(len(lines), np.int64)
     if quickly:
-        from tensorlite.kernels.cells import MOST_POWER, read_cells
+        from tensorlite.cpu.tuned.cells import MOST_POWER, read_cells
 
         text = np.frombuffer("".join([line for _, line in lines]).encode(), np.uint8)
         read_cells(

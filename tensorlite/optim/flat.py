@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.cpu.runtime.arena import floats
+from tensorlite.cpu.runtime.kernels import Call
+from tensorlite.cpu.tuned import optimizers
 from tensorlite.errors import ShapeError
-from tensorlite.graph.arena import floats
-from tensorlite.kernels import optimizers
-from tensorlite.kernels.compiler import Call
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import Rule
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.graph.arena import floats
-from tensorlite.graph.steps import view
+from tensorlite.compiler.steps import view
+from tensorlite.cpu.runtime.arena import floats
 from tensorlite.graph.template import Spec
 
 

@@ -11,20 +11,20 @@ import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.engine import backpropagate, history
+from tensorlite.compiler.placing import Ports
+from tensorlite.compiler.plan import Plan, Timer, raise_fault
+from tensorlite.compiler.steps import laid_out, size_of, view
+from tensorlite.cpu.runtime.arena import HEAD, allocate
+from tensorlite.cpu.runtime.kernels import Call, Place, address_of
+from tensorlite.cpu.tuned import matrices, pointwise
+from tensorlite.cpu.tuned.factors import Factored
 from tensorlite.errors import CaptureError, ShapeError, UsageError
-from tensorlite.graph.arena import HEAD, allocate
-from tensorlite.graph.budgets import BudgetError, parse_size
 from tensorlite.graph.capture import trace
 from tensorlite.graph.context import shard_context
-from tensorlite.graph.layout import Ports
-from tensorlite.graph.plan import Plan, Timer, raise_fault
-from tensorlite.graph.steps import laid_out, size_of, view
-from tensorlite.kernels import matrices, pointwise
-from tensorlite.kernels.compiler import Call, Place, address_of
 from tensorlite.nn import Module, functional
 from tensorlite.nn.module import in_mode
 from tensorlite.parallel.flat import Flat
-from tensorlite.parallel.matrix import Factored
+from tensorlite.recompute.budgets import BudgetError, parse_size
 
 EVALUATION_ROWS = 64  # at a time: more would leave the cache, fewer would lay out the filters more often
 # The memories that a plan runs on. Any other tensors that the model reads follow them.

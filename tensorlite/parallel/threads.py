@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tensorlite.kernels import dispatch
-from tensorlite.kernels.compiler import Call, Program, address_of
+from tensorlite.cpu.runtime import dispatch
+from tensorlite.cpu.runtime.kernels import Call, Program, address_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

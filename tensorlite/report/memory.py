@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlite.errors import UsageError, needing
-from tensorlite.graph.budgets import BudgetError
-from tensorlite.graph.orders import Graph
-from tensorlite.graph.simulator import simulate
 from tensorlite.nn import Module
 from tensorlite.parallel.network import Network
+from tensorlite.recompute.budgets import BudgetError
+from tensorlite.recompute.orders import Graph
+from tensorlite.recompute.simulator import simulate
 from tensorlite.store.files import write_atomically
 
 PICTURES = ("png", "svg", "pdf")

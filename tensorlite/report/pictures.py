@@ -40,10 +40,10 @@ def worst_mistakes(state: State, model: str | None, data: str | None) -> dict[st
     if len(state.image_shape) != 3 or not state.classes:
         return None
     # Only this part of the report runs a model, so only it loads the engine.
-    from tensorlite.training.material import gather
     from tensorlite.training.predictor import load
-    from tensorlite.training.resuming import settle
     from tensorlite.training.scoring import log_probabilities
+    from tensorlite.training.start.material import gather
+    from tensorlite.training.start.resuming import settle
 
     model = model if state.model.endswith(".py") else None
     start = settle(state.path, {name: value for name, value in (("model", model), ("data", data)) if value})

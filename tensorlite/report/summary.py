@@ -10,7 +10,7 @@ from typing import Any
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
-from tensorlite.training.config import SETTINGS, Config, flag
+from tensorlite.training.start.config import SETTINGS, Config, flag
 
 Run = dict[str, Any]  # as store.queries.summaries makes them
 SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]

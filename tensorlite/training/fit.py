@@ -11,10 +11,10 @@ import numpy as np
 from tensorlite.errors import UsageError
 from tensorlite.nn import Module
 from tensorlite.parallel.team import failing_together
-from tensorlite.training.config import read_recipe
 from tensorlite.training.result import Result
-from tensorlite.training.resuming import settle
 from tensorlite.training.scoring import Loss
+from tensorlite.training.start.config import read_recipe
+from tensorlite.training.start.resuming import settle
 from tensorlite.training.trainer import OwnParts, train
 
 __all__ = ["fit"]

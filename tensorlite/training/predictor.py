@@ -14,9 +14,9 @@ from tensorlite.nn.loading import build_model
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.threads import Pool, usable_cores
 from tensorlite.store.state import State
-from tensorlite.training.material import AS_GIVEN, Examples, model_inputs
-from tensorlite.training.resuming import built_in_model
 from tensorlite.training.scoring import PIECE, Score, log_probabilities, outputs_of, score
+from tensorlite.training.start.material import AS_GIVEN, Examples, model_inputs
+from tensorlite.training.start.resuming import built_in_model
 from tensorlite.training.weights import load_weights
 
 __all__ = ["Predictor", "load"]

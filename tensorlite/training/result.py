@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tensorlite.nn import Module
-from tensorlite.training.config import Config
 from tensorlite.training.run import Run
+from tensorlite.training.start.config import Config
 
 __all__ = ["Result"]
 

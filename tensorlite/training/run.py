@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tensorlite.datasets import epoch_order
-from tensorlite.training.config import Config
 from tensorlite.training.scoring import Score
-from tensorlite.training.strategy import Job, StepResult, Strategy
+from tensorlite.training.start.config import Config
+from tensorlite.training.steps.strategy import Job, StepResult, Strategy
 
 
 @dataclass

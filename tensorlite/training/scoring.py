@@ -8,7 +8,7 @@ import numpy as np
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.threads import Pool
-from tensorlite.training.material import Examples
+from tensorlite.training.start.material import Examples
 
 PIECE = 256  # rows; fixed, so that the outputs do not depend on the number of threads
 

@@ -19,19 +19,19 @@ from tensorlite.parallel.threads import usable_cores
 from tensorlite.random import generator, manual_seed
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.state import BEST, LAST, State
-from tensorlite.training.config import SETTINGS, Config, flag
-from tensorlite.training.data_parallel import DataParallel
-from tensorlite.training.display import Display
-from tensorlite.training.feeding import Feed
-from tensorlite.training.genetic import Genetic
-from tensorlite.training.listeners import Evaluator, Judge, Logger, Saver
-from tensorlite.training.material import AS_GIVEN, NORMALISED, Material, gather
-from tensorlite.training.profiling import profiling
+from tensorlite.training.listeners.display import Display
+from tensorlite.training.listeners.profiling import profiling
+from tensorlite.training.listeners.recording import Evaluator, Judge, Logger, Saver
 from tensorlite.training.result import Result, next_command
-from tensorlite.training.resuming import Start, method
 from tensorlite.training.run import Position, Progress, Run, steps_left, stopping_on_signals
 from tensorlite.training.scoring import Loss
-from tensorlite.training.strategy import Job, Strategy
+from tensorlite.training.start.config import SETTINGS, Config, flag
+from tensorlite.training.start.material import AS_GIVEN, NORMALISED, Material, gather
+from tensorlite.training.start.resuming import Start, method
+from tensorlite.training.steps.data_parallel import DataParallel
+from tensorlite.training.steps.feeding import Feed
+from tensorlite.training.steps.genetic import Genetic
+from tensorlite.training.steps.strategy import Job, Strategy
 from tensorlite.training.weights import KeptWeights, load_weights, start_from_weights
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tensorlite.cpu.tuned.averaging import move_towards
 from tensorlite.errors import StateError
-from tensorlite.kernels.averaging import move_towards
 from tensorlite.nn import Module
 from tensorlite.parallel.network import Network
 from tensorlite.store.state import State

@@ -17,8 +17,8 @@ from unittest import mock
 import tensorlite as tl
 from tensorlite import datasets
 from tensorlite.optim.schedules import Schedule
-from tensorlite.training.config import read_recipe
-from tensorlite.training.listeners import Evaluator
+from tensorlite.training.listeners.recording import Evaluator
+from tensorlite.training.start.config import read_recipe
 from tests import twins
 from tests.benchmarks.steps import emnist
 

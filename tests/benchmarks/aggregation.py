@@ -14,10 +14,10 @@ from functools import partial
 import numpy as np
 
 from tensorlite import nn
-from tensorlite.parallel.aggregation import RULES, Aggregator, aggregate
-from tensorlite.parallel.matrix import Matrix
 from tensorlite.parallel.team import open_team
-from tensorlite.training.data_parallel import DataParallel
+from tensorlite.robust.aggregation import RULES, Aggregator, aggregate
+from tensorlite.robust.matrix import Matrix
+from tensorlite.training.steps.data_parallel import DataParallel
 from tests.benchmarks.timing import interleaved, seconds
 from tests.training.jobs import make_job
 

@@ -16,9 +16,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tensorlite import nn
-from tensorlite.graph.budgets import BudgetError
-from tensorlite.graph.policies import POLICIES
 from tensorlite.parallel.network import Network
+from tensorlite.recompute.budgets import BudgetError
+from tensorlite.recompute.policies import POLICIES
 from tests.benchmarks.timing import interleaved, seconds
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorlite.parallel.matrix import Matrix
 from tensorlite.parallel.team import open_team
+from tensorlite.robust.matrix import Matrix
 from tests.benchmarks.aggregation import letters_strategy, median_seconds
 from tests.parallel.test_mpi import LOOPBACK, find_mpiexec
 

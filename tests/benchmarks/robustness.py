@@ -7,7 +7,7 @@ import tempfile
 
 import tensorlite as tl
 from tensorlite.errors import DivergedError
-from tensorlite.parallel.aggregation import RULES
+from tensorlite.robust.aggregation import RULES
 
 SETTING = {"adam": True, "shards": 11, "batch_size": 176, "steps": 300, "faulty": 2, "eval_every": 0}
 ATTACKS = {

@@ -8,9 +8,9 @@ from collections import Counter
 from unittest import mock
 
 import tensorlite as tl
-from tensorlite.kernels import compiler
+from tensorlite.cpu.runtime import kernels as compiler
 from tensorlite.parallel.threads import Pool
-from tensorlite.training.listeners import Logger
+from tensorlite.training.listeners.recording import Logger
 from tests.benchmarks.steps import emnist
 
 

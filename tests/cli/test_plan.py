@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tensorlite.cli import main
-from tensorlite.graph.policies import POLICIES
+from tensorlite.recompute.policies import POLICIES
 
 DEEP = """
 from tensorlite import nn

@@ -13,7 +13,7 @@ import pytest
 from tensorlite.cli import main
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.state import State, load_state
-from tensorlite.training.config import Config
+from tensorlite.training.start.config import Config
 
 NAME = '=1+1 [red]</td><script>$x$ "\x1b[2J'
 CLASSES = ("a", "<i>$b$", "c")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tensorlite.graph.orders import Graph, Task
-from tensorlite.graph.policies import Scheduler
+from tensorlite.recompute.orders import Graph, Task
+from tensorlite.recompute.policies import Scheduler
 
 ACTIVATION = 128 * 16 * 28 * 28 * 4
 

@@ -5,7 +5,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
-from tensorlite.graph.plan import Plan
+from tensorlite.compiler.plan import Plan
 from tensorlite.nn import functional as F
 
 

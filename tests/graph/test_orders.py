@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from tensorlite.errors import ScheduleError, UsageError
-from tensorlite.graph.budgets import format_size, parse_size
-from tensorlite.graph.orders import Backward, Forget, Forward, Graph, Task, parse_orders
-from tensorlite.graph.policies import parse_policy
-from tensorlite.graph.simulator import simulate
+from tensorlite.recompute.budgets import format_size, parse_size
+from tensorlite.recompute.orders import Backward, Forget, Forward, Graph, Task, parse_orders
+from tensorlite.recompute.policies import parse_policy
+from tensorlite.recompute.simulator import simulate
 from tests.graph.task_graphs import layered, schedule, tanh_chain
 
 

@@ -4,11 +4,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tensorlite.graph.chen import articulation_points
-from tensorlite.graph.kusumoto import Programme
-from tensorlite.graph.orders import Backward, Forget, Forward, Graph, Task, parse_orders
-from tensorlite.graph.policies import POLICIES, Scheduler
-from tensorlite.graph.segments import Trunk
+from tensorlite.recompute.chen import articulation_points
+from tensorlite.recompute.kusumoto import Programme
+from tensorlite.recompute.orders import Backward, Forget, Forward, Graph, Task, parse_orders
+from tensorlite.recompute.policies import POLICIES, Scheduler
+from tensorlite.recompute.segments import Trunk
 from tests.graph.task_graphs import ACTIVATION, layered, random_graph, schedule, tanh_chain
 
 

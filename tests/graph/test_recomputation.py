@@ -9,14 +9,14 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.cpu.runtime.arena import HEAD, Buffer, pack
 from tensorlite.errors import ScheduleError
-from tensorlite.graph.arena import HEAD, Buffer, pack
-from tensorlite.graph.budgets import BudgetError, format_size
-from tensorlite.graph.orders import Backward, Forget, Forward, spell
-from tensorlite.graph.policies import POLICIES
-from tensorlite.graph.simulator import simulate
 from tensorlite.nn import functional as F
 from tensorlite.parallel.network import Network
+from tensorlite.recompute.budgets import BudgetError, format_size
+from tensorlite.recompute.orders import Backward, Forget, Forward, spell
+from tensorlite.recompute.policies import POLICIES
+from tensorlite.recompute.simulator import simulate
 
 
 class Tangle(nn.Module):

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.graph import arena, compiled, layout, steps
-from tensorlite.graph.plan import Plan
-from tensorlite.kernels.compiler import Kernel
+from tensorlite.compiler import compiled, steps
+from tensorlite.compiler import placing as layout
+from tensorlite.compiler.plan import Plan
+from tensorlite.cpu.runtime import arena
+from tensorlite.cpu.runtime.kernels import Kernel
 from tensorlite.nn import functional as F
 
 GUARD = 128  # bytes

@@ -5,8 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from tensorlite.kernels import cache, compiler
-from tensorlite.kernels.compiler import Floats, Kernel, Place, Program
+from tensorlite.cpu.runtime import cache
+from tensorlite.cpu.runtime import kernels as compiler
+from tensorlite.cpu.runtime.kernels import Floats, Kernel, Place, Program
 
 
 def multiplier(factor):
@@ -68,7 +69,7 @@ def test_an_array_that_a_kernel_would_misread_is_refused(array):
 def test_another_batch_size_or_thread_count_compiles_nothing(tmp_path):
     script = """
 import numpy as np, tensorlite as tl
-from tensorlite.kernels import compiler
+from tensorlite.cpu.runtime import kernels as compiler
 data = np.random.default_rng(0).integers(256, size=(90, 1, 28, 28), dtype=np.uint8), np.arange(90) % 3
 tl.fit("letters", data, steps=1, threads=1, quiet=True)
 kernels = compiler.Kernel._load

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tensorlite.kernels.aggregation import weighted_sum
-from tensorlite.kernels.factors import weighted_products
-from tensorlite.kernels.matrices import product
+from tensorlite.cpu.tuned.factors import weighted_products
+from tensorlite.cpu.tuned.matrices import product
+from tensorlite.cpu.tuned.rows import weighted_sum
 
 
 @pytest.mark.parametrize(("rank", "outputs", "inputs"), [(16, 64, 512), (3, 23, 51), (1, 7, 5)])

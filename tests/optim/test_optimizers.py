@@ -7,8 +7,8 @@ import pytest
 
 from tensorlite import optim
 from tensorlite.autograd import Tensor
+from tensorlite.cpu.runtime.kernels import Program
 from tensorlite.errors import ShapeError, StateError, UsageError
-from tensorlite.kernels.compiler import Program
 from tensorlite.optim.flat import FlatOptimizer
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import make_rule

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tensorlite.cpu.tuned.rows import sorting_network
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.kernels.aggregation import sorting_network
-from tensorlite.parallel.aggregation import RULES, Aggregator, aggregate, krum_scores
-from tensorlite.parallel.matrix import CHUNK, Matrix
 from tensorlite.parallel.threads import Pool
+from tensorlite.robust.aggregation import RULES, Aggregator, aggregate, krum_scores
+from tensorlite.robust.matrix import CHUNK, Matrix
 
 WORKED = np.array([(0, 1), (1, 3), (2, 0), (4, 5), (7, 2), (9, 8), (100, -50)], np.float64)
 ROBUST = [name for name in RULES if name != "average"]

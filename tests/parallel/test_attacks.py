@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tensorlite.errors import UsageError
-from tensorlite.parallel.attacks import choose_attack
+from tensorlite.robust.attacks import choose_attack
 
 HONEST = np.array([[1, 0], [3, 8]], np.float32)  # mean (2, 4), deviation (1, 4)
 

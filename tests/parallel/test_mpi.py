@@ -86,7 +86,7 @@ MODEL = """
 import os, signal
 from tensorlite import nn
 from tensorlite.parallel.team import launched_as
-from tensorlite.training.shards import Shards
+from tensorlite.training.steps.shards import Shards
 
 def build(image_shape, classes, dropout):
     return nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.BatchNorm1d(16), nn.Dropout(0.2), nn.Linear(16, classes))

@@ -4,8 +4,8 @@ import time
 import numpy as np
 import pytest
 
-from tensorlite.kernels import pointwise
-from tensorlite.kernels.compiler import ARENA
+from tensorlite.cpu.runtime.kernels import ARENA
+from tensorlite.cpu.tuned import pointwise
 from tensorlite.parallel import threads
 from tensorlite.parallel.threads import Jobs, Pool, usable_cores
 

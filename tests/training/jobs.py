@@ -1,10 +1,10 @@
 """A strategy's Job over arrays in memory, without the rest of the trainer."""
 
 from tensorlite.parallel.network import Network
-from tensorlite.training.config import Config
-from tensorlite.training.feeding import Feed
-from tensorlite.training.material import Examples
-from tensorlite.training.strategy import Job
+from tensorlite.training.start.config import Config
+from tensorlite.training.start.material import Examples
+from tensorlite.training.steps.feeding import Feed
+from tensorlite.training.steps.strategy import Job
 
 
 def make_job(model, inputs, labels, team, *, own=None, **settings):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorlite.training.batch_growth import grown_batch_size
+from tensorlite.training.steps.batch_growth import grown_batch_size
 
 SAMPLES = np.array([(1, 0), (3, 0), (-1, 2), (1, -2)], np.float32)
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from tensorlite.errors import UsageError
-from tensorlite.training.config import SETTINGS, Config, flag, parse_interval, read_recipe, value_type
+from tensorlite.training.start.config import SETTINGS, Config, flag, parse_interval, read_recipe, value_type
 
 NUMERIC = [name for name, setting in SETTINGS.items() if value_type(setting) in (int, float)]
 

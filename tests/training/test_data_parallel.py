@@ -5,10 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tensorlite as tl
 from tensorlite import nn
 from tensorlite.errors import DivergedError, ShapeError, UsageError
-from tensorlite.parallel.aggregation import RULES, aggregate
-from tensorlite.parallel.attacks import ATTACKS
 from tensorlite.parallel.team import open_team
-from tensorlite.training.data_parallel import DataParallel
+from tensorlite.robust.aggregation import RULES, aggregate
+from tensorlite.robust.attacks import ATTACKS
+from tensorlite.training.steps.data_parallel import DataParallel
 from tests.training.jobs import make_job
 
 LABELS = np.arange(44) % 3

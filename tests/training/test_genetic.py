@@ -7,11 +7,11 @@ from tensorlite import nn
 from tensorlite.errors import DivergedError
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.team import open_team
-from tensorlite.training.config import Config
-from tensorlite.training.feeding import Feed
-from tensorlite.training.genetic import Genetic
-from tensorlite.training.material import Examples
-from tensorlite.training.strategy import Job
+from tensorlite.training.start.config import Config
+from tensorlite.training.start.material import Examples
+from tensorlite.training.steps.feeding import Feed
+from tensorlite.training.steps.genetic import Genetic
+from tensorlite.training.steps.strategy import Job
 from tests.training.workbench import SMALL, history, query, tensors
 
 INPUTS = np.random.default_rng(0).normal(size=(400, 3)).astype(np.float32)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tensorlite.training.config import Config
-from tensorlite.training.rate_search import RateSearch
+from tensorlite.training.start.config import Config
+from tensorlite.training.steps.rate_search import RateSearch
 
 RATES = np.array([0.5, 0.1, 0.8, 2.5])
 

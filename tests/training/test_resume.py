@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from tensorlite.store.state import load_state
-from tensorlite.training.listeners import Logger
+from tensorlite.training.listeners.recording import Logger
 from tests.training.workbench import SMALL, history, query, tensors, write_bars, write_emnist
 
 KILLS = int(os.environ.get("TENSORLITE_TEST_KILLS", 3))

@@ -5,11 +5,11 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.cpu.tuned.factors import Factors
 from tensorlite.errors import ShapeError
-from tensorlite.kernels.factors import Factors
 from tensorlite.nn import functional as F
 from tensorlite.parallel.network import Network
-from tensorlite.training.shards import Shards
+from tensorlite.training.steps.shards import Shards
 
 IMAGES = np.random.default_rng(0).integers(256, size=(45, 3, 10, 10), dtype=np.uint8)
 LABELS = np.arange(45) % 3

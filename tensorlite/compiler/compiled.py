@@ -1,0 +1,163 @@
+"""`tl.compile`: a function that runs on plans, for loops written by hand."""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.engine import Spec, as_tensor, mode
+from tensorlite.autograd.tensor import Operand
+from tensorlite.compiler.placing import Ports
+from tensorlite.compiler.plan import Plan
+from tensorlite.compiler.selecting import varying
+from tensorlite.compiler.steps import count, laid_out, size_of, view
+from tensorlite.cpu.runtime.kernels import Place
+from tensorlite.errors import UsageError
+from tensorlite.graph import context
+from tensorlite.graph.capture import Trace, spec_of, trace
+from tensorlite.recompute.budgets import parse_size
+from tensorlite.recompute.policies import parse_policy
+
+__all__ = ["compile"]
+
+
+def compile(
+    function: Callable[..., Any], *, recompute: str | None = None, memory_budget: str | int | None = None
+) -> Callable[..., Any]:
+    """A function that gives what `function` gives, and the same first derivatives, at the trainer's speed.
+
+    `function` takes tensors or arrays, returns a tensor or a tuple of them, and may use models' parameters, buffers
+    and dropout. It is captured once for each combination of shapes, dtypes, keywords and train or eval modes, so any
+    other Python value that it reads is fixed by the first call. `memory_budget` bounds the arena of one call.
+    """
+    policy = recompute and parse_policy(recompute)
+    budget = None if memory_budget is None else parse_size(memory_budget)
+    traces: dict[Any, list[tuple[Trace, dict[tuple[bool, ...], _Planned]]]] = {}
+
+    @functools.wraps(function, updated=())
+    def compiled(*operands: Operand, **keywords: Any) -> Any:
+        if mode.tracer:  # inside another capture, it is part of that graph
+            return function(*operands, **keywords)
+        if any(isinstance(value, Tensor | np.ndarray | list | dict) for value in keywords.values()):
+            raise UsageError("a compiled function takes tensors by position, and only constants by keyword")
+        arguments = [as_tensor(operand) for operand in operands]
+        known = traces.setdefault((*map(spec_of, arguments), *keywords.items()), [])
+        if not (fitting := [entry for entry in known if _still_holds(entry[0])]):
+            known += (fitting := [(trace(functools.partial(function, **keywords), *arguments), {})])
+        traced, plans = fitting[0]
+        shard = context.current.get()
+        inputs = [*arguments, shard.key if shard else _key(traced), *map(context.latest, traced.free)]
+        wanted = tuple(mode.grad_enabled and x.requires_grad for x in inputs)
+        if wanted not in plans:
+            plans[wanted] = _Planned(traced, wanted, policy, budget)
+        outputs = _Call(plans[wanted], inputs).outputs()
+        results = outputs[: len(outputs) - len(traced.updated)]
+        for buffer, value in zip(traced.updated, outputs[len(results) :], strict=True):
+            context.update_buffer(buffer, value)
+        return tuple(results) if traced.returns_tuple else results[0]
+
+    return compiled
+
+
+def _still_holds(traced: Trace) -> bool:
+    specs = [traced.template.specs[value] for value in traced.template.inputs[::-1]]
+    same_tensors = all(spec_of(x) == spec for x, spec in zip(reversed(traced.free), specs, strict=False))
+    return same_tensors and all(module.training == training for module, training in traced.modes)
+
+
+def _key(traced: Trace) -> Tensor:
+    """A fresh random key; but a function that draws nothing leaves the generator alone."""
+    key = traced.template.inputs[-1 - len(traced.free)]
+    draws = any(key in node.inputs for node in traced.template.nodes)
+    return context.next_draw()[0] if draws else Tensor(np.zeros(*context.KEY))
+
+
+class _Planned:
+    """A two-phase plan. Its memories are the inputs, the outputs, the gradients and the cotangents, one each."""
+
+    def __init__(self, traced: Trace, wanted: Sequence[bool], policy: str | None, budget: int | None) -> None:
+        template, places = traced.template, map(Place, itertools.count())
+        varies = varying(template.nodes, template.specs, itertools.compress(template.inputs, wanted))
+        self.results = [template.specs[value] for value in template.outputs]
+        self.gradients = {i: template.specs[value] for i, value in enumerate(template.inputs) if wanted[i]}
+        self.seeds = [i for i, value in enumerate(template.outputs) if value in varies]
+        ports = Ports(
+            inputs=[next(places) for _ in template.inputs],
+            outputs=[next(places) for _ in template.outputs],
+            gradients={i: next(places) for i in self.gradients},
+            cotangents={i: next(places) for i in self.seeds},
+            memories=next(places).memory,
+        )
+        self.plan = Plan(template, ports, policy, budget, two_phase=True)
+        self.idle_arenas: list[np.ndarray] = []
+
+
+def _empty(spec: Spec) -> np.ndarray:
+    return np.empty(size_of(spec), np.uint8)
+
+
+def _refuse(*given: Any) -> Tensor:
+    raise UsageError("a compiled function has first derivatives only; differentiate the plain function twice instead")
+
+
+class _Call:
+    """One call. It holds an arena from its forward until its backward, or until its results are dropped."""
+
+    def __init__(self, planned: _Planned, inputs: list[Tensor]) -> None:
+        self.planned, self.inputs = planned, inputs
+        self.memories = [laid_out(x.data) for x in inputs] + [_empty(spec) for spec in planned.results]
+        self.last: tuple[Tensor | None, dict[int, np.ndarray]] = None, {}  # a cotangent, and the gradients for it
+        self._forward()
+
+    def _forward(self) -> None:
+        plan, idle = self.planned.plan, self.planned.idle_arenas
+        try:
+            self.arena = idle.pop()
+        except IndexError:
+            self.arena = plan.new_arena()
+        self.release = weakref.finalize(self, idle.append, self.arena)
+        unused = [self.arena] * (plan.ports.memories - len(self.memories))
+        plan.run([*self.memories, *unused], self.arena, phase=0)
+
+    def outputs(self) -> list[Tensor]:
+        """An op has one result, so the differentiable outputs leave ours end to end, and are cut apart after it."""
+        planned, memories = self.planned, self.memories[len(self.inputs) :]
+        outputs = [Tensor(view(memory, 0, spec)) for memory, spec in zip(memories, planned.results, strict=True)]
+        if not planned.seeds:
+            self.release()
+            return outputs
+        values = np.concatenate([outputs[i].data.ravel() for i in planned.seeds])
+        rules = [
+            functools.partial(self._gradient, i) if i in planned.gradients else None for i in range(len(self.inputs))
+        ]
+        joined = Op("compiled", lambda *arrays: values, *rules)(*self.inputs)
+        for i, part in self._parts():
+            outputs[i] = joined[part].reshape(outputs[i].shape).astype(outputs[i].dtype)
+        return outputs
+
+    def _parts(self) -> list[tuple[int, slice]]:
+        ends = [0, *itertools.accumulate(count(self.planned.results[i]) for i in self.planned.seeds)]
+        return [(i, slice(*bounds)) for i, bounds in zip(self.planned.seeds, itertools.pairwise(ends), strict=True)]
+
+    def _gradient(self, position: int, g: Tensor, y: Tensor, *inputs: Tensor) -> Tensor:
+        """The rule of every input: the first that is asked about a cotangent runs the backward for all."""
+        if self.last[0] is not g:
+            self.last = g, self._backward(g.data)
+        gradient = self.last[1][position]
+        return Op("compiled_gradient", lambda *arrays: gradient, _refuse, _refuse)(g, y)
+
+    def _backward(self, joined: np.ndarray) -> dict[int, np.ndarray]:
+        if not self.release.alive:  # an earlier backward has used up the arena
+            self._forward()
+        specs, wanted = self.planned.results, self.planned.gradients
+        cotangents = [
+            laid_out(joined[part].reshape(specs[i].shape).astype(specs[i].dtype)) for i, part in self._parts()
+        ]
+        gradients = {i: _empty(spec) for i, spec in wanted.items()}
+        self.planned.plan.run([*self.memories, *gradients.values(), *cotangents], self.arena, phase=1)
+        self.release()
+        return {i: view(memory, 0, wanted[i]) for i, memory in gradients.items()}

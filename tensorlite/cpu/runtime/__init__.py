@@ -1,0 +1,1 @@
+"""Running kernels: their tables of calls, the queue of those, their memory and their cache."""

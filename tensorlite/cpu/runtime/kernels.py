@@ -1,0 +1,240 @@
+"""From a Python function to machine code that runs, alone or in a long list of calls, without the GIL.
+
+Every kernel is compiled behind the same entry, which takes its arguments as a row of 64-bit words. A `Program` is
+such rows end to end, so a whole forward and backward pass is one foreign call.
+"""
+
+import ctypes
+import hashlib
+import inspect
+import marshal
+import os
+import struct
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from tensorlite.cpu.runtime import cache
+
+# Inside a kernel an array is a bare pointer: flat indices, no size, no slices.
+Floats = Annotated[Any, np.float32]
+Doubles = Annotated[Any, np.float64]
+Ints = Annotated[Any, np.int32]
+Longs = Annotated[Any, np.int64]
+Bytes = Annotated[Any, np.uint8]
+
+# No other fast-math flag: NaN must survive, and sums must keep their order.
+OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+CODEGEN = cpu_target.target_context.codegen()
+_FEATURES = CODEGEN.magic_tuple()[2].split(",")
+_NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+LANES = int(os.environ.get("TENSORLITE_TEST_LANES", _NATIVE_LANES))  # floats in a register; tests try other CPUs' too
+# Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
+ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+MOST_ARGUMENTS = 32
+
+on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
+_unused = np.zeros(2, np.int64)
+_UNUSED = _unused.ctypes.data
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function that kernels call. It is inlined into each of them."""
+    return numba.njit(forceinline=True, **OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A helper that is too large to be worth inlining."""
+    return numba.njit(**OPTIONS)(function)
+
+
+def address_of(array: np.ndarray) -> int:
+    """`array.ctypes.data`, which would be a large share of the time that a worker holds the GIL."""
+    return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value or 0  # an ndarray's first C field
+
+
+class Place(NamedTuple):
+    """An array argument that is not known yet: it will start `offset` bytes into the memory numbered `memory`."""
+
+    memory: Any
+    offset: int = 0
+
+    def after(self, floats: int) -> "Place":
+        return Place(self.memory, self.offset + 4 * floats)
+
+
+ARENA = Place(-1)  # the memory of whichever worker runs the call
+
+
+class Call(NamedTuple):
+    """A kernel with its arguments: `words` is the entry's address, their number, and one word for each."""
+
+    words: list[int]
+    arguments: tuple[Any, ...]  # kept, so that the arrays outlive their addresses
+    owners: Any = None  # and whatever else those arrays point to
+
+
+class Kernel:
+    """A function compiled on first use. Each parameter is annotated as int, float (32 bits) or an array type."""
+
+    def __init__(self, function: Callable[..., None], floats: type = np.float32) -> None:
+        """`floats` is what the function's `Floats` hold."""
+        self.function, self.name, self.__doc__ = function, function.__name__, function.__doc__
+        hints = [parameter.annotation for parameter in inspect.signature(function, eval_str=True).parameters.values()]
+        self.kinds = [
+            hint if hint in (int, float) else np.dtype(floats if hint == Floats else hint.__metadata__[0])
+            for hint in hints
+        ]
+        assert len(self.kinds) <= MOST_ARGUMENTS
+        self._address = 0
+
+    def __call__(self, *arguments: Any) -> None:
+        words = self.bind(*arguments).words
+        ENTRY(words[0])(_UNUSED, _UNUSED, struct.pack(f"{len(words) - 2}q", *words[2:]))
+
+    def bind(self, *arguments: Any) -> Call:
+        """Fix the arguments now and call later. An array is C-contiguous, or is given by its address or Place."""
+        words = [self.compile(), len(arguments)]
+        for kind, argument in zip(self.kinds, arguments, strict=True):
+            if kind is float:
+                words.append(int.from_bytes(ctypes.c_float(argument), "little"))
+            elif isinstance(argument, Place):
+                words.append(argument.offset)
+            elif kind is int or isinstance(argument, int):
+                words.append(int(argument))
+            elif argument.dtype == kind and argument.flags.c_contiguous:
+                words.append(address_of(argument))
+            else:
+                raise TypeError(f"argument {len(words) - 1} of {self.name} must be a contiguous array of {kind}")
+        return Call(words, arguments)
+
+    def compile(self) -> int:
+        """Compile or load the kernel if need be, and return its entry's address."""
+        if not self._address:
+            with global_compiler_lock:
+                self._address = self._address or self._load()
+        return self._address
+
+    def _load(self) -> int:
+        facts = (cache.describe(self.function), self.kinds, numba.__version__, CODEGEN.magic_tuple(), LANES)
+        key = f"{self.name}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
+        if stored := cache.read(key):
+            symbol, state = marshal.loads(stored)
+            self._library = CODEGEN.unserialize_library(state)
+        else:
+            for listener in on_compile:
+                listener(self.name)
+            symbol, self._library = self._compile(key)
+            cache.write(key, marshal.dumps((symbol, self._library.serialize_using_object_code())))
+        return self._library.get_pointer_to_function(symbol)
+
+    def _compile(self, key: str) -> tuple[str, Any]:
+        # Symbols from other processes share one namespace with ours, so the names must tell kernels apart.
+        self.function.__qualname__ = key
+        body, unpack = helper(self.function), _unpacker(self.kinds)
+
+        def entry(words: Longs) -> None:
+            body(*unpack(words))
+
+        entry.__qualname__ = f"enter_{key}"
+        (compiled,) = numba.njit(types.void(types.CPointer(types.int64)), **OPTIONS)(entry).overloads.values()
+        return compiled.fndesc.mangled_name, compiled.library
+
+
+kernel = Kernel
+
+
+def _unpacker(kinds: list[Any]) -> Any:
+    """An intrinsic that turns a row of words into a tuple of arguments."""
+    scalars = {int: types.int64, float: types.float32}
+    argument_types = [scalars.get(kind) or types.CPointer(numba.from_dtype(kind)) for kind in kinds]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = []
+        for position, argument_type in enumerate(argument_types):
+            word = builder.gep(arguments[0], [ir.IntType(32)(position)])
+            values.append(builder.load(builder.bitcast(word, context.get_value_type(argument_type).as_pointer())))
+        return context.make_tuple(builder, signature.return_type, values)
+
+    return intrinsic(lambda typing, words: (types.Tuple(argument_types)(words), emit))
+
+
+@intrinsic
+def advance(typing: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` elements on: a kernel's `array[count:]`."""
+    return pointer(pointer, types.int64), lambda context, builder, signature, given: builder.gep(given[0], given[1:])
+
+
+@intrinsic
+def enter(typing: Any, address: Any, words: Any) -> Any:
+    """Call the kernel whose entry is at `address`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = arguments[1].type
+        entry = builder.inttoptr(arguments[0], ir.FunctionType(ir.IntType(32), [pointer] * 3).as_pointer())
+        with builder.goto_entry_block():
+            unused = builder.alloca(ir.IntType(64))
+        return builder.call(entry, [unused, unused, arguments[1]])
+
+    return types.int32(address, words), emit
+
+
+@intrinsic
+def new_row(typing: Any) -> Any:
+    """Room on the stack for one call's arguments."""
+    word = ir.IntType(64)
+    return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(builder, word, MOST_ARGUMENTS)
+
+
+@kernel
+def run_calls(words: Longs, bases_of: Longs, size: int, bases: Longs, arena: int) -> None:
+    at, row = 0, new_row()
+    while at < size:
+        for i in range(words[at + 1]):
+            base = bases_of[at + 2 + i]
+            row[i] = words[at + 2 + i] + (arena if base < 0 else bases[base])
+        enter(words[at], row)
+        at += 2 + words[at + 1]
+
+
+class Program:
+    """Calls that run in order, for one release of the GIL. Any number of threads may run one at once."""
+
+    def __init__(self, calls: Iterable[Call]) -> None:
+        self.calls = list(calls)
+        self._words = np.array([word for call in self.calls for word in call.words], np.int64)
+        bases = [base for call in self.calls for base in (0, 0, *map(_base, call.arguments))]
+        self._bases_of = np.array(bases, np.int64)
+        self._entry = ENTRY(run_calls.compile())
+        self._head = struct.pack("3q", address_of(self._words), address_of(self._bases_of), self._words.size)
+
+    def __call__(self, *addresses: int, arena: int = 0) -> None:
+        """Run the calls. `addresses` are where the memories start that their `Place`s count from."""
+        bases = (ctypes.c_int64 * (1 + len(addresses)))(0, *addresses)
+        self._entry(_UNUSED, _UNUSED, self._head + struct.pack("2q", ctypes.addressof(bases), arena))
+
+    def bind(self, *memories: np.ndarray) -> Call:
+        """The whole program on these memories as one call, which may be part of another program."""
+        bases = np.array([0, *map(address_of, memories)], np.int64)
+        call = run_calls.bind(self._words, self._bases_of, self._words.size, bases, ARENA)
+        return call._replace(owners=(self, memories))
+
+
+def _base(argument: Any) -> int:
+    if not isinstance(argument, Place):
+        return 0
+    return -1 if argument.memory == ARENA.memory else 1 + argument.memory

@@ -1,0 +1,1 @@
+"""Combining gradients of which some may be faulty, and the attacks that test it."""

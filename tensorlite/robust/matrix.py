@@ -1,0 +1,145 @@
+"""A matrix of gradients with the passes that aggregation rules are made of, each spread over a pool."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlite.cpu.runtime.kernels import Call, Kernel
+from tensorlite.cpu.tuned import rows as kernels
+from tensorlite.cpu.tuned.factors import Factored, weighted_products
+from tensorlite.cpu.tuned.matrices import TILE_ROWS
+from tensorlite.parallel.threads import Jobs, Pool
+
+CHUNK = 4096  # columns in a piece of work; fixed, so that no sum depends on the number of threads
+Sequel = Callable[[int, int], list[Call]]
+
+
+class Matrix:
+    """`rows` (count, width) and the vector `out` (width,) that they are reduced to, both C-contiguous.
+
+    A pass is bound to these arrays when it is first used, so they must be refilled in place. It is cut into
+    `jobs_each` jobs a worker: more let a slow core take less, and fewer are quicker to bind.
+    """
+
+    def __init__(self, rows: np.ndarray, out: np.ndarray, pool: Pool, jobs_each: int = 4) -> None:
+        self.rows, self.out, self.pool, self.jobs_each = rows, out, pool, jobs_each
+        self.count, self.width = rows.shape
+        self.weights = np.zeros(self.count, rows.dtype)
+        self.chunks = [(start, min(start + CHUNK, self.width)) for start in range(0, self.width, CHUNK)]
+        self._kept: dict[Hashable, Any] = {}
+
+    def weighted_sum(self, weights: np.ndarray, then: Sequel | None = None, factored: Factored = ()) -> None:
+        """out = weights @ rows. `then(start, stop)` adds calls that use each piece of it while it is in the cache."""
+        self.weights[:] = weights
+        self._run(("sum", then, factored), lambda: self._summing(then, factored))
+
+    def mean_of(self, chosen: np.ndarray) -> None:
+        self.weighted_sum(np.bincount(chosen, minlength=self.count) / len(chosen))
+
+    def finite_mean(self) -> None:
+        self.spread("finite", lambda c: [self._bind(kernels.finite_mean, c, self._scratch(c), self.out)])
+
+    def middle_mean(self, trim: int) -> None:
+        """By column, the mean without the `trim` smallest and the `trim` largest entries."""
+        self._sorted_pass(kernels.middle_mean, range(self.count), self.count - 2 * trim)
+
+    def nearest_mean(self, chosen: Sequence[int], keep: int) -> None:
+        """By column of the `chosen` rows, the mean of the `keep` entries nearest their median."""
+        self._sorted_pass(kernels.nearest_mean, chosen, keep)
+
+    def squared_distances(self) -> np.ndarray:
+        """Between all rows, (count, count), with inf for NaN and on the diagonal."""
+        parts = self._array("pairs", (len(self.chunks), self.count, self.count), np.float64)
+        self.spread("measure pairs", lambda c: [self._bind(kernels.pair_distances, c, parts[c])])
+        lower = parts.sum(axis=0)
+        squares = np.fmin(lower + lower.T, np.inf)
+        np.fill_diagonal(squares, np.inf)
+        return squares
+
+    def distances_to_out(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """From each row to `out`, with inf for NaN. With `weights`, the same pass first sets out = weights @ rows."""
+        parts, summing = self._array("point", (len(self.chunks), self.count), np.float64), weights is not None
+        self.weights[:] = weights if summing else 0
+
+        def calls(c: int) -> list[Call]:
+            measure = self._bind(kernels.point_distances, c, self.out, parts[c])
+            return [self._bind(kernels.weighted_sum, c, self.weights, self.out), measure] if summing else [measure]
+
+        self.spread(("measure point", summing), calls)
+        return np.sqrt(np.fmin(parts.sum(axis=0), np.inf))
+
+    def blend_momenta(self, momenta: np.ndarray, beta: float) -> None:
+        """Replace each row by its running mean, which is kept in `momenta`: the same array at every call."""
+        self.spread(("momenta", beta), lambda c: [self._bind(kernels.blend_momenta, c, momenta, beta)])
+
+    def mixed(self, keep: int) -> "Matrix":
+        """A matrix in which each row is the mean of its `keep` nearest, itself included."""
+        weights = self._array("mixing weights", (self.count, self.count), self.rows.dtype)
+        mixed = self._keep("mixed", lambda: Matrix(np.empty_like(self.rows), self.out, self.pool, self.jobs_each))
+        squares = self.squared_distances()
+        np.fill_diagonal(squares, -1)
+        weights.fill(0)
+        np.put_along_axis(weights, np.argsort(squares, kind="stable")[:, :keep], 1 / keep, axis=1)
+        pairs = list(zip(weights, mixed.rows, strict=True))
+        self.spread("mix", lambda c: [self._bind(kernels.weighted_sum, c, *pair) for pair in pairs])
+        return mixed
+
+    def spread(self, name: Hashable, calls: Callable[[int], list[Call]]) -> None:
+        """Run `calls(c)` for each chunk c. They are bound once, and found again by `name`."""
+        self._run(name, lambda: map(calls, range(len(self.chunks))))
+
+    def _run(self, name: Hashable, pieces: Callable[[], Iterable[list[Call]]]) -> None:
+        def bind() -> Jobs:
+            calls = list(pieces())
+            count = min(self.jobs_each * self.pool.size, len(calls))
+            shares = (calls[i * len(calls) // count : (i + 1) * len(calls) // count] for i in range(count))
+            return Jobs(self.pool, map(itertools.chain.from_iterable, shares))
+
+        self.pool.run(self._keep(name, bind), "reducing and updating")
+
+    def _summing(self, then: Sequel | None, factored: Factored) -> Iterator[list[Call]]:
+        """Each column's sum is its own, so these pieces need not be the chunks."""
+
+        def pieces(kernel: Kernel, first: int, last: int, size: int, *more: int) -> Iterator[list[Call]]:
+            for start in range(first, last, size):
+                columns = start, min(start + size, last)
+                call = self._bind(kernel, columns, self.weights, self.out, *more)
+                yield [call, *(then(*columns) if then else ())]
+
+        done = 0
+        for origin, factors in factored:
+            yield from pieces(kernels.weighted_sum, done, origin, CHUNK)
+            done, tile = origin + factors.outputs * factors.inputs, TILE_ROWS * factors.inputs
+            yield from pieces(weighted_products, origin, done, max(1, CHUNK // tile) * tile, origin, *factors)
+        yield from pieces(kernels.weighted_sum, done, self.width, CHUNK)
+
+    def _sorted_pass(self, kernel: Kernel, chosen: Sequence[int], keep: int) -> None:
+        count = len(chosen)
+        pairs = kernels.sorting_network(count)
+        order = self._keep(("order", count), lambda: np.append(np.full(count + 1, len(pairs), np.int64), pairs))
+        order[:count] = chosen
+        self.spread(
+            (kernel, count, keep),
+            lambda c: [self._bind(kernel, c, keep, order, self._scratch(c), self.out, count=count)],
+        )
+
+    def _bind(self, kernel: Kernel, chunk: int | tuple[int, int], *arguments: Any, count: int = 0) -> Call:
+        """`chunk` is a chunk's number, or any (start, stop)."""
+        columns = self.chunks[chunk] if isinstance(chunk, int) else chunk
+        kernel = kernel if self.rows.dtype == np.float32 else kernels.in_doubles(kernel)
+        return kernel.bind(self.rows, count or self.count, self.width, *columns, *arguments)
+
+    def _scratch(self, c: int) -> np.ndarray:
+        size = (self.count + kernels.SPARE_ROWS) * kernels.TILE
+        padded = self._array(("scratch", c), (size + 16,), self.rows.dtype)
+        return padded[-padded.ctypes.data % 64 // padded.itemsize :]  # starting on a cache line
+
+    def _array(self, name: Hashable, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return self._keep(name, lambda: np.empty(shape, dtype))
+
+    def _keep(self, name: Hashable, make: Callable[[], Any]) -> Any:
+        if name not in self._kept:
+            self._kept[name] = make()
+        return self._kept[name]

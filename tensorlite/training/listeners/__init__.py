@@ -1,0 +1,1 @@
+"""What happens between steps: evaluating, logging, saving, showing and profiling."""

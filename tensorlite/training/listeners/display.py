@@ -1,0 +1,160 @@
+"""What a person sees of a run: its settings, a progress bar (plain lines in a log), and a sample at the end."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+
+import numpy as np
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tensorlite.cpu.runtime import kernels as compiler
+from tensorlite.datasets import draw
+from tensorlite.training.run import Run, steps_left
+from tensorlite.training.scoring import Score, log_probabilities
+from tensorlite.training.start.config import SETTINGS, flag
+from tensorlite.training.start.material import Examples, Material
+from tensorlite.training.start.resuming import method
+
+BAR_EVERY_S, LINE_EVERY_S = 0.25, 5.0
+BAR_COLUMNS = 30
+
+
+class Display:
+    """Writes on stderr, or nowhere if `quiet`."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
+        self._due = 0.0
+
+    def notify(self, message: str) -> None:
+        self.console.print(message, soft_wrap=True)
+
+    def settings(self, run: Run, material: Material, run_id: int) -> None:
+        config, job = run.config, run.job
+        unit, shape = "images" if material.train.are_images else "samples", "×".join(map(str, material.shape))
+        data = f"{_name(material)}: {len(material.train):,} training"
+        data += f" and {len(material.validation):,} {material.split}" * (material.split != "train")
+        data += f" {unit} of {shape or 1}" + f", {job.classes} classes" * bool(job.classes)
+        workers = _count(job.team.pool.size, "thread") + f" on each of {job.team.ranks} ranks" * (job.team.ranks > 1)
+        limits = [_count(limit, word) for limit, word in ((config.epochs, "epoch"), (config.steps, "step")) if limit]
+        shown = {"optimizer", "adam", "lr", "alpha", "batch_size", "shards", "threads", "epochs", "steps", "seed"}
+        others = {name: getattr(config, name) for name in SETTINGS if name not in {"data", "model", "out", *shown}}
+        lines = {
+            "Run": f"{run_id} in {config.out}, seed {config.seed}, {' or '.join(limits) or 'until stopped'}",
+            "Data": data,
+            "Model": f"{config.model}, {job.network.parameters.size:,} trainable parameters",
+            "Steps": f"{method(config) if config.genetic else config.optimizer} at a rate of {config.rate:g}, "
+            f"batches of {run.position.batch_size} in {_count(config.shard_count, 'shard')}, {workers}",
+            "With": " ".join(
+                flag(name, value is not False) + f" {value}" * (not isinstance(value, bool))
+                for name, value in others.items()
+                if value != SETTINGS[name].default
+            ),
+        }
+        for label, text in lines.items():
+            if text:
+                self.console.print(Text.assemble((f"{label:<7}", "bold"), text), soft_wrap=True)
+
+    def evaluation(self, run: Run, score: Score, material: Material) -> None:
+        """After an epoch. A tiny data set has many a second, of which only some are shown."""
+        if run.position.offset == 0 and (time.perf_counter() >= self._due or run.finished):
+            self._due = time.perf_counter() + BAR_EVERY_S
+            split = "synthetic " * material.synthetic + material.split
+            self.notify(f"Epoch {run.position.epoch}, {_clock(run.progress.elapsed_s)}: {split} {score}")
+
+    def sample(self, material: Material, examples: Examples, logits: np.ndarray) -> None:
+        """Draw the first of `examples`, and say what the model takes it for."""
+        image = examples.inputs[0 if examples.rows is None else examples.rows[0]]
+        chances = np.exp(log_probabilities(logits))[0]
+        guess, truth = material.classes[chances.argmax()], material.classes[examples.labels[0]]
+        verdict = "right" if guess == truth else f"but it is {truth}"
+        self.notify("\n".join(line.rstrip() for line in draw(image).splitlines()).strip("\n"))
+        self.notify(
+            f"This {'synthetic ' * material.synthetic}sample reads as {guess} ({chances.max():.0%}): {verdict}."
+        )
+
+    @contextlib.contextmanager
+    def announcing_compiles(self) -> Iterator[None]:
+        """Say once that kernels are being compiled, if any are."""
+        names: list[str] = []
+
+        def announce(name: str) -> None:
+            if not names:
+                self.notify("Compiling kernels for this machine. They are kept, so later runs start at once.")
+            names.append(name)
+
+        compiler.on_compile.append(announce)
+        try:
+            yield
+        finally:
+            compiler.on_compile.remove(announce)
+
+    @contextlib.contextmanager
+    def meter(self, run: Run, unit: str) -> Iterator["Meter"]:
+        """A listener that shows the run's progress."""
+        if not self.console.is_interactive:
+            yield Meter(run, unit, self, None)
+            return
+        with Live(console=self.console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+            yield Meter(run, unit, self, live)
+
+
+class Meter:
+    """Sums a few numbers each step, and now and then shows their means since the last time."""
+
+    def __init__(self, run: Run, unit: str, display: Display, live: Live | None) -> None:
+        self.unit, self.display, self.live = unit, display, live
+        self.began, self.first_step = time.perf_counter(), run.position.step
+        self.due = 0.0
+        self.all_samples = self.samples = 0
+        self.loss = self.correct = 0.0
+
+    def __call__(self, run: Run) -> None:
+        self.samples += run.samples
+        self.loss += run.result.loss * run.samples
+        self.correct += run.result.accuracy * run.samples
+        if (now := time.perf_counter()) >= self.due:
+            self._show(run, now)
+            self.due = now + (BAR_EVERY_S if self.live else LINE_EVERY_S)
+            self.samples, self.loss, self.correct = 0, 0.0, 0.0
+
+    def _show(self, run: Run, now: float) -> None:
+        position = run.position
+        left = steps_left(run.config, position, run.job.train_count)
+        total = None if left is None else position.step + left
+        text = f"step {position.step:,}" + (f"/{total:,}" if total else "") + f"  loss {self.loss / self.samples:.3f}"
+        if run.job.classes and math.isfinite(self.correct):
+            text += f"  accuracy {self.correct / self.samples:5.1%}"
+        if position.step == self.first_step + 1:  # the first step may have compiled, so the clock starts after it
+            self.began = now
+        else:
+            self.all_samples += self.samples
+            speed = self.all_samples / (now - self.began)
+            text += f"  {speed:,.0f} {self.unit}/s"
+            if left is not None:
+                text += f"  {_clock(left * position.batch_size / speed)} left"
+        validation = f"validation sample: {run.sample_score}" if run.sample_score else ""
+        if self.live:
+            bar = Table.grid(padding=(0, 2))
+            bar.add_row(ProgressBar(total, position.step, width=BAR_COLUMNS), validation)
+            self.live.update(Group(text, bar, ""), refresh=True)  # the empty line takes the echo of Ctrl-C
+        else:
+            self.display.notify(f"{text}  {validation}".rstrip())
+
+
+def _name(material: Material) -> str:
+    return material.name + " (synthetic)" * (material.synthetic and "synthetic" not in material.name)
+
+
+def _count(number: int, word: str) -> str:
+    return f"{number:,} {word}{'s' * (number != 1)}"
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(min(seconds, 1e9)))).removeprefix("0:")

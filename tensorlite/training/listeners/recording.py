@@ -1,0 +1,127 @@
+"""What happens after each step. In this order: a state must follow the rows of its step into the store."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from tensorlite.datasets import balanced_sample
+from tensorlite.errors import DivergedError
+from tensorlite.exchange.hello_dl import weight_rows
+from tensorlite.random import stream
+from tensorlite.store.metrics import Metrics
+from tensorlite.store.state import BEST, LAST, State
+from tensorlite.training.run import Run
+from tensorlite.training.scoring import Loss, Score, outputs_of, score
+from tensorlite.training.start.config import parse_interval
+from tensorlite.training.start.material import Examples, Material
+from tensorlite.training.weights import KeptWeights
+
+SAMPLE_SIZE = 1024
+
+
+class Logger:
+    """A row for each step and whatever the strategy adds; the layers' statistics at each validation."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self.metrics = metrics
+
+    def __call__(self, run: Run) -> None:
+        position, result, step = run.position, run.result, run.position.step
+        row = {
+            "step": step,
+            "epoch": position.epoch + (position.offset > 0),
+            "loss": result.loss,
+            "accuracy": result.accuracy if run.job.classes else None,
+            "lr": result.lr,
+            "batch_size": run.samples,
+            "step_ms": run.step_ms,
+            "elapsed_s": run.progress.elapsed_s,
+            "cpu_s": run.progress.cpu_s,
+        }
+        self.metrics.log("steps", [row])
+        for table, rows in result.rows.items():
+            self.metrics.log(table, [{"step": step, **row} for row in rows])
+        if run.sample_is_due or run.split_is_due:
+            views = run.job.network.parameter_views
+            weights, gradients = views(run.job.network.parameters), views(run.strategy.gradient)
+            self.metrics.log_layers(step, weights, gradients)
+            if run.config.log_weights:
+                self.metrics.log("weights", weight_rows(step, weights, gradients))
+
+
+class Judge:
+    """Scores a run's kept weights."""
+
+    def __init__(self, material: Material, kept: KeptWeights, loss: Loss | None) -> None:
+        self.material, self.kept, self.loss = material, kept, loss
+
+    def outputs(self, run: Run, examples: Examples) -> np.ndarray:
+        job, key = run.job, stream(run.config.seed, "validate", run.position.step)
+        weights = {"parameters": self.kept.parameters, "buffers": self.kept.buffers}
+        return outputs_of(job.network, job.team.pool, examples, key, **weights)
+
+    def score(self, run: Run, examples: Examples) -> Score:
+        result = score(self.outputs(run, examples), examples, run.job.classes, self.loss)
+        if not math.isfinite(result.loss):
+            step = run.position.step
+            raise DivergedError(f"the validation loss is not finite at step {step}; try a lower learning rate")
+        return result
+
+
+class Evaluator:
+    """Validates on a fixed, balanced sample now and then, and on the whole split after each epoch and at the end."""
+
+    def __init__(self, metrics: Metrics, judge: Judge, announce: Callable[[Run, Score], None]) -> None:
+        self.metrics, self.judge, self.material, self.announce = metrics, judge, judge.material, announce
+        self._sample: Examples | None = None
+
+    def __call__(self, run: Run) -> None:
+        validation, split = self.material.validation, self.material.split
+        run.score = None
+        if split == "train":
+            return
+        if run.sample_is_due:
+            self._sample = self._sample or validation.only(balanced_sample(validation.labels, SAMPLE_SIZE, seed=0))
+            run.sample_score = self._log(run, self._sample, f"{split}-sample")
+        if run.split_is_due:
+            run.score = result = self._log(run, validation, split)
+            if result.confusion is not None:
+                self.metrics.log_confusion(run.position.step, split, result.confusion, self.material.classes)
+            if split == "holdout" and run.position.offset == 0:
+                progress, better = run.progress, run.progress.best is None or result.merit > run.progress.best
+                progress.best = result.merit if better else progress.best
+                progress.stale_epochs = 0 if better else progress.stale_epochs + 1
+            self.announce(run, result)
+
+    def _log(self, run: Run, examples: Examples, split: str) -> Score:
+        result = self.judge.score(run, examples)
+        figures = {"count": result.count, "loss": result.loss, "accuracy": result.accuracy}
+        self.metrics.log("evaluations", [{"step": run.position.step, "split": split, **figures}])
+        return result
+
+
+class Saver:
+    """Hands a state to the store's thread when one is due, and when the held-out score is the best so far."""
+
+    def __init__(self, metrics: Metrics, kept: KeptWeights, facts: State) -> None:
+        self.metrics, self.kept, self.facts = metrics, kept, facts
+        self.every_steps, self.every_s = parse_interval(facts.config["save_every"])
+        self.due = math.inf
+
+    def __call__(self, run: Run) -> None:
+        saved_best = run.progress.saved_best
+        if run.score and run.config.holdout and (saved_best is None or run.score.merit > saved_best):
+            run.progress.saved_best = run.score.merit
+            self.save(run, BEST)
+        elif run.position.step % self.every_steps and time.monotonic() < self.due and not run.finished:
+            return
+        self.save(run)
+
+    def save(self, run: Run, name: str = LAST) -> None:
+        extras = run.strategy.state() | self.kept.extras()
+        state = replace(self.facts, weights=self.kept.named(), extras=extras)
+        self.metrics.save(replace(state, position=asdict(run.position), progress=asdict(run.progress)), name)
+        self.due = time.monotonic() + self.every_s

@@ -1,0 +1,183 @@
+"""What a run learns from and is judged on: a data set, or the caller's arrays."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tensorlite import datasets
+from tensorlite.datasets import Augmentation, Dataset
+from tensorlite.datasets.dataset import MOST_CLASSES, Notify
+from tensorlite.errors import DataError, ShapeError, UsageError
+from tensorlite.store.state import State
+from tensorlite.training.start.config import Config
+from tensorlite.training.start.resuming import Start
+
+NORMALISED = {"normalise": "each image", "mean": datasets.MEAN, "deviation": datasets.DEVIATION}
+AS_GIVEN = {"normalise": "none"}
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Inputs and their targets. Images, uint8 (N, C, H, W), are normalised on the way in; others go in unchanged."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    rows: np.ndarray | None = None  # the ones in use, if not all
+    augmentation: Augmentation | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets if self.rows is None else self.rows)
+
+    @property
+    def are_images(self) -> bool:
+        return self.inputs.dtype == np.uint8
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each row's class; all 0 where the targets are not classes."""
+        labels = self.targets if are_classes(self.targets) else np.zeros(len(self.targets), np.int64)
+        return labels if self.rows is None else labels[self.rows]
+
+    def only(self, rows: np.ndarray) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def take(self, rows: np.ndarray, key: int = 0, first_row: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The model's inputs and targets. Augmentation is random by `key` and the position from `first_row` on."""
+        rows = rows if self.rows is None else self.rows[rows]
+        if not self.are_images:
+            return self.inputs[rows], self.targets[rows]
+        inputs = datasets.prepare(self.inputs, rows, augmentation=self.augmentation, key=key, first_row=first_row)
+        return inputs, self.targets[rows]
+
+
+@dataclass(frozen=True)
+class Material:
+    name: str
+    train: Examples
+    validation: Examples
+    split: str  # the validation rows: "test", "holdout", or "train" where there are no others
+    classes: tuple[str, ...]  # empty where the targets are not classes
+    fingerprint: str
+    source: str | None = None  # what --data takes to load it again
+    synthetic: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.train.inputs.shape[1:]
+
+
+def gather(start: Start, data: Any, notify: Notify) -> Material:
+    """The run's examples. `data` is a Dataset, arrays as `fit` takes them, or None for what the settings name."""
+    config, state = start.config, start.resumed
+    if data is None:
+        if state and config.data is None:
+            raise UsageError(f"{state.path} was trained on arrays from Python; pass them to tl.fit, or give --data")
+        data = load_data(config, notify, None if start.changed("data") else state)
+    material = _from_dataset(data, start, notify) if isinstance(data, Dataset) else _from_arrays(data)
+    train, validation, split = material.train, material.validation, material.split
+    if config.holdout:
+        kept, held = _hold_out(train, config, notify)
+        train, validation, split = train.only(kept), train.only(held), "holdout"
+    if config.limit:
+        train = train.only(datasets.balanced_sample(train.labels, config.limit, config.seed))
+    if not train.are_images and (config.augment or config.mut_on_learn or config.mut_on_validate):
+        raise UsageError(
+            "augmentation works on images; give the inputs as uint8 of shape (N, C, H, W), or leave it out"
+        )
+    train = replace(train, augmentation=Augmentation(config.augment, config.mut_on_learn))
+    validation = replace(validation, augmentation=Augmentation(mutate=config.mut_on_validate))
+    return replace(material, train=train, validation=validation, split=split)
+
+
+def are_classes(targets: np.ndarray) -> bool:
+    return targets.ndim == 1 and targets.dtype.kind == "i"
+
+
+def load_data(config: Config, notify: Notify, state: State | None = None, training: bool = True) -> Dataset:
+    """The data set that the settings name. If it is the one that `state` was trained on, it may have moved."""
+    options = {name: getattr(config, name) for name in ("download", "seed", "transpose", "label_base", "image_size")}
+    try:
+        return datasets.load(config.data, training=training, notify=notify, **options)
+    except DataError as error:
+        if not state:
+            raise
+        # Data that was found by looking may lie elsewhere on this machine, but only the very same will do.
+        if "data" not in config.typed and (found := datasets.load(None, **options)).fingerprint == state.fingerprint:
+            return found
+        raise DataError(f"the run's data cannot be read; if it has moved, say where with --data ({error})") from None
+
+
+def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> Material:
+    if start.state and len(start.state.image_shape) == 3 and not start.config.image_size:
+        dataset = datasets.resize_dataset(dataset, start.state.image_shape, notify)
+    if start.resumed:
+        try:
+            dataset = datasets.match_classes(dataset, start.resumed.classes)
+        except DataError as error:
+            raise DataError(f"{error}: --weights-only does that, starting from these weights") from None
+    for assumption in dataset.assumptions:
+        notify(assumption)
+    train, test = (
+        Examples(np.ascontiguousarray(split.images), np.asarray(split.labels, np.int64))
+        for split in (dataset.train, dataset.test)
+    )
+    facts = dataset.classes, dataset.fingerprint, dataset.source, dataset.synthetic
+    return Material(dataset.name, train, test, "test", *facts)
+
+
+def _hold_out(train: Examples, config: Config, notify: Notify) -> tuple[np.ndarray, np.ndarray]:
+    if not are_classes(train.targets) and config.holdout < len(train):
+        kept, held = np.split(np.arange(len(train)), [-config.holdout])
+    else:
+        kept, held = datasets.hold_out(train.labels, config.holdout, config.seed)
+    if held[0] != len(kept):
+        notify(
+            "The last training rows are no fair sample of the classes, so each class gives its share to the holdout."
+        )
+    return kept, held
+
+
+def _from_arrays(data: Any) -> Material:
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise UsageError("data must be a path, a name, a Dataset, (inputs, targets), or a training and a test pair")
+    pairs = data if all(isinstance(pair, tuple) and len(pair) == 2 for pair in data) else [data]
+    splits = [_examples(*pair) for pair in pairs]
+    train, test = splits[0], splits[-1]
+    forms = [[f"{array.dtype} {array.shape[1:]}" for array in (split.inputs, split.targets)] for split in splits]
+    if forms[0] != forms[-1]:
+        raise ShapeError(f"a training input and target are {forms[0]} but a test one is {forms[-1]}; make them alike")
+    labels = np.concatenate([train.labels, test.labels])
+    counted = are_classes(train.targets) and labels.min() >= 0 and labels.max() < MOST_CLASSES
+    classes = tuple(map(str, range(labels.max() + 1 if counted else 0)))
+    digest = hashlib.sha256(train.inputs.data)
+    digest.update(train.targets.data)
+    return Material("arrays", train, test, "test" if len(splits) > 1 else "train", classes, digest.hexdigest()[:16])
+
+
+def _examples(inputs: Any, targets: Any) -> Examples:
+    inputs, targets = model_inputs(inputs), _standard(np.asarray(targets), "targets")
+    if len(inputs) != len(targets) or not len(inputs):
+        raise ShapeError(
+            f"there are {len(inputs):,} inputs and {len(targets):,} targets; give one of each for a sample"
+        )
+    return Examples(inputs, targets)
+
+
+def model_inputs(inputs: Any) -> np.ndarray:
+    """Images as uint8 (N, C, H, W), other whole numbers as int64, and the rest as float32."""
+    array = np.asarray(inputs)
+    if array.dtype == np.uint8 and array.ndim in (3, 4):
+        return np.ascontiguousarray(array[:, None] if array.ndim == 3 else array)
+    return _standard(array, "inputs")
+
+
+def _standard(array: np.ndarray, what: str) -> np.ndarray:
+    if array.ndim == 0 or array.dtype.kind not in "biuf":
+        raise ShapeError(f"the {what} must be an array of numbers with a row a sample, not {array.dtype} {array.shape}")
+    with np.errstate(over="ignore"):
+        array = np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.int64)
+    if not (finite := np.isfinite(array)).all():
+        raise DataError(f"row {np.argwhere(~finite)[0, 0]} of the {what} is not finite in float32; mend it or drop it")
+    return array

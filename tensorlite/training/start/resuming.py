@@ -1,0 +1,115 @@
+"""Where a run starts: from nothing, from some weights, or from the middle of an earlier run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tensorlite.datasets import Augmentation
+from tensorlite.errors import StateError, UsageError
+from tensorlite.exchange.weights import open_state
+from tensorlite.nn.loading import built_in_models
+from tensorlite.store.database import FILE_NAME
+from tensorlite.store.state import State
+from tensorlite.training.start.config import SETTINGS, Config, flag
+
+DATA_FORM = ("transpose", "label_base", "image_size")  # how a data set is read
+RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
+NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
+NEEDS |= {"batch_theta": "adaptive_batch", "max_batch_size": "adaptive_batch"}
+
+
+@dataclass(frozen=True)
+class Start:
+    config: Config
+    state: State | None = None  # the weights to start from
+    earlier: Config | None = None  # the state's own settings, if its run is resumed
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def resumed(self) -> State | None:
+        return self.state if self.earlier else None
+
+    def changed(self, *names: str) -> bool:
+        """Whether a resumed run had another value of any of these settings."""
+        return any(self.earlier and getattr(self.earlier, name) != getattr(self.config, name) for name in names)
+
+
+def settle(state_file: str | Path | None, *layers: Mapping[str, Any]) -> Start:
+    """Work out a run's settings: the defaults or those of the state, overlaid with each of the `layers` in turn."""
+    now = _overlaid(Config(), layers)
+    if state_file is None:
+        if now.weights_only:
+            raise UsageError("--weights-only needs a STATE_FILE to take the weights from")
+        return _checked(Start(now), now)
+    state = open_state(state_file)
+    saved = _saved_config(state)
+    saved = replace(saved, model=now.model if "model" in now.typed else built_in_model(state))
+    if now.weights_only or not state.position:
+        kept = ("model", "dropout") if "data" in now.typed else ("model", "dropout", "data", *DATA_FORM)
+        config = _overlaid(Config(**{name: getattr(saved, name) for name in kept}), layers)
+        return _checked(Start(config, state, notices=[f"Starting a new run from the weights in {state.path}."]), now)
+    out = Path(state.path or "").absolute().parent.parent
+    if (out / FILE_NAME).exists():
+        saved = replace(saved, out=str(out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out))
+    config = _overlaid(saved, layers)
+    return _checked(Start(config, state, saved, _changes(saved, config)), now)
+
+
+def built_in_model(state: State) -> str:
+    """The name of the state's model. Opening a state never runs code, so a model of the user's must be named again."""
+    if state.model not in built_in_models():
+        made = f"is a state of your own model, {state.model}" if state.model else "does not say which model it is for"
+        raise UsageError(f"{state.path} {made}; name it with --model (from Python, pass the model)")
+    return state.model
+
+
+def _saved_config(state: State) -> Config:
+    try:
+        return Config.restored(state.config)
+    except (UsageError, TypeError) as error:
+        raise StateError(f"the settings in {state.path} cannot be used ({error}); export its weights") from None
+
+
+def _overlaid(config: Config, layers: tuple[Mapping[str, Any], ...]) -> Config:
+    for settings in layers:
+        config = config.overlaid(settings)
+    return config
+
+
+def _checked(start: Start, now: Config) -> Start:
+    """Refuse, before any data is read, what cannot work or would do nothing."""
+    config = start.config
+    Augmentation(config.augment)
+    if Path(config.out).expanduser().is_file():
+        raise UsageError(f"{config.out} is a file; --out names the folder for states and metrics")
+    if config.name and not config.name.isprintable():
+        raise UsageError(f"--name must be one line of printable text, not {config.name!r}")
+    if config.patience and not config.holdout:
+        raise UsageError("--patience needs --holdout N, because nothing is chosen on the test split")
+    for name, needed in NEEDS.items():
+        if name in now.typed and not getattr(config, needed):
+            raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")
+    if "alpha" in now.typed and config.optimizer_name not in ("adam", "adamw"):
+        start.notices.append(f"--alpha is Adam's rate, so {config.optimizer_name} ignores it; --lr sets its rate.")
+    return start
+
+
+def _changes(before: Config, after: Config) -> list[str]:
+    names = [name for name, setting in SETTINGS.items() if not setting.metadata.get("local")]
+    notices = [
+        f"Changed {flag(name)}: {_spell(getattr(before, name))} -> {_spell(getattr(after, name))}"
+        for name in names
+        if name not in ("adam", "data") and getattr(before, name) != getattr(after, name)
+    ]
+    if method(before) != method(after):
+        notices.append(f"The optimizer changes from {method(before)} to {method(after)}, so its state starts afresh.")
+    return notices
+
+
+def method(config: Config) -> str:
+    return "genetic SGD" if config.genetic else config.optimizer_name
+
+
+def _spell(value: object) -> str:
+    return {None: "none", True: "on", False: "off"}[value] if value is None or isinstance(value, bool) else str(value)

@@ -1,0 +1,166 @@
+"""The ordinary step: each shard of the batch gives a gradient, a rule combines them, and the optimizer follows."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from tensorlite.cpu.runtime.kernels import Call
+from tensorlite.errors import DivergedError, ShapeError, UsageError
+from tensorlite.optim.flat import FlatOptimizer
+from tensorlite.optim.penalties import Penalties
+from tensorlite.optim.rules import make_rule
+from tensorlite.optim.schedules import Schedule
+from tensorlite.random import generator
+from tensorlite.robust import aggregation
+from tensorlite.robust.attacks import Attack, choose_attack
+from tensorlite.robust.matrix import Matrix
+from tensorlite.training.start.config import Config
+from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
+from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards
+from tensorlite.training.steps.strategy import Job, StepResult
+
+
+class DataParallel:
+    def __init__(self, job: Job) -> None:
+        self.job, config, network = job, job.config, job.network
+        self.aggregator = aggregation.Aggregator(job.aggregator or config.aggregator, config.faulty, config.mixing)
+        _check(config, self.aggregator)
+        self.least_batch = self.aggregator.least_rows * network.least_shard
+        self._plain = self.aggregator.rule is aggregation.average and not config.mixing
+        only_summed = self._plain and not config.worker_momentum and not config.adaptive_batch
+        self.shards = Shards(job, *_choose_attack(job), only_summed=only_summed)
+        self.gradient = self.shards.gradient
+        rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=config.weight_decay)
+        self.optimizer = FlatOptimizer(network.parameters, rule, Penalties(config.l1, config.l2, config.clip_norm))
+        self.schedule = Schedule(config.schedule, job.horizon, config.warmup, job.notify)
+        self.momenta = np.zeros((config.shard_count if config.worker_momentum else 0, self.gradient.size), np.float32)
+        self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
+        averages = {aggregation.average: self.shards.mean_report, aggregation.average_nan: self.shards.finite_report}
+        self._report = averages.get(self.aggregator.rule, self.shards.median_report)
+
+    def prepare(self, batch_size: int) -> None:
+        self.shards.prepare(batch_size)
+
+    def step(self, rows: np.ndarray, step: int) -> StepResult:
+        config, matrix = self.job.config, self.shards.compute(rows, step)
+        report = self._report()
+        if not math.isfinite(report[LOSS]):
+            raise self._divergence("loss", step)
+        if self.job.network.buffers.size and not np.isfinite(report[BUFFERS]).all():
+            raise self._divergence("batch-norm statistics", step)
+        if config.worker_momentum:
+            matrix.blend_momenta(self.momenta, config.worker_momentum)
+        self._forge(matrix.rows, step)
+        rate = self.schedule.rate(config.rate, step + int(self.extra_samples[0]) / config.batch_size)
+        chosen = self._update(matrix, rate)
+        if not self.optimizer.finish():
+            raise self._divergence("update", step)
+        self.job.network.buffers[:] = report[BUFFERS]
+        result = StepResult(float(report[LOSS]), float(report[ACCURACY]), rate)
+        if chosen is not None:
+            result.rows["rejections"] = [{"shard": index} for index in range(matrix.count) if index not in chosen]
+        if config.adaptive_batch:
+            result.next_batch_size = self._grown_size(matrix)
+            if not config.steps:  # the schedule spans epochs, through which a grown batch goes faster
+                self.extra_samples += max(0, len(rows) - config.batch_size)
+        return result
+
+    def state(self) -> dict[str, np.ndarray]:
+        views = {name: view for group in self._saved_groups() for name, view in group.items()}
+        return views | {"optimizer/count": np.array([self.optimizer.count], np.int64)}
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        for group in self._saved_groups():
+            if all(name in state and state[name].shape == view.shape for name, view in group.items()):
+                for name, view in group.items():
+                    view[...] = state[name]
+                if "optimizer/count" in state and any(name.startswith("optimizer/") for name in group):
+                    self.optimizer.count = int(state["optimizer/count"].item())
+
+    def _saved_groups(self) -> list[dict[str, np.ndarray]]:
+        """Views of the running values by name, in groups that are restored whole or not at all."""
+        groups = [
+            {f"optimizer/{slot}": flat for slot, flat in self.optimizer.state.items()},
+            {f"worker_momentum/{index}": flat for index, flat in enumerate(self.momenta)},
+            {"aggregator/centre": self.gradient} if self.aggregator.rule is aggregation.centered_clipping else {},
+        ]
+        views = self.job.network.parameter_views
+        return [
+            {f"{prefix}/{name}": view for prefix, flat in group.items() for name, view in views(flat).items()}
+            for group in groups
+        ] + [{"schedule/extra_samples": self.extra_samples}]
+
+    def _forge(self, rows: np.ndarray, step: int) -> None:
+        forge, honest = self.shards.attack.forge, self.shards.honest
+        if forge and len(rows) > honest:
+            own = rows[honest:]
+            with np.errstate(all="ignore"):
+                forged = forge(rows[:honest], own, generator(self.job.config.seed, "attack", step))
+                if np.shape(forged) not in ((), own.shape, own.shape[1:], (1, own.shape[1])):
+                    raise ShapeError(f"the attack must give {own.shape[1:]} or {own.shape}, not {np.shape(forged)}")
+                own[:] = forged
+
+    def _update(self, matrix: Matrix, rate: float) -> list[int] | None:
+        """Reduce the rows and apply the optimizer. Return the rows that the rule chose, if it chooses."""
+        if self._plain and not self.job.config.clip_norm:  # nothing needs the whole gradient, so one pass does both
+            self.optimizer.begin(rate, self.gradient)
+            self.shards.average(then=self._update_calls)
+            return None
+        chosen = None
+        if self._plain:
+            self.shards.average()
+        else:
+            chosen = self.aggregator(matrix)
+        self.optimizer.begin(rate, self.gradient)
+        matrix.spread("update", lambda c: self._update_calls(*matrix.chunks[c]))
+        return chosen
+
+    def _update_calls(self, start: int, stop: int) -> list[Call]:
+        return self.optimizer.calls(self.gradient, start, stop)
+
+    def _grown_size(self, matrix: Matrix) -> int | None:
+        config, rows, sizes = self.job.config, matrix.rows, self.shards.sizes
+        if config.faulty and not self._plain:  # a faulty row must not pass for noise
+            trusted = np.argsort(matrix.distances_to_out(), kind="stable")[: max(2, len(rows) - config.faulty)]
+            rows, sizes = rows[trusted], [sizes[index] for index in trusted]
+        wanted = grown_batch_size(rows, sizes, config.batch_theta, config.max_batch_size)
+        return wanted if wanted > sum(self.shards.sizes) else None
+
+    def _divergence(self, what: str, step: int) -> DivergedError:
+        cure = "try a lower learning rate"
+        if self.shards.honest < self.shards.count:
+            cure = f"{self.aggregator.name} with --faulty {self.aggregator.faulty} did not withstand the attack"
+        return DivergedError(f"the {what} stopped being finite at step {step + 1}; {cure}")
+
+
+def _check(config: Config, aggregator: aggregation.Aggregator) -> None:
+    shards, needed = config.shard_count, aggregator.least_rows
+    if shards < needed:
+        raise UsageError(
+            f"{aggregator.name} with --faulty {config.faulty} needs at least {needed} shards, not {shards}; "
+            f"give --shards {needed} with a batch to match, such as --batch-size {16 * needed}"
+        )
+    check_growth(config)
+    if config.adaptive_batch and config.worker_momentum:
+        raise UsageError("--worker-momentum smooths away the noise that --adaptive-batch measures; give only one")
+
+
+def _choose_attack(job: Job) -> tuple[Attack, int]:
+    """The attack, and the number of attackers."""
+    config, own_attack, shards = job.config, job.attack, job.config.shard_count
+    if own_attack:
+        attack = Attack(forge=lambda honest, own, generator: own_attack(honest))
+    elif config.attack:
+        attack = choose_attack(config.attack, config.attack_strength)
+    elif config.attackers or config.attack_strength is not None:
+        raise UsageError("--attackers and --attack-strength need an attack to go with, such as --attack ipm")
+    else:
+        return Attack(), 0
+    attackers = max(1, config.faulty) if config.attackers is None else config.attackers
+    if attackers >= shards:
+        raise UsageError(f"--attackers {attackers} leaves no honest shard; give --shards {attackers + 1} or more")
+    if attackers:
+        who = f"Shard {shards - 1} is" if attackers == 1 else f"Shards {shards - attackers} to {shards - 1} are"
+        job.notify(f"{who} made faulty on purpose ({config.attack or 'your own attack'}).")
+    return attack, attackers

@@ -1,0 +1,81 @@
+"""The training examples, as steps get them: gathered, augmented and normalised."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tensorlite.compiler.steps import size_of, view
+from tensorlite.cpu.runtime.arena import allocate
+from tensorlite.cpu.runtime.kernels import Call
+from tensorlite.cpu.tuned import matrices
+from tensorlite.datasets import augmentation
+from tensorlite.errors import UsageError
+from tensorlite.graph.template import Spec
+from tensorlite.random import stream
+from tensorlite.training.start.config import Config
+from tensorlite.training.start.material import Examples
+
+
+class Feed:
+    def __init__(self, examples: Examples, config: Config, horizon: int | None) -> None:
+        self.seed, self.random = config.seed, bool(config.augment or config.mut_on_learn)
+        self.early = self.late = examples
+        self.change = math.inf  # the first step that is late
+        if config.augment_until < 1:
+            if not config.augment or not examples.augmentation:
+                raise UsageError("--augment-until needs an augmentation to stop, such as --augment affine")
+            if horizon is None:
+                raise UsageError("--augment-until needs to know when training ends; give a number of epochs or steps")
+            self.late = replace(examples, augmentation=replace(examples.augmentation, distortions=None))
+            self.change = config.augment_until * horizon
+
+    def __len__(self) -> int:
+        return len(self.early)
+
+    def examples(self, step: int) -> Examples:
+        return self.early if step < self.change else self.late
+
+    def key(self, step: int, inner_step: int = 0) -> int:
+        return stream(self.seed, "augment", step, inner_step) if self.random else 0
+
+    def take(self, rows: np.ndarray, step: int, first_row: int, inner_step: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """A shard's (inputs, targets). `first_row` is the shard's position in the whole batch."""
+        return self.examples(step).take(rows, self.key(step, inner_step), first_row)
+
+
+class Batch:
+    """What `Examples.take` gives, in arrays that stay where they are, so that kernels are bound to them only once.
+
+    `load` does what is cheap. Images are ready once the `calls` for their rows have run.
+    """
+
+    def __init__(self, examples: Examples, size: int) -> None:
+        self.examples, self.rows, self.key = examples, np.zeros(size, np.int64), np.zeros(1, np.int64)
+        kind = np.dtype(np.float32) if examples.are_images else examples.inputs.dtype
+        self.inputs = _as_plans_lay_out(Spec((size, *examples.inputs.shape[1:]), kind))
+        self.targets = _as_plans_lay_out(Spec((size, *examples.targets.shape[1:]), examples.targets.dtype))
+
+    def load(self, rows: np.ndarray, key: int) -> None:
+        examples = self.examples
+        self.rows[:], self.key[0] = rows if examples.rows is None else examples.rows[rows], key
+        self.targets[:] = examples.targets[self.rows]  # this also checks the rows, which kernels do not
+        if not examples.are_images:
+            self.inputs[:] = examples.inputs[self.rows]
+
+    def calls(self, first: int, stop: int) -> list[Call]:
+        examples, inputs = self.examples, self.inputs[first:stop]
+        if not examples.are_images:
+            return []
+        planes = inputs if inputs.flags.c_contiguous else np.empty(inputs.shape, np.float32)
+        calls = augmentation.bind(
+            examples.inputs, self.rows[first:stop], planes, examples.augmentation, self.key, first
+        )
+        if planes is not inputs:
+            count, channels, height, width = inputs.shape
+            calls.append(matrices.transpose.bind(planes, inputs.transpose(0, 2, 3, 1), count, channels, height * width))
+        return calls
+
+
+def _as_plans_lay_out(spec: Spec) -> np.ndarray:
+    return view(allocate(size_of(spec)), 0, spec)

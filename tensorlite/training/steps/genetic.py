@@ -1,0 +1,194 @@
+"""Genetic SGD: candidates train on the same batch from the same state at different rates, and the fittest goes on."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+
+from tensorlite.autograd import Tensor
+from tensorlite.cpu.tuned.optimizers import genetic_update
+from tensorlite.errors import DivergedError, UsageError
+from tensorlite.optim.penalties import Penalties
+from tensorlite.random import stream
+from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
+from tensorlite.training.steps.rate_search import RateSearch, refuse_conflicts, trusted_rate
+from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards
+from tensorlite.training.steps.strategy import Job, StepResult
+
+MOST_FAILURES = 8  # races in a row without a winner, at which the run has diverged
+SEEN, BATCH = 0, 1  # places in `_counts`: the samples that went into updates so far, and the rows in this batch
+
+
+class Genetic:
+    """A candidate is a row of each of `_ends` (weights, velocity, buffers), `_gradients`, `_reports` and `_fitness`.
+
+    If each makes a single update, the team computes their common gradient in shards, and only the fitness comes back
+    from other ranks. Otherwise each candidate computes its own gradients, on one worker.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.job, config, network = job, job.config, job.network
+        refuse_conflicts(config)
+        check_growth(config)
+        if job.aggregator or job.attack:
+            raise UsageError("genetic SGD takes no aggregator or attack, because a candidate could claim any fitness")
+        if (most := config.batch_size // network.least_shard) < config.inner_steps:
+            raise UsageError(f"a batch of {config.batch_size} is enough for at most --inner-steps {most} of this model")
+        self.search, self.shards = RateSearch(config), Shards(job, only_summed=not config.adaptive_batch)
+        self.least_batch, self.gradient = network.least_shard, self.shards.gradient
+        self.velocity, self.failures = np.zeros_like(network.parameters), 0
+        self._single = config.inner_steps == config.passes == 1
+        self._penalties = Penalties(config.l1, config.l2, config.clip_norm)
+        self._start = (network.parameters, self.velocity, network.buffers)
+        self._ends = [np.zeros((config.candidates, flat.size), np.float32) for flat in self._start]
+        self._gradients = np.zeros((0 if self._single else config.candidates, self.gradient.size), np.float32)
+        self._reports = np.zeros((config.candidates, 2 + network.buffers.size), np.float32)
+        self._rates, self._fitness = np.zeros(config.candidates), np.zeros(config.candidates)
+        self._counts = np.zeros(2, np.int64)
+        shared = [self.velocity, self.gradient, self._reports] if self._single else list(self._start)
+        results = [] if self._single else [*self._ends, self._gradients, self._reports]
+        self._race = job.team.register(self._compete, [*shared, self._rates, self._counts], [*results, self._fitness])
+
+    def prepare(self, batch_size: int) -> None:
+        self.shards.prepare(batch_size)
+
+    def step(self, rows: np.ndarray, step: int) -> StepResult:
+        job, config, next_size = self.job, self.job.config, None
+        if self._single or config.adaptive_batch or not self._counts[SEEN]:
+            next_size = self._share_gradient(rows, step)
+        if not self._counts[SEEN] and np.isfinite(self._reports[0, LOSS]):
+            self.search.first_loss = float(self._reports[0, LOSS])
+        self._rates[:], self._counts[BATCH] = self.search.draw(step), len(rows)
+        judges = self.search.judging_rows(rows, step, job.train_count)
+        job.team.run(self._race, config.candidates, step, np.concatenate([rows, judges]))
+        if self.search.ruinous(self._fitness):
+            self._fitness.fill(math.inf)
+        trusted = trusted_rate(job.network.parameters, self.velocity if self._counts[SEEN] else self.gradient)
+        winner = self.search.judge(self._rates, self._fitness, step, trusted)
+        self.failures = self.failures + 1 if winner is None else 0
+        if self.failures >= MOST_FAILURES:
+            cure = "check the data and the model, or start from a lower --lr"
+            raise DivergedError(f"no candidate was fit in the {self.failures} races up to step {step + 1}; {cure}")
+        table = [
+            {"candidate": index, "rate": rate, "fitness": fitness, "won": int(index == winner)}
+            for index, (rate, fitness) in enumerate(zip(self._rates.tolist(), self._fitness.tolist(), strict=True))
+        ]
+        loss, accuracy = self._reports[winner or 0, [LOSS, ACCURACY]].tolist()
+        rate = 0.0 if winner is None else self._decayed(winner, self._counts[SEEN])
+        if winner is not None:
+            self._adopt(winner)
+        return StepResult(loss, accuracy, rate, {"candidates": table}, next_size)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return self._velocities() | {
+            "genetic/search": np.array([self.job.config.lr, self.search.centre, self.search.first_loss]),
+            "genetic/counts": np.array([self._counts[SEEN], self.failures], np.int64),
+        }
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        if not all(name in state and state[name].shape == own.shape for name, own in self.state().items()):
+            return
+        for name, view in self._velocities().items():
+            view[...] = state[name]
+        self._counts[SEEN], failures = state["genetic/counts"].tolist()
+        first_rate, centre, self.search.first_loss = state["genetic/search"].tolist()
+        if first_rate == self.job.config.lr:  # another --lr starts the search again from there
+            self.search.centre, self.failures = centre, failures
+
+    def _velocities(self) -> dict[str, np.ndarray]:
+        views = self.job.network.parameter_views(self.velocity)
+        return {f"genetic/velocity/{name}": view for name, view in views.items()}
+
+    def _share_gradient(self, rows: np.ndarray, step: int) -> int | None:
+        """Compute the whole batch's gradient and report. Return the next batch's size, if it is to grow."""
+        config, shards, matrix = self.job.config, self.shards, self.shards.compute(rows, step)
+        shards.average()
+        self._reports[:] = shards.mean_report()
+        if not config.adaptive_batch:
+            return None
+        wanted = grown_batch_size(matrix.rows, shards.sizes, config.batch_theta, config.max_batch_size)
+        return wanted if wanted > len(rows) else None
+
+    def _compete(self, worker: int, candidate: int, step: int, rows: np.ndarray) -> None:
+        job, batch_size = self.job, int(self._counts[BATCH])
+        batch, judges = rows[:batch_size], rows[batch_size:]
+        with np.errstate(all="ignore"):  # a candidate may overflow; it then loses
+            self._fitness[candidate] = math.nan
+            if self._step_once(candidate) if self._single else self._train(worker, candidate, step, batch):
+                weights, _, buffers = (end[candidate] for end in self._ends)
+                inputs, targets = (
+                    job.feed.take(judges, step, batch_size) if judges.size else job.feed.take(batch, step, 0)
+                )
+                outputs = job.network.forward(worker, inputs, parameters=weights, buffers=buffers)
+                self._fitness[candidate] = job.network.loss(Tensor(outputs), Tensor(targets)).item()
+
+    def _step_once(self, candidate: int) -> bool:
+        self._restart(candidate)
+        return self._update(candidate, self.gradient, self._reports[candidate, BUFFERS], self._counts[SEEN])
+
+    def _train(self, worker: int, candidate: int, step: int, rows: np.ndarray) -> bool:
+        """All of a candidate's inner steps. It reports the mean loss and accuracy of its first pass."""
+        config, seen = self.job.config, int(self._counts[SEEN])
+        pieces = _cut(len(rows), min(config.inner_steps, len(rows) // self.least_batch))
+        self._restart(candidate)
+        self._reports[candidate] = 0
+        for inner, piece in enumerate(pieces * config.passes):
+            report, size = self._own_gradient(worker, candidate, step, inner, rows, piece), piece[1] - piece[0]
+            if inner < len(pieces):
+                self._reports[candidate] += report * (size / len(rows))
+            if not self._update(candidate, self._gradients[candidate], report[BUFFERS], seen):
+                return False
+            seen += size
+        return True
+
+    def _own_gradient(
+        self, worker: int, candidate: int, step: int, inner: int, rows: np.ndarray, piece: tuple[int, int]
+    ) -> np.ndarray:
+        """Fill the candidate's gradient from shards no larger than an ordinary step's, and return their mean report."""
+        job, (offset, end), gradient = self.job, piece, self._gradients[candidate]
+        count = min(math.ceil((end - offset) * self.shards.count / len(rows)), (end - offset) // self.least_batch)
+        state = {"parameters": self._ends[0][candidate], "buffers": self._ends[2][candidate]}
+        key, part = stream(job.config.seed, "dropout", step, inner), np.empty_like(gradient)
+        mean, report = np.zeros((2, self._reports.shape[1]), np.float32)
+        gradient.fill(0)
+        for first, stop in _cut(end - offset, count):
+            inputs, targets = job.feed.take(rows[offset + first : offset + stop], step, offset + first, inner)
+            report[LOSS], correct = job.network.gradient(
+                worker, inputs, targets, part, report[BUFFERS], key=key, first_row=offset + first, **state
+            )
+            report[ACCURACY], share = correct / (stop - first), (stop - first) / (end - offset)
+            gradient += np.multiply(part, share, out=part)
+            mean += report * share
+        return mean
+
+    def _restart(self, candidate: int) -> None:
+        for start, end in zip(self._start, self._ends, strict=True):
+            end[candidate] = start
+
+    def _update(self, candidate: int, gradient: np.ndarray, new_buffers: np.ndarray, seen: int) -> bool:
+        """v ← μv + (1 − μ)g, the first v being g; w ← (1 − λ)w − rate·v. Return whether all of it is finite."""
+        config, failed = self.job.config, np.zeros(1, np.int32)
+        weights, velocity, buffers = (end[candidate] for end in self._ends)
+        factors = (*self._penalties.factors([weights], [gradient]), 1 - (config.weight_decay or 0))
+        scalars = [*factors, config.momentum, 1 - config.momentum if seen else 1, self._decayed(candidate, seen)]
+        genetic_update(weights, velocity, gradient, np.array(scalars, np.float32), failed, weights.size)
+        buffers[:] = new_buffers
+        return not failed[0] and bool(np.isfinite(buffers).all())
+
+    def _decayed(self, candidate: int, seen: int) -> float:
+        return float(self._rates[candidate] / (1 + self.job.config.rate_decay * seen))
+
+    def _adopt(self, winner: int) -> None:
+        if not self._single:
+            self.gradient[:] = self._gradients[winner]
+        elif self.job.team.ranks > 1:  # one update costs less than sending every candidate's state
+            self._step_once(winner)
+        for start, end in zip(self._start, self._ends, strict=True):
+            start[:] = end[winner]
+        self._counts[SEEN] += self._counts[BATCH] * self.job.config.passes
+
+
+def _cut(total: int, parts: int) -> list[tuple[int, int]]:
+    """The (first, stop) of `parts` runs whose lengths differ by at most 1."""
+    return list(pairwise(index * total // parts for index in range(parts + 1)))
