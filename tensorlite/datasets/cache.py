@@ -1,7 +1,7 @@
 """Images converted once into a file that is memory-mapped from then on.
 
-An entry is the pixels, the labels as NPY, a JSON trailer and the trailer's length. It appears whole or not at all, and
-is made again when it is damaged or its source has changed.
+An entry is the pixels, the labels as NPY, a JSON trailer, the trailer's length and a CRC-32 of all that. It appears
+whole or not at all, and is made again when it is damaged or its source has changed.
 """
 
 import contextlib
@@ -10,10 +10,9 @@ import itertools
 import json
 import math
 import os
-import shutil
-import tarfile
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -24,7 +23,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from tensorlite import __version__
-from tensorlite.datasets.dataset import MOST_BYTES, Chunks, Notify, Split, check_size
+from tensorlite.datasets import upkeep
+from tensorlite.datasets.dataset import CHUNK_BYTES, Chunks, Notify, Split, check_size
 from tensorlite.errors import DataError
 
 SMALL_BYTES, QUICK_SECONDS = 4 << 20, 1.0  # what is both small and quick to read is not worth keeping
@@ -61,8 +61,12 @@ def progress_bar(title: str, total: int | None, notify: Notify | None) -> Iterat
 def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify | None) -> tuple[Split, list[str]]:
     """What `read` yields and notes, from the cache if the entry for `slot` was made under the same `stamp`."""
     path, stamp = folder() / "converted" / _digest(slot), _digest((stamp, __version__))
+    upkeep.sweep(folder())
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, EOFError), path.open("rb") as entry:
-        return _map(entry, stamp)
+        if _checksum(entry, entry.seek(-4, os.SEEK_END)) == entry.read(4):
+            _note_use(path)
+            return _map(entry, stamp)
+    upkeep.prune(folder())
     journal, first, started = Journal(), [], time.monotonic()
     chunks = read(journal)
     for chunk in chunks:
@@ -77,6 +81,7 @@ def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify
             trailer = _write(entry, itertools.chain(first, chunks), name, show)
             ending = json.dumps(trailer | {"stamp": stamp, "notes": journal.notes}).encode()
             entry.write(ending + len(ending).to_bytes(8, "little"))
+            entry.write(_checksum(entry, entry.tell()))
             return _map(entry, stamp)
     except OSError as error:
         raise DataError(
@@ -88,6 +93,19 @@ def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
 
 
+def _checksum(entry: IO[bytes], length: int) -> bytes:
+    """Of the first `length` bytes, after which it leaves the file."""
+    checksum = entry.seek(0)
+    for start in range(0, length, CHUNK_BYTES):
+        checksum = zlib.crc32(entry.read(min(CHUNK_BYTES, length - start)), checksum)
+    return checksum.to_bytes(4, "little")
+
+
+def _note_use(entry: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+
+
 @contextlib.contextmanager
 def _new_entry(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the name `path` once it is whole. Where the cache is read-only, it serves this run alone."""
@@ -97,7 +115,7 @@ def _new_entry(path: Path) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as entry:
             yield entry
         return
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+    with upkeep.scratch_folder(path.parent) as scratch:
         with Path(scratch, "entry").open("w+b") as entry:
             yield entry
             os.fsync(entry.fileno())
@@ -119,9 +137,9 @@ def _write(entry: IO[bytes], chunks: Chunks, name: str, show: Callable[[int], No
 
 
 def _map(entry: IO[bytes], stamp: object) -> tuple[Split, list[str]]:
-    entry.seek(-8, os.SEEK_END)
+    entry.seek(-12, os.SEEK_END)
     length = int.from_bytes(entry.read(8)[:4], "little")
-    entry.seek(-8 - length, os.SEEK_END)
+    entry.seek(-12 - length, os.SEEK_END)
     trailer = json.loads(entry.read(length))
     if trailer["stamp"] != stamp:
         raise ValueError("the source has changed")
@@ -131,26 +149,27 @@ def _map(entry: IO[bytes], stamp: object) -> tuple[Split, list[str]]:
     return Split(np.asarray(images), labels, trailer["digest"]), trailer["notes"]
 
 
-def unpack(archive: Path, stamp: object) -> Path:
-    """A folder in the cache with the plain files of a tar archive, which is too slow to read out of order."""
+def unpack(archive: Path, stamp: object, write: Callable[[Path], None]) -> Path:
+    """A folder in the cache that `write` has filled with the files of an archive that cannot be read in place."""
     slot = folder() / "unpacked" / _digest(archive.resolve())
-    target = slot / _digest(stamp)
-    if target.is_dir():
-        return target
+    upkeep.sweep(folder())
+    for target in slot.glob("[!.]*"):
+        if target.name == _digest((stamp, _contents(target))):
+            _note_use(slot)
+            return target
+        upkeep.remove(target)
+    upkeep.prune(folder())
     slot.mkdir(parents=True, exist_ok=True)
-    for outdated in slot.glob("[!.]*"):
-        if outdated != target:
-            shutil.rmtree(outdated, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=slot) as scratch, tarfile.open(archive) as tar:
-        (files := Path(scratch, "files")).mkdir()
-        size = 0
-        for member in filter(tarfile.TarInfo.isfile, tar):
-            if (size := size + member.size) > MOST_BYTES:
-                raise DataError(f"{archive} unpacks to more than the limit of {MOST_BYTES // 10**9} GB")
-            if not (path := (files / member.name).resolve()).is_relative_to(files.resolve()):
-                raise DataError(f"{archive} would unpack {member.name} outside its own folder, and is refused")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            tar.makefile(member, path)
+    with upkeep.scratch_folder(slot) as scratch:
+        (files := scratch / "files").mkdir()
+        write(files)
+        target = slot / _digest((stamp, _contents(files)))
         with contextlib.suppress(OSError):  # another process may have been quicker
             files.rename(target)
     return target
+
+
+def _contents(top: Path) -> list[tuple[str, int, int]]:
+    """Changes when a file below `top` is lost or written to."""
+    paths = sorted(os.path.join(parent, name) for parent, _, names in os.walk(top) for name in names)
+    return [(path.removeprefix(str(top)), (status := os.stat(path)).st_size, status.st_mtime_ns) for path in paths]

@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from tensorlite.datasets import cache
-from tensorlite.datasets.dataset import MOST_IMAGES
+from tensorlite.datasets.dataset import MOST_BYTES, MOST_IMAGES
 from tensorlite.errors import DataError
 
 GZIP = b"\x1f\x8b"
@@ -127,11 +127,23 @@ def walk(folder: Path, depth: float = math.inf) -> list[File]:
     return files
 
 
+def _untar(file: File, folder: Path) -> None:
+    size = 0
+    with tarfile.open(file.path) as tar:
+        for member in filter(tarfile.TarInfo.isfile, tar):
+            if (size := size + member.size) > MOST_BYTES:
+                raise DataError(f"{file} unpacks to more than the limit of {MOST_BYTES // 10**9} GB")
+            try:
+                tar.extract(member, folder, filter="data")
+            except tarfile.FilterError:
+                raise DataError(f"{file} would unpack {member.name} outside its own folder, and is refused") from None
+
+
 def members(file: File, stack: contextlib.ExitStack) -> list[File]:
     """The files in an archive. A zip is read in place, until `stack` closes; a tar is unpacked into the cache."""
     with blaming(file):
         if file.kind == "tar":
-            unpacked = walk(cache.unpack(file.path, file.stamp))
+            unpacked = walk(cache.unpack(file.path, file.stamp, lambda folder: _untar(file, folder)))
             return [File(each.path, file.relative / each.relative) for each in unpacked]
         archive = stack.enter_context(zipfile.ZipFile(file.path))
     if "xl/workbook.xml" in archive.namelist() or "content.xml" in archive.namelist():

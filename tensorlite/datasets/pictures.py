@@ -1,17 +1,21 @@
 """Opening a picture file as a viewer would show it: upright, opaque, with 8 bits a channel."""
 
+import contextlib
+import struct
 import warnings
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tensorlite.errors import DataError
 
 MOST_PIXELS = 120_000_000
 # Raster formats that Pillow decodes by itself: some of its others, such as EPS, run outside programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM", "JPEG2000")
+DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, ArithmeticError, struct.error)
+TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation
 
 
 def open_picture(source: str | Path | IO[bytes], name: str | None = None) -> Image.Image:
@@ -26,15 +30,24 @@ def open_picture(source: str | Path | IO[bytes], name: str | None = None) -> Ima
         ):
             if picture.width * picture.height > MOST_PIXELS:
                 raise DataError(too_large)
-            return _flatten(ImageOps.exif_transpose(picture))
+            return as_shown(picture)
     except Image.DecompressionBombError:
         raise DataError(too_large) from None
     except UnidentifiedImageError:
         raise DataError(f"{name} is not a picture in a known format; save it as JPEG, PNG or TIFF") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except DAMAGE as error:
         if reason := getattr(error, "strerror", None):
             raise DataError(f"cannot open {name}: {reason.lower()}; check the path") from None
         raise DataError(f"{name} is damaged ({error}); copy or save it again") from None
+
+
+def as_shown(picture: Image.Image) -> Image.Image:
+    """Only the orientation is read of the EXIF, which is often damaged; ImageOps.exif_transpose rewrites it all."""
+    flat = _flatten(picture)
+    with contextlib.suppress(*DAMAGE), warnings.catch_warnings(action="ignore"):
+        flat = flat.transpose(TURNS[picture.getexif()[ExifTags.Base.Orientation]])
+    flat.info = {}
+    return flat
 
 
 def _flatten(picture: Image.Image) -> Image.Image:

@@ -52,9 +52,12 @@ class Predictor:
         """(N, classes), each row summing to 1."""
         return np.exp(log_probabilities(self.logits(inputs)))
 
-    def predict(self, inputs: Any) -> list[str]:
-        """The name of each input's likeliest class."""
-        return [self.classes[index] if self.classes else str(index) for index in self.logits(inputs).argmax(axis=1)]
+    def predict(self, inputs: Any) -> list[str] | np.ndarray:
+        """The name of each input's likeliest class or, from a model that was not trained on classes, its outputs."""
+        outputs = self.logits(inputs)
+        if self.image_shape and not self.classes:
+            return outputs
+        return [self.classes[index] if self.classes else str(index) for index in outputs.argmax(axis=1)]
 
     def evaluate(self, data: Dataset | str | Path) -> Score:
         """Score the whole test split. Its classes are matched with the model's by name, and its images are resized."""
