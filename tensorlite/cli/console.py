@@ -1,4 +1,4 @@
-"""What all commands share: notices go to stderr, results to stdout, and users' text is never read as markup."""
+"""What all commands share: notices go to stderr, results to stdout, and users' text stays text."""
 
 import functools
 import json
@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
-console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-stdout = Console(markup=False, emoji=False, highlight=False)
+from tensorlite.terminal import Notices, Terminal
+
+console = Terminal(file=Notices())
+stdout = Terminal()
 
 switch = functools.partial(typer.Option, metavar=" ")  # or else the help says <bool>, as if a value were wanted
 JsonOption = Annotated[bool, switch("--json", help="Print the result as JSON.")]
@@ -30,6 +31,11 @@ TransposeOption = Annotated[
 def notify(message: str) -> None:
     """Tell the user something. Lines are left whole, so that a command in them can be copied."""
     console.print(message, soft_wrap=True)
+
+
+def say(text: str = "") -> None:
+    """Print a result on stdout, in whole lines. Unlike with `print`, names from files cannot steer the terminal."""
+    stdout.print(text, soft_wrap=True)
 
 
 def print_json(value: Any) -> None:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, OutOption, notify, print_json, stdout, switch
+from tensorlite.cli.console import JsonOption, ModelOption, OutOption, notify, print_json, say, stdout, switch
 from tensorlite.errors import UsageError, needing
+from tensorlite.terminal import printable
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -112,9 +113,7 @@ def _print_table(titles: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
 
 def _print_line(text: str) -> None:
-    from tensorlite.report.terminal import printable
-
-    stdout.print(printable(text), soft_wrap=True)
+    say(printable(text))
 
 
 def _print_runs(rows: Sequence[dict[str, str]]) -> None:
@@ -143,7 +142,7 @@ def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
     pictures = [("Training loss", losses.get(""), ".3g"), (f"Accuracy on {split}", scores.get(split), ".1%")]
     for title, drawn, style in pictures:
         if drawn and (picture := terminal.curve(drawn, style, width, stdout.options.ascii_only)):
-            stdout.print(f"\n{title}\n{picture}", soft_wrap=True)
+            say(f"\n{title}\n{picture}")
     command, changes = summary.reproduction(database, run)
     state = out / str(run["id"]) / LAST
     resume = [f"Resume:    tensorlite train {shlex.quote(str(state.parent))}"] if state.exists() else []

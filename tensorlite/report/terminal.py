@@ -11,14 +11,11 @@ from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
+from tensorlite.terminal import printable
+
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 CURVE_HEIGHT = 8
 NARROWEST_WRAPPED = 16
-
-
-def printable(text: str) -> str:
-    """`text` with control characters written out, so that it cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def grid(titles: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None) -> Table:
@@ -43,10 +40,13 @@ def grid(titles: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None
 def print_csv(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Text that a spreadsheet would run as a formula gets the leading apostrophe that marks it as text."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(titles)
-    writer.writerows(
-        [f"'{v}" if isinstance(v, str) and v.startswith(FORMULA_STARTS) else v for v in row] for row in rows
-    )
+    shown = printable if sys.stdout.isatty() else str
+
+    def cell(text: str) -> str:
+        return shown(f"'{text}" if text.startswith(FORMULA_STARTS) else text)
+
+    writer.writerow(map(shown, titles))
+    writer.writerows([cell(v) if isinstance(v, str) else v for v in row] for row in rows)
 
 
 def curve(drawn: Mapping[str, np.ndarray], style: str, width: int, plain: bool = False) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 import numpy as np
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -15,6 +15,7 @@ from rich.text import Text
 
 from tensorlite.cpu.runtime import kernels as compiler
 from tensorlite.datasets import draw
+from tensorlite.terminal import Notices, Terminal
 from tensorlite.training.run import Run, steps_left
 from tensorlite.training.scoring import Score, log_probabilities
 from tensorlite.training.start.config import SETTINGS, flag
@@ -29,7 +30,8 @@ class Display:
     """Writes on stderr, or nowhere if `quiet`."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
+        self.stream = Notices()
+        self.console = Terminal(file=self.stream, quiet=quiet)
         self._due = 0.0
 
     def notify(self, message: str) -> None:
