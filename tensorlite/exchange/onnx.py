@@ -23,6 +23,7 @@ from tensorlite.graph.template import Node
 from tensorlite.nn import Module
 from tensorlite.nn.loading import blame
 from tensorlite.nn.module import in_mode
+from tensorlite.nn.windows import Windows
 from tensorlite.store.files import write_atomically
 
 OPSET, IR_VERSION = 19, 9
@@ -219,13 +220,25 @@ def _slice_bounds(key: tuple, shape: tuple[int, ...]) -> list[tuple[int, int, in
     return bounds
 
 
-def _pool(kind: str, **attributes: Any) -> Callable[..., str]:
+def _pool(kind: str) -> Callable[..., str]:
+    """Runtimes disagree about ONNX's own `ceil_mode`, so the last windows' overhang is written as padding."""
+
     def convert(
         w: _Writer, specs: list[Spec], x: str, kernel_size: tuple, stride: tuple, padding: tuple, ceil_mode: bool
     ) -> str:
-        return w.add(
-            kind, x, kernel_shape=kernel_size, strides=stride, pads=padding * 2, ceil_mode=ceil_mode, **attributes
-        )
+        counts = Windows(kernel_size, stride, padding, ceil_mode=ceil_mode).counts(specs[0].shape)
+        reach = (np.array(counts) - 1) * stride + kernel_size
+        overhang = np.maximum(reach - specs[0].shape[2:] - 2 * np.array(padding), 0)
+        pads = [*padding, *(overhang + padding).tolist()]
+        if kind == "MaxPool":
+            return w.add(kind, x, kernel_shape=kernel_size, strides=stride, pads=pads)
+        means = w.add(kind, x, kernel_shape=kernel_size, strides=stride, pads=pads, count_include_pad=1)
+        if not overhang.any():
+            return means
+        gains = np.ones(counts)  # padding counts in a mean, but the overhang does not
+        gains[-1] *= kernel_size[0] / (kernel_size[0] - overhang[0])
+        gains[:, -1] *= kernel_size[1] / (kernel_size[1] - overhang[1])
+        return w.add("Mul", means, w.constant(gains))
 
     return convert
 
@@ -260,7 +273,7 @@ CONVERTERS: dict[str, Callable[..., str]] = {
         "Conv", x, weight, strides=stride, pads=padding * 2, dilations=dilation, group=groups
     ),
     "max_pool2d": _pool("MaxPool"),
-    "avg_pool2d": _pool("AveragePool", count_include_pad=1),
+    "avg_pool2d": _pool("AveragePool"),
     "gelu": _gelu,
     "batch_norm": _batch_norm,
     "affine_norm": lambda w, specs, x, mean, var, weight, bias, eps: w.add(

@@ -102,6 +102,16 @@ def test_onnxruntime_agrees_on_every_layer_at_any_batch_size(case, tmp_path):
     assert_agrees(Apply(function, *[make() for make in layers]), tmp_path, SHAPE)
 
 
+def test_ceil_mode_is_written_as_padding(tmp_path):
+    def pools(x):
+        sizes = [(k, s, p) for k in (2, 3, (4, 5)) for s in (2, 3) for p in (0, 1)]
+        pooled = [pool(x - 1, *size, ceil_mode=True) for size in sizes for pool in (F.max_pool2d, F.avg_pool2d)]
+        return tl.concatenate([each.reshape(len(x), -1) for each in pooled], 1)
+
+    assert_agrees(Apply(pools), tmp_path, SHAPE, counts=[2])
+    assert b"ceil_mode" not in (tmp_path / "model.onnx").read_bytes()
+
+
 def test_blank_images_stay_finite_and_the_classes_are_in_the_metadata(tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Dropout())
     session = exported(model, tmp_path, SHAPE, classes=["ä", 'a "b", c'])
