@@ -1,6 +1,6 @@
 """The errors that tensorlite raises on purpose. Each message names the cause and the cure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 __all__ = [
@@ -47,9 +47,10 @@ class StateError(TensorliteError):
 
 
 class RunError(TensorliteError):
-    """A run that started and could not go on."""
+    """A run that started and could not go on. `record` has its run_id, status, step and state, if it has any."""
 
     exit_code = 1
+    record: Mapping[str, object] = {}
 
 
 class DivergedError(RunError):

@@ -1,43 +1,56 @@
-"""The command line. A command parses, calls the library and prints; it imports what is heavy only when it runs."""
+"""The command line's entry. It imports nothing slow, so that Ctrl-C is in hand from the start."""
 
+import _thread
+import signal
 import sys
+import threading
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Any
 
-import typer
-
-from tensorlite import __version__
-from tensorlite.cli import data, evaluate, export, plan, predict, results, train
-from tensorlite.cli.console import console, switch
-from tensorlite.errors import TensorliteError
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.info.context_settings = {"help_option_names": ["-h", "--help"]}
-
-for command in (train.train, evaluate.evaluate, predict.predict, results.runs, results.query, results.report):
-    app.command()(command)
-app.command()(export.export)
-app.command()(plan.plan)
-app.add_typer(data.app, name="data")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"tensorlite {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[bool, switch("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Train small neural networks on a CPU, fast and exactly reproducibly. Start with: tensorlite train"""
+INTERRUPTED = 128 + signal.SIGINT
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit. A failure that we foresee is one sentence and an exit code, not a traceback."""
+    """Run a command and exit.
+
+    Python raises Ctrl-C wherever it happens to be. An import may turn it into another error, and a callback from
+    the compiler prints it and goes on. Either way the command ends, quietly.
+    """
+    pressed, usual_hook = False, sys.unraisablehook
+    catching = threading.current_thread() is threading.main_thread()
+    catching = catching and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    def raise_again(lost: Any) -> None:
+        if lost.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            usual_hook(lost)
+
     try:
-        app(arguments, prog_name="tensorlite")
-    except (TensorliteError, OSError, MemoryError) as error:
-        console.print(f"Error: {error or 'out of memory'}", style="red", soft_wrap=True)
-        sys.exit(error.exit_code if isinstance(error, TensorliteError) else 1)
+        if catching:
+            signal.signal(signal.SIGINT, interrupt)
+        sys.unraisablehook = raise_again
+        from tensorlite.cli.commands import run
+
+        run(arguments)
+    except BaseException as error:
+        if pressed or isinstance(error, KeyboardInterrupt):
+            raise SystemExit(INTERRUPTED) from None
+        raise
+    finally:
+        sys.unraisablehook = usual_hook
+        if catching:  # a process that is ending has nothing left to interrupt
+            signal.signal(signal.SIGINT, signal.SIG_IGN if arguments is None else signal.default_int_handler)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module 'tensorlite.cli' has no attribute {name!r}")
+    from tensorlite.cli.commands import app
+
+    return app

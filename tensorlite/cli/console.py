@@ -1,8 +1,12 @@
 """What all commands share: notices go to stderr, results to stdout, and users' text stays text."""
 
+import errno
 import functools
+import itertools
 import json
 import math
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,6 +37,14 @@ def notify(message: str) -> None:
     console.print(message, soft_wrap=True)
 
 
+def explain(error: BaseException) -> str:
+    """An error in a sentence. Python's own say nothing of a cure for a lack of memory."""
+    if not isinstance(error, MemoryError) and getattr(error, "errno", None) != errno.ENOMEM:
+        return str(error)
+    cure = "; ".join(getattr(error, "__notes__", ["close other programs, or give this command less at a time"]))
+    return f"out of memory{f' ({error})' * bool(str(error))}; {cure}"
+
+
 def say(text: str = "") -> None:
     """Print a result on stdout, in whole lines. Unlike with `print`, names from files cannot steer the terminal."""
     stdout.print(text, soft_wrap=True)
@@ -41,6 +53,15 @@ def say(text: str = "") -> None:
 def print_json(value: Any) -> None:
     """Print one JSON value on stdout. JSON has no NaN or infinity, so they become null."""
     print(json.dumps(_finite(value), default=str))
+
+
+def print_json_list(items: Iterable[Any]) -> None:
+    """Print one JSON list, of which only a few items are in memory at a time."""
+    remaining, opening = iter(items), "["
+    while some := list(itertools.islice(remaining, 1000)):
+        sys.stdout.write(opening + json.dumps(_finite(some), default=str)[1:-1])
+        opening = ", "
+    print("[]" if opening == "[" else "]")
 
 
 def _finite(value: Any) -> Any:

@@ -17,13 +17,14 @@ def export(
 ) -> None:
     """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
     from tensorlite.exchange import hello_dl, weights
+    from tensorlite.store.keeping import protect
     from tensorlite.training.start.material import AS_GIVEN, NORMALISED
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
         raise UsageError(f"the suffix chooses the format, so {file} must end in .safetensors, .onnx or .state")
     state = weights.open_state(state_file)
-    weights.protect_resumable(file)
+    protect(file, state.path, model)
     if suffix == ".safetensors":
         weights.export_weights(file, dataclasses.replace(state, preprocessing=state.preprocessing or NORMALISED))
     elif suffix == ".state":

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, OutOption, notify, print_json, say, stdout, switch
+from tensorlite.cli.console import (
+    JsonOption,
+    ModelOption,
+    OutOption,
+    notify,
+    print_json,
+    print_json_list,
+    say,
+    stdout,
+    switch,
+)
 from tensorlite.errors import UsageError, needing
 from tensorlite.terminal import printable
 
@@ -95,7 +105,7 @@ def _print_rows(titles: Sequence[str], rows: Iterable[Sequence[Any]], as_json: b
     if as_json and as_csv:
         raise UsageError("give either --json or --csv, not both")
     if as_json:
-        print_json([dict(zip(titles, row, strict=True)) for row in rows])
+        print_json_list(dict(zip(titles, row, strict=True)) for row in rows)
     elif as_csv:
         print_csv(titles, ([json.dumps(v) if isinstance(v, dict) else v for v in row] for row in rows))
     else:

@@ -1,18 +1,24 @@
 """`tensorlite train`. Its flags are made from the fields of `Config`."""
 
+import errno
 import inspect
 import shlex
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, notify, print_json
+from tensorlite.cli.console import JsonOption, explain, notify, print_json
+from tensorlite.errors import RunError
+from tensorlite.terminal import discard
 from tensorlite.training.start.config import SETTINGS, flag, read_recipe, value_type
 
 if TYPE_CHECKING:
     from tensorlite.training.result import Result
+
+JSON_FIELDS = ("run_id", "status", "step", "state", "best_state", "split", "accuracy", "loss", "synthetic")
 
 
 def train(
@@ -40,19 +46,36 @@ def train(
 
     from tensorlite.training import trainer  # only now, so that a mistyped flag is refused without waiting for Numba
 
-    if result := trainer.train(start):
+    try:
+        result = trainer.train(start)
+    except (RunError, MemoryError) as error:
+        if as_json:
+            record = {"status": "failed", "error": explain(error), **getattr(error, "record", {})}
+            _print_result(print_json, dict.fromkeys(JSON_FIELDS) | record)
+        raise
+    if result:
         _report(result, as_json)
         if result.signal:
             raise typer.Exit(128 + result.signal)
 
 
+def _print_result(printer: Callable[[Any], None], result: object) -> None:
+    """The exit code tells what became of the run, even if the same Ctrl-C has ended whoever was reading."""
+    try:
+        printer(result)
+        print(end="", flush=True)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        discard(sys.stdout)
+
+
 def _report(result: "Result", as_json: bool) -> None:
     if as_json:
-        names = ("run_id", "status", "step", "state", "best_state", "split", "accuracy", "loss", "synthetic")
-        print_json({name: getattr(result, name) for name in names})
+        _print_result(print_json, {name: getattr(result, name) for name in JSON_FIELDS})
     elif result.status == "finished":
-        split = "synthetic " * result.synthetic + result.split
-        print(f"Accuracy {result.accuracy:.2%} and loss {result.loss:.4f} on {result.count:,} {split} images.")
+        images = f"{result.count:,} {'synthetic ' * result.synthetic}{result.split} images"
+        _print_result(print, f"Accuracy {result.accuracy:.2%} and loss {result.loss:.4f} on {images}.")
     else:
         notify(f"Stopped and saved after step {result.step:,}.")
     notify(f"State:   {result.state}")

@@ -1,13 +1,12 @@
 """Weights from wherever a user has them."""
 
-import contextlib
 import dataclasses
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
-from tensorlite.errors import StateError, UsageError
+from tensorlite.errors import StateError
 from tensorlite.exchange import hello_dl
 from tensorlite.store.state import BEST, LAST, State, load_state, save_state
 
@@ -35,13 +34,6 @@ def export_weights(path: Path, state: State) -> None:
     save_state(
         path, State(state.weights, {}, Path(state.model).name, state.image_shape, state.classes, state.preprocessing)
     )
-
-
-def protect_resumable(path: Path) -> None:
-    """Refuse to replace a run's state with something less."""
-    with contextlib.suppress(StateError):
-        if load_state(path).position:
-            raise UsageError(f"{path} is a state that can be resumed, and an export is not; choose another name")
 
 
 def _locate(source: Path | str | None) -> Path:

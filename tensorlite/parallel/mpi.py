@@ -8,7 +8,6 @@ import json
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +17,8 @@ import numpy as np
 
 from tensorlite import __version__
 from tensorlite.errors import RunError, TensorliteError, UsageError
-from tensorlite.parallel.team import Task, Team, launched_as
+from tensorlite.parallel.launcher import launched_as, stop_signals
+from tensorlite.parallel.team import Task, Team
 from tensorlite.parallel.threads import Pool, usable_cores
 
 DISMISSED = -1  # in place of a task's number
@@ -139,8 +139,8 @@ def open_ranks(threads: int | None) -> Iterator[Ranks]:
     machine.Free()
     with Pool(threads or share) as pool:
         team = Ranks(pool, mpi)
-        if team.rank and threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):  # stay until rank 0 has finished the step and saved
+        if team.rank:
+            for number in stop_signals():  # stay until rank 0 has finished the step and saved
                 signal.signal(number, lambda number, _: setattr(team, "own_signal", number))
         try:
             yield team

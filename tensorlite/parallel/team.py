@@ -3,21 +3,14 @@
 Every rank registers the same tasks in the same order. Rank 0 then runs them, while the others `serve`.
 """
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
+from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.threads import Pool, usable_cores
-
-# (rank, number of ranks), as MPICH and Intel MPI, Open MPI, and Slurm's srun announce them
-LAUNCHER_VARIABLES = (
-    ("PMI_RANK", "PMI_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
-)
 
 Shortcut = Callable[[range, int, np.ndarray], bool]
 
@@ -72,14 +65,6 @@ class Team:
     def _run_here(self, task: Task, items: range, step: int, rows: np.ndarray) -> None:
         if not (task.shortcut and task.shortcut(items, step, rows)):
             self.pool.map(lambda worker, index: task.function(worker, index, step, rows), items, "computing shards")
-
-
-def launched_as() -> tuple[int, int]:
-    """This process's rank and the number of ranks, as the launcher's environment gives them: (0, 1) without one."""
-    for rank, size in LAUNCHER_VARIABLES:
-        if os.environ.get(rank, "").isdigit() and os.environ.get(size, "").isdigit():
-            return int(os.environ[rank]), int(os.environ[size])
-    return 0, 1
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from tensorlite.cpu.runtime import dispatch
 from tensorlite.cpu.runtime.kernels import Call, Program, address_of
+from tensorlite.errors import RunError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -93,8 +94,16 @@ class Pool:
 
     def __enter__(self) -> Self:
         self._blas_limit = _thread_pools().limit(limits=1)  # BLAS sums in another order on more threads
-        for thread in self._threads:
-            thread.start()
+        for started, thread in enumerate(self._threads):
+            try:
+                thread.start()
+            except RuntimeError:
+                del self._threads[started:]
+                self.__exit__()
+                raise RunError(
+                    f"the system allowed only {started + 1} of {self.size} threads; give fewer --threads, "
+                    "or raise the limits on processes and memory (ulimit -u, ulimit -v)"
+                ) from None
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -13,6 +13,7 @@ from tensorlite.errors import StateError, TensorliteError, UsageError
 from tensorlite.report import charts, pictures, summary
 from tensorlite.store.database import reading
 from tensorlite.store.files import write_atomically
+from tensorlite.store.keeping import protect
 from tensorlite.store.queries import summaries
 from tensorlite.store.state import LAST, load_state
 
@@ -26,6 +27,7 @@ def write_report(
     """Write the page about the `wanted` runs in the folder `out`, and return their ids."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"the report is a web page, so --to must name a file that ends in .html, not {path}")
+    protect(path, model, data)
     with reading(out) as database, charts.style():
         every = summaries(database)
         runs = summary.choose_runs(every, wanted) if wanted else every[-NEWEST:]

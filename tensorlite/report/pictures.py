@@ -18,6 +18,8 @@ MOST_MISTAKES, MOST_FILTERS, LARGEST_SIDE = 24, 64, 64
 
 def filters(state: State) -> dict[str, Any] | None:
     """The weights that look at the image: the first convolution's filters, or else a linear layer's rows."""
+    if len(state.image_shape) != 3:
+        return None
     channels, pixels = state.image_shape[:1], (math.prod(state.image_shape),)
     first = [name for name, w in state.weights.items() if w.shape[1:2] == {4: channels, 2: pixels}.get(w.ndim)]
     if not first:

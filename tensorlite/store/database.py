@@ -19,10 +19,19 @@ KILLED = "the process ended without warning"
 migrations = Migrations("tensorlite")
 
 
+def _run_script(database: Database, name: str) -> None:
+    for statement in resources.files("tensorlite.store").joinpath(name).read_text("utf-8").split(";\n"):
+        database.execute(statement)
+
+
 @migrations(name="1")
 def _create_tables(database: Database) -> None:
-    for statement in resources.files("tensorlite.store").joinpath("schema.sql").read_text("utf-8").split(";\n"):
-        database.execute(statement)
+    _run_script(database, "schema.sql")
+
+
+@migrations(name="2")
+def _count_epochs_in_fractions(database: Database) -> None:
+    _run_script(database, "version-2.sql")
 
 
 def open_for_writing(out: Path) -> Database:

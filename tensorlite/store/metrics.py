@@ -4,10 +4,11 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,17 @@ import numpy as np
 from filelock import Timeout
 
 from tensorlite import __version__
-from tensorlite.errors import DivergedError, StateError, TensorliteError, UsageError
-from tensorlite.store.database import explained, mark_killed_runs, open_for_writing, run_lock, transaction
-from tensorlite.store.state import LAST, State, load_state, save_state, to_json
+from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
+from tensorlite.store.database import (
+    FILE_NAME,
+    explained,
+    mark_killed_runs,
+    open_for_writing,
+    reading,
+    run_lock,
+    transaction,
+)
+from tensorlite.store.state import LAST, State, load_state, save_state, to_json, token_in
 
 Row = Mapping[str, Any]
 STEP_TABLES = ("starts", "steps", "evaluations", "confusion", "layer_stats", "candidates", "rejections", "weights")
@@ -54,7 +63,13 @@ class Metrics:
         self._resources = contextlib.ExitStack()
         with explained(self.out):
             self._database = self._resources.enter_context(open_for_writing(self.out))
+            self._database_file = _identity(self.out / FILE_NAME)
         self._writer = ThreadPoolExecutor(1, "tensorlite-store")
+        try:
+            self._writer.submit(int)  # starts the thread
+        except RuntimeError:
+            self._resources.close()
+            raise RunError("the system allows no further thread, and saving needs one; give fewer --threads") from None
 
     @property
     def folder(self) -> Path:
@@ -121,10 +136,26 @@ class Metrics:
 
     def save(self, state: State, name: str = LAST) -> Path:
         """Write a copy of `state`, as it is now, into the run's folder, after every row logged so far is committed."""
-        snapshot = dataclasses.replace(copy.deepcopy(state), run_id=self.run_id, run_token=self._token)
-        path = self.folder / name
-        self._commit(then=lambda: save_state(path, snapshot))
+        snapshot, path = self.signed(copy.deepcopy(state)), self.folder / name
+        self._commit(then=lambda: self._save(path, snapshot))
         return path
+
+    def signed(self, state: State) -> State:
+        """`state`, marked as this run's."""
+        return dataclasses.replace(state, run_id=self.run_id, run_token=self._token)
+
+    @property
+    def broken(self) -> bool:
+        """Whether a write has failed, so that nothing more reaches the folder."""
+        return self._failure is not None
+
+    def settle(self) -> None:
+        """Flush, and get over a state that was refused for not being finite."""
+        with contextlib.suppress(DivergedError):
+            self.flush()
+        wait(self._pending)
+        if isinstance(self._failure, DivergedError):
+            self._failure, self._pending = None, collections.deque()
 
     def flush(self) -> None:
         """Wait until everything logged and saved so far is on the disk."""
@@ -150,7 +181,7 @@ class Metrics:
                     self.flush()
                 with contextlib.suppress(TensorliteError):
                     self._database.execute("pragma busy_timeout = 1000")
-                    self._set_status("diverged" if isinstance(error, DivergedError) else status, str(error) or None)
+                    self._set_status("diverged" if isinstance(error, DivergedError) else status, _note(error))
 
     def _take_over(self, run_id: int, state: State) -> bool:
         """Lock the run if `state` is its newest."""
@@ -187,6 +218,7 @@ class Metrics:
         self._database.table("runs").insert(facts | identity)
 
     def _set_status(self, status: str, message: str | None) -> None:
+        self._check_database()
         with explained(self.out), transaction(self._database):
             self._database.table("runs").update(self.run_id, {"status": status, "message": message, "ended_at": _now()})
         self._running = False
@@ -206,6 +238,7 @@ class Metrics:
             for table, rows in logged:
                 tables[table].extend(rows)
             with explained(self.out):
+                self._check_database()
                 if tables:
                     with transaction(self._database):
                         for table, rows in tables.items():
@@ -216,6 +249,19 @@ class Metrics:
             self._failure = error
             raise
 
+    def _check_database(self) -> None:
+        """An open file outlives its name, under which another run may have made its own."""
+        if _identity(self.out / FILE_NAME) != self._database_file:
+            raise RunError(
+                f"{self.out / FILE_NAME} was moved, deleted or replaced while run {self.run_id} was using it"
+            )
+
+    def _save(self, path: Path, state: State) -> None:
+        self._check_database()
+        if token_in(path) not in ("", self._token):
+            raise RunError(f"{path} was replaced by the state of another run, which is left as it is")
+        save_state(path, state)
+
     def _insert(self, table: str, rows: Sequence[Row]) -> None:
         """One prepared statement, since this thread takes the GIL from the workers while it runs Python."""
         columns = list(dict.fromkeys(name for row in rows for name in row if name != "run_id"))
@@ -225,11 +271,32 @@ class Metrics:
             self._database.conn.executemany(sql, values)
 
 
+def left_unfinished(out: Path, state: State) -> bool:
+    """Whether `state` is the newest of a run in `out` that has stopped without being recorded as finished."""
+    sql = "select id from runs where token = ? and status in ('interrupted', 'failed')"
+    with contextlib.suppress(UsageError), reading(out) as database:
+        found = database.execute(sql, [state.run_token]).fetchone()
+        return bool(found) and os.access(out, os.W_OK) and _holds(out / str(found[0]) / LAST, state)
+    return False
+
+
 def _holds(path: Path, state: State) -> bool:
     try:
         return load_state(path).checksum == state.checksum
     except StateError:
         return False
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _note(error: BaseException | None) -> str | None:
+    return "out of memory" if isinstance(error, MemoryError) else str(error) or None
 
 
 def _plain(value: Any) -> Any:

@@ -26,6 +26,7 @@ FACTS = {
     "config": dict,
     "fingerprint": str,
     "progress": dict,
+    "code": dict,
 }
 OTHER_FILES = {
     (b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x80\x05"): "a zip or pickle file, which is never loaded; "
@@ -54,6 +55,7 @@ class State:
     progress: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None  # where it was loaded from
     checksum: str = ""  # as loaded
+    code: dict[str, Any] = field(default_factory=dict)  # fingerprints of the model and of the user's functions
 
 
 def save_state(path: Path | str, state: State) -> None:
@@ -80,6 +82,15 @@ def load_state(path: Path | str) -> State:
     if broken := not_finite(tensors):
         raise StateError(f"{broken} in {path} is not finite; use a file from before the training diverged")
     return State(weights, {name: array for name, array in tensors.items() if "/" in name}, path=path, **facts)
+
+
+def token_in(path: Path) -> str:
+    """The `run_token` of the state at `path`, from its header alone. It is empty if there is none to be read."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return str(json.loads((file.metadata() or {})[PREFIX + "run_token"]))
+    except (OSError, safetensors.SafetensorError, KeyError, ValueError):
+        return ""
 
 
 def to_json(value: Any) -> str:
@@ -135,6 +146,14 @@ def _what_else(start: bytes) -> str:
     return "not a state file" + next((f" but {text}" for text in known), f", or is damaged; name a run's {LAST}")
 
 
+def _well_formed(name: str, value: Any) -> bool:
+    if name == "image_shape":
+        return all(type(size) is int and size > 0 for size in value)
+    if name == "code":
+        return all(isinstance(part, dict) for role, part in value.items() if role != "python")
+    return name != "classes" or all(isinstance(each, str) for each in value)
+
+
 def _checked_facts(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> dict[str, Any]:
     stored = metadata.pop(PREFIX + "checksum", None)
     checksum = _checksum(tensors, metadata)
@@ -156,5 +175,7 @@ def _checked_facts(path: Path, tensors: dict[str, np.ndarray], metadata: dict[st
                 value = None
             if not isinstance(value, kind):
                 raise StateError(f"{path} is damaged: its {name} is not a JSON {kind.__name__}; use another copy")
+            if not _well_formed(name, value):
+                raise StateError(f"{path} is damaged: its {name} cannot be {value!r:.60}; use another copy")
             facts[name] = tuple(value) if isinstance(value, list) else value
     return facts

@@ -1,5 +1,6 @@
 """`tl.fit`: the command line's trainer, from Python."""
 
+import errno
 import os
 import signal
 from collections.abc import Callable
@@ -12,8 +13,10 @@ from tensorlite.errors import UsageError
 from tensorlite.nn import Module
 from tensorlite.parallel.team import failing_together
 from tensorlite.training.result import Result
+from tensorlite.training.run import UNREAD
 from tensorlite.training.scoring import Loss
 from tensorlite.training.start.config import read_recipe
+from tensorlite.training.start.fingerprints import name_of
 from tensorlite.training.start.resuming import settle
 from tensorlite.training.trainer import OwnParts, train
 
@@ -45,11 +48,12 @@ def fit(
     parts = {"model": model, "data": data, "aggregator": aggregator, "attack": attack}
     named = {name: part for name, part in parts.items() if isinstance(part, str | os.PathLike)}
     own: dict[str, Any] = {name: part for name, part in parts.items() if name not in named}
-    if isinstance(model, Module):
-        named["model"] = f"class {type(model).__name__}"
+    named |= {name: name_of(part) for name, part in own.items() if name != "data" and part is not None}
     with failing_together():
         start = settle(resume, read_recipe(config) if config else {}, settings | named)
     result = train(start, OwnParts(loss=loss, **own), quiet)
+    if result and result.signal == UNREAD:
+        raise BrokenPipeError(errno.EPIPE, f"nobody reads stderr any more; the run is saved as {result.state}")
     if result and result.signal:  # the state is saved, so now the signal may do what it usually does
         signal.raise_signal(result.signal)
     return result

@@ -1,7 +1,6 @@
 """The training loop: a strategy takes the steps, and listeners evaluate, log, save and show them."""
 
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,9 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tensorlite.datasets import epoch_order
+from tensorlite.parallel.launcher import stop_signals
 from tensorlite.training.scoring import Score
 from tensorlite.training.start.config import Config
 from tensorlite.training.steps.strategy import Job, StepResult, Strategy
+
+UNREAD = 13  # SIGPIPE, which Python turns into an exception and Windows lacks
 
 
 @dataclass
@@ -124,15 +126,18 @@ def steps_left(config: Config, position: Position, train_count: int) -> int | No
 
 @contextmanager
 def stopping_on_signals(run: Run) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM asks `run` to stop after its step; a second one stops it at once."""
+    """A signal asks `run` to stop after its step. A second Ctrl-C or SIGTERM stops it at once."""
+    insisting = False
 
     def ask_to_stop(number: int, frame: object) -> None:
-        if run.signal:
-            raise KeyboardInterrupt
-        run.signal = number
+        nonlocal insisting
+        if number in (signal.SIGINT, signal.SIGTERM):  # a hang-up comes twice, from the shell and from the terminal
+            if insisting:
+                raise KeyboardInterrupt
+            insisting = True
+        run.signal = run.signal or number
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, ask_to_stop) for number in numbers}
+    handlers = {number: signal.signal(number, ask_to_stop) for number in stop_signals()}
     try:
         yield
     finally:

@@ -1,7 +1,8 @@
 """Putting a run together from its settings, and seeing it through."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,23 +10,28 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
-from tensorlite.errors import DivergedError, ShapeError, StateError, UsageError
+from tensorlite.errors import DivergedError, RunError, ShapeError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
 from tensorlite.nn.loading import blame, build_model
 from tensorlite.nn.module import in_mode
+from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.network import Network
-from tensorlite.parallel.team import Team, launched_as, open_team
+from tensorlite.parallel.team import Team, open_team
 from tensorlite.parallel.threads import usable_cores
 from tensorlite.random import generator, manual_seed
-from tensorlite.store.metrics import Metrics
+from tensorlite.store.keeping import keep_copy, rescue
+from tensorlite.store.metrics import Metrics, left_unfinished
 from tensorlite.store.state import BEST, LAST, State
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.listeners.profiling import profiling
-from tensorlite.training.listeners.recording import Evaluator, Judge, Logger, Saver
+from tensorlite.training.listeners.recording import Evaluator, Judge, Logger
+from tensorlite.training.listeners.saving import Saver
 from tensorlite.training.result import Result, next_command
-from tensorlite.training.run import Position, Progress, Run, steps_left, stopping_on_signals
+from tensorlite.training.run import Run, stopping_on_signals
 from tensorlite.training.scoring import Loss
 from tensorlite.training.start.config import SETTINGS, Config, flag
+from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
+from tensorlite.training.start.fingerprints import fingerprints
 from tensorlite.training.start.material import AS_GIVEN, NORMALISED, Material, gather
 from tensorlite.training.start.resuming import Start, method
 from tensorlite.training.steps.data_parallel import DataParallel
@@ -51,12 +57,24 @@ def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Res
     display = Display(quiet or launched_as()[0] > 0)
     for notice in start.notices:
         display.notify(notice)
-    with open_team(_threads(start.config, display)) as team, display.announcing_compiles(), blame():
+    with _advising(), open_team(_threads(start.config, display)) as team, display.announcing_compiles(), blame():
         trainer = Trainer(start, own or OwnParts(), team, display)
         if team.rank:
             team.serve()
             return None
-        return trainer.review() if trainer.run.finished else trainer.train()
+        return trainer.train() if trainer.has_work else trainer.review()
+
+
+@contextmanager
+def _advising() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        error.add_note(
+            "try a smaller --batch-size, fewer --threads, or a --memory-budget such as 250MB "
+            "(`tensorlite plan` shows what a step needs); for large images, a smaller --image-size"
+        )
+        raise
 
 
 def _threads(config: Config, display: Display) -> int | None:
@@ -80,6 +98,7 @@ class Trainer:
         material = gather(start, own.data, display.notify)
         config = replace(start.config, data=material.source)
         self.model = self._build_model(material) if own.model is None else own.model
+        self.code = fingerprints(model=self.model, loss=own.loss, aggregator=own.aggregator, attack=own.attack)
         self.material = material = material if own.model is None else _fitted(material, own.model, own.loss)
         if start.resumed:
             load_weights(self.model, start.resumed)
@@ -91,7 +110,7 @@ class Trainer:
         network = Network(self.model, own.loss, workers=team.pool.size, notify=display.notify, **options)
         if not network.parameters.size:
             raise UsageError("the model has no parameter left to train; freeze fewer layers")
-        position, progress = self._restore_position(config)
+        position, progress = restore_position(start, config, material, display.notify)
         job = Job(
             config=config,
             network=network,
@@ -106,10 +125,9 @@ class Trainer:
         self.run = Run(job, _strategy(job), position, progress)
         self.kept = KeptWeights(self.model, network, config.average_weights)
         self.judge = Judge(material, self.kept, own.loss)
+        self.out, self.facts = Path(config.out).expanduser(), self._describe()
         if start.resumed and start.earlier:
-            self.kept.restore(start.resumed.extras)
-            if method(start.earlier) == method(config):
-                self.run.strategy.load_state(start.resumed.extras)
+            self._restore(start.resumed, same_method=method(start.earlier) == method(config))
         if team.ranks > 1:
             team.agree(self._facts_to_agree_on())
         if not self.run.finished:
@@ -117,30 +135,65 @@ class Trainer:
             self.run.strategy.prepare(min(largest, job.train_count))
 
     def train(self) -> Result:
-        run, material, display = self.run, self.material, self.display
-        with stopping_on_signals(run), Metrics(Path(run.config.out).expanduser()) as metrics:
-            saver = self._enter(metrics)
-            listeners: list[Callable[[Run], None]] = [
-                Logger(metrics),
-                Evaluator(metrics, self.judge, lambda run, score: display.evaluation(run, score, material)),
-                saver,
-            ]
-            if self.kept.decay:
-                listeners.insert(0, lambda run: self.kept.update(run.position.step))
+        run, display = self.run, self.display
+        with stopping_on_signals(run), Metrics(self.out) as metrics:
+            saver = Saver(metrics, self.kept, self.facts, display.notify)
+            copy = self._enter(metrics)
             try:
-                with (
-                    display.meter(run, "images" if material.train.are_images else "samples") as meter,
-                    profiling(run, [meter, *listeners], display.notify) as timed,
-                ):
-                    run.train(timed)
-            except DivergedError as error:
-                raise DivergedError(f"{error}. The last good state is {metrics.folder / LAST}") from None
-            if not run.finished:
-                saver.save(run)
-            metrics.finish("finished" if run.finished else "interrupted")
+                saver.begin(run, copy)
+                self._take_steps(metrics, saver)
+                metrics.finish("finished" if run.finished else "interrupted")
+            except TensorliteError as error:
+                if isinstance(error, RunError) or metrics.broken:
+                    raise self._salvage(error, metrics, saver) from error.__cause__
+                raise
         if run.out_of_patience:
             display.notify(f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old.")
         return self._result(metrics.run_id, metrics.folder / LAST)
+
+    def _take_steps(self, metrics: Metrics, saver: Saver) -> None:
+        run, material, display = self.run, self.material, self.display
+        evaluator = Evaluator(metrics, self.judge, lambda run, score: display.evaluation(run, score, material))
+        if run.finished:
+            if material.split != "train":
+                evaluator.score_split(run)
+                saver(run)
+            return
+        listeners: list[Callable[[Run], None]] = [Logger(metrics), evaluator, saver]
+        if self.kept.decay:
+            listeners.insert(0, lambda run: self.kept.update(run.position.step))
+        with (
+            display.meter(run, "images" if material.train.are_images else "samples") as meter,
+            profiling(run, [meter, *listeners], display.notify) as timed,
+        ):
+            run.train(timed)
+            if not run.finished:
+                saver.save(run)
+
+    def _salvage(self, error: TensorliteError, metrics: Metrics, saver: Saver) -> RunError:
+        """Leave a state to go on from, and return an error that names it."""
+        state, step, diverged = metrics.folder / LAST, self.run.position.step, isinstance(error, DivergedError)
+        saved: Path | None = state
+        if diverged:
+            failure: RunError = DivergedError(f"{error}. The last good state is {state}, of step {saver.fall_back():,}")
+        elif not metrics.broken:
+            failure = RunError(f"{error}. The last saved state is {state}")
+        elif saved := rescue(metrics.signed(saver.state(self.run)), self.out):
+            failure = RunError(f"{error}. The run has stopped, and its state after step {step:,} is saved as {saved}")
+        else:
+            failure = RunError(str(error))
+        status = "diverged" if diverged else "failed"
+        failure.record = {"run_id": metrics.run_id, "status": status, "step": step, "state": saved}
+        return failure
+
+    @property
+    def has_work(self) -> bool:
+        """Steps to take or, for a run that was stopped just at its end, the last scores and the status to record."""
+        run, state = self.run, self.start.resumed
+        if not run.finished or not state:
+            return True
+        at_the_end = run.position.step == run.config.steps or not run.position.offset
+        return at_the_end and not trains_differently(self.start, self.facts) and left_unfinished(self.out, state)
 
     def review(self) -> Result:
         """There is nothing to train, so nothing is written."""
@@ -156,24 +209,16 @@ class Trainer:
         manual_seed(config.seed)
         return build_model(config.model, material.shape, len(material.classes), config.dropout)
 
-    def _restore_position(self, config: Config) -> tuple[Position, Progress]:
-        start, state = self.start, self.start.resumed
+    def _restore(self, state: State, same_method: bool) -> None:
+        for sentence in changed_code(state, self.facts).values():
+            self.display.notify(sentence)
         try:
-            position = Position(**state.position) if state else Position(config.batch_size)
-            progress = Progress(**state.progress) if state else Progress()
-        except TypeError:
-            raise StateError("this state's position cannot be read; start from it with --weights-only") from None
-        if start.earlier and start.earlier.data != config.data:
-            self.display.notify(f"Changed --data: {start.earlier.data or 'arrays'} -> {config.data or 'arrays'}")
-        if state and (state.fingerprint != self.material.fingerprint or start.changed("holdout", "limit")):
-            self.display.notify("The data differs from what the run was trained on so far, so the epoch starts afresh.")
-            position.offset, progress = 0, Progress(progress.horizon, progress.elapsed_s, progress.cpu_s)
-        if start.changed("batch_size"):
-            position.batch_size = config.batch_size
-        if progress.horizon is None or start.changed("schedule"):
-            left = steps_left(config, position, len(self.material.train))
-            progress.horizon = None if left is None else position.step + left
-        return position, progress
+            self.kept.restore(state.extras)
+            if same_method:
+                self.run.strategy.load_state(state.extras)
+        except ValueError as error:
+            cure = "start from it with --weights-only"
+            raise StateError(f"the trainer's tensors in {state.path} do not fit ({error}); {cure}") from None
 
     def _facts_to_agree_on(self) -> dict[str, object]:
         """Rank 0 sends the weights at each step, but not the frozen ones. Paths may differ between machines."""
@@ -193,18 +238,23 @@ class Trainer:
             **{flag(name): getattr(config, name) for name in shared},
         }
 
-    def _enter(self, metrics: Metrics) -> Saver:
-        """Begin or continue the run in the store, and say which."""
-        run, material, state = self.run, self.material, self.start.resumed
-        facts = State(
+    def _describe(self) -> State:
+        """What every state of this sitting says about itself."""
+        material, config = self.material, self.run.config
+        return State(
             weights={},
-            model=Path(run.config.model).name,
+            model=Path(config.model).name,
             image_shape=material.shape,
             classes=material.classes,
             preprocessing=NORMALISED if material.train.are_images else AS_GIVEN,
-            config=run.config.as_json(),
+            config=config.as_json(),
             fingerprint=material.fingerprint,
+            code=self.code,
         )
+
+    def _enter(self, metrics: Metrics) -> Path | None:
+        """Begin or continue the run in the store, and say which. Return the copy of its state, if one is called for."""
+        run, material, state, facts, copy = self.run, self.material, self.start.resumed, self.facts, None
         metrics.start(
             facts.config,
             model=facts.model,
@@ -216,14 +266,16 @@ class Trainer:
         )
         if state and metrics.continued:
             self.display.notify(f"Continuing run {metrics.run_id} after step {run.position.step:,}.")
+            if trains_differently(self.start, facts):
+                copy = keep_copy(metrics.folder / LAST, f"step-{run.position.step}")
+                self.display.notify(f"The state from before the change is kept as {copy}.")
+            run.progress.saved_best = merit_to_beat(metrics.folder, facts, self.display.notify)
         elif state:
             origin = f"run {metrics.parent_id}" if metrics.parent_id else "a run that this database does not know"
             self.display.notify(f"Going on from step {run.position.step:,} of {origin}, as a new run.")
             run.progress.saved_best = None
         self.display.settings(run, material, metrics.run_id)
-        saver = Saver(metrics, self.kept, facts)
-        saver.save(run)  # so that the run can be resumed, with these settings, however soon it is killed
-        return saver
+        return copy
 
     def _result(self, run_id: int | None, state: Path) -> Result:
         run, material, score = self.run, self.material, None

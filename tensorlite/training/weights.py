@@ -39,7 +39,7 @@ class KeptWeights:
     def restore(self, extras: Mapping[str, np.ndarray]) -> None:
         """The model was loaded with a state's weights. If those were averages, go on from the live ones."""
         for name, view in self._views(self.network.parameters, self.network.buffers).items():
-            view[...] = extras.get(LIVE + name, view)
+            view[...] = extras.get(LIVE + name, view).reshape(view.shape)
 
     def adopt(self) -> None:
         """Leave these weights in the model."""

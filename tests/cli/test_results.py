@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+import tracemalloc
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -221,3 +222,18 @@ def test_a_report_without_its_extra_says_how_to_install_it(cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "tensorlite.report.page", raising=False)
     monkeypatch.setitem(sys.modules, "jinja2", None)
     assert 'pip install ".[plot]"' in cli("report", code=2)
+
+
+def test_json_rows_are_printed_as_they_come(out, tmp_path, monkeypatch):
+    sql = "with recursive n(i) as (select 1 union all select i + 1 from n limit 20000) select i, 1e999 as x from n"
+    with (tmp_path / "rows.json").open("w") as file, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", file)
+        for statement in ("select 1 where 0", sql):  # the first loads the modules
+            tracemalloc.start()
+            with pytest.raises(SystemExit):
+                main(["query", statement, "--json", "--out", str(out)])
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+    printed = map(json.loads, (tmp_path / "rows.json").read_text().splitlines())
+    assert list(printed) == [[], [{"i": i + 1, "x": None} for i in range(20000)]]
+    assert peak < 3_000_000  # all rows at once take 10 MB

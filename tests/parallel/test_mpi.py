@@ -138,6 +138,13 @@ def test_a_state_that_one_rank_cannot_read_ends_the_job_before_it_starts(mpiexec
     assert not (tmp_path / "ranks").exists()
 
 
+def test_a_command_line_that_one_rank_refuses_ends_the_job(mpiexec, settings, tmp_path):
+    words = "train --sed 1"
+    second_rank = [":", "-n", 1, sys.executable, "-m", "tensorlite", *words.split()]
+    done = mpiexec(1, *command(settings, "--out", tmp_path / "ranks"), *second_rank)
+    assert done.returncode == 2 and f"rank 1 could not start: its command line was refused: {words}" in done.stderr
+
+
 def test_a_killed_rank_ends_the_job_and_fewer_ranks_resume_it(mpiexec, settings, tmp_path, monkeypatch):
     threaded = tl.fit(out=tmp_path / "threads", quiet=True, **settings)
     with monkeypatch.context() as patch:

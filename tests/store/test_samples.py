@@ -56,6 +56,13 @@ def test_a_run_of_the_first_release_can_be_continued(cli):
     assert [(run["id"], run["step"]) for run in cli("runs --json")] == [(1, 10)]
 
 
+def test_the_upgrade_gives_old_steps_their_fractions_of_epochs(cli):
+    sizes = [row["batch_size"] for row in cli("query select(batch_size)from(steps) --json")]
+    cli("train --model tiny.py --data moved.npz --steps 1")
+    epochs = [row["epoch"] for row in cli("query select(epoch)from(training)where(startID=1) --json")]
+    assert epochs == pytest.approx(np.cumsum(sizes) / 48)
+
+
 def test_a_report_does_without_data_that_has_moved_until_it_is_told_where(cli):
     assert "say where with --data" in cli("report --model tiny.py")
     page = Path("runs/report.html").read_text("utf-8")

@@ -15,20 +15,10 @@ import numpy as np
 import pytest
 
 from tensorlite.store.state import load_state
-from tensorlite.training.listeners.recording import Logger
-from tests.training.workbench import SMALL, history, query, tensors, write_bars, write_emnist
+from tests.training.workbench import SMALL, after_step, history, query, tensors, write_bars, write_emnist
 
 KILLS = int(os.environ.get("TENSORLITE_TEST_KILLS", 3))
 RANDOM = "--dropout --mut-on-learn --adam --eval-every 4"
-
-
-@contextmanager
-def after_step(step, action):
-    """Do something in the middle of a run."""
-    log = Logger.__call__
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Logger, "__call__", lambda self, run: (log(self, run), run.position.step == step and action()))
-        yield
 
 
 @contextmanager

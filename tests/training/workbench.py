@@ -14,6 +14,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tensorlite.cli import main
+from tensorlite.training.listeners.recording import Logger
 
 MODEL = """
 from tensorlite import nn
@@ -68,6 +69,22 @@ def tensors(path):
 def history(run_id, out="runs"):
     columns = "step, epoch, loss, accuracy, lr, batch_size"
     return query(f"select {columns} from steps where run_id = {run_id} order by step", out)
+
+
+@contextlib.contextmanager
+def after_step(step, action):
+    """Do something in the middle of a run. Without a `step`, `action` is given the run after every one."""
+
+    def log(self, run, log=Logger.__call__):
+        log(self, run)
+        if step is None:
+            action(run)
+        elif run.position.step == step:
+            action()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Logger, "__call__", log)
+        yield
 
 
 class Outcome(NamedTuple):

@@ -16,7 +16,7 @@ from rich.text import Text
 from tensorlite.cpu.runtime import kernels as compiler
 from tensorlite.datasets import draw
 from tensorlite.terminal import Notices, Terminal
-from tensorlite.training.run import Run, steps_left
+from tensorlite.training.run import UNREAD, Run, steps_left
 from tensorlite.training.scoring import Score, log_probabilities
 from tensorlite.training.start.config import SETTINGS, flag
 from tensorlite.training.start.material import Examples, Material
@@ -125,6 +125,8 @@ class Meter:
             self._show(run, now)
             self.due = now + (BAR_EVERY_S if self.live else LINE_EVERY_S)
             self.samples, self.loss, self.correct = 0, 0.0, 0.0
+        if self.display.stream.unread:
+            run.signal = run.signal or UNREAD
 
     def _show(self, run: Run, now: float) -> None:
         position = run.position

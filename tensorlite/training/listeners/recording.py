@@ -1,9 +1,7 @@
-"""What happens after each step. In this order: a state must follow the rows of its step into the store."""
+"""What is logged after each step. It comes before saving: a state must follow the rows of its step into the store."""
 
 import math
-import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -12,10 +10,8 @@ from tensorlite.errors import DivergedError
 from tensorlite.exchange.hello_dl import weight_rows
 from tensorlite.random import stream
 from tensorlite.store.metrics import Metrics
-from tensorlite.store.state import BEST, LAST, State
 from tensorlite.training.run import Run
 from tensorlite.training.scoring import Loss, Score, outputs_of, score
-from tensorlite.training.start.config import parse_interval
 from tensorlite.training.start.material import Examples, Material
 from tensorlite.training.weights import KeptWeights
 
@@ -33,6 +29,7 @@ class Logger:
         row = {
             "step": step,
             "epoch": position.epoch + (position.offset > 0),
+            "epochs_done": position.epoch + position.offset / run.job.train_count,
             "loss": result.loss,
             "accuracy": result.accuracy if run.job.classes else None,
             "lr": result.lr,
@@ -87,41 +84,21 @@ class Evaluator:
             self._sample = self._sample or validation.only(balanced_sample(validation.labels, SAMPLE_SIZE, seed=0))
             run.sample_score = self._log(run, self._sample, f"{split}-sample")
         if run.split_is_due:
-            run.score = result = self._log(run, validation, split)
-            if result.confusion is not None:
-                self.metrics.log_confusion(run.position.step, split, result.confusion, self.material.classes)
+            result = self.score_split(run)
             if split == "holdout" and run.position.offset == 0:
                 progress, better = run.progress, run.progress.best is None or result.merit > run.progress.best
                 progress.best = result.merit if better else progress.best
                 progress.stale_epochs = 0 if better else progress.stale_epochs + 1
             self.announce(run, result)
 
+    def score_split(self, run: Run) -> Score:
+        run.score = result = self._log(run, self.material.validation, self.material.split)
+        if result.confusion is not None:
+            self.metrics.log_confusion(run.position.step, self.material.split, result.confusion, self.material.classes)
+        return result
+
     def _log(self, run: Run, examples: Examples, split: str) -> Score:
         result = self.judge.score(run, examples)
         figures = {"count": result.count, "loss": result.loss, "accuracy": result.accuracy}
         self.metrics.log("evaluations", [{"step": run.position.step, "split": split, **figures}])
         return result
-
-
-class Saver:
-    """Hands a state to the store's thread when one is due, and when the held-out score is the best so far."""
-
-    def __init__(self, metrics: Metrics, kept: KeptWeights, facts: State) -> None:
-        self.metrics, self.kept, self.facts = metrics, kept, facts
-        self.every_steps, self.every_s = parse_interval(facts.config["save_every"])
-        self.due = math.inf
-
-    def __call__(self, run: Run) -> None:
-        saved_best = run.progress.saved_best
-        if run.score and run.config.holdout and (saved_best is None or run.score.merit > saved_best):
-            run.progress.saved_best = run.score.merit
-            self.save(run, BEST)
-        elif run.position.step % self.every_steps and time.monotonic() < self.due and not run.finished:
-            return
-        self.save(run)
-
-    def save(self, run: Run, name: str = LAST) -> None:
-        extras = run.strategy.state() | self.kept.extras()
-        state = replace(self.facts, weights=self.kept.named(), extras=extras)
-        self.metrics.save(replace(state, position=asdict(run.position), progress=asdict(run.progress)), name)
-        self.due = time.monotonic() + self.every_s

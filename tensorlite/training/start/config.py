@@ -18,6 +18,7 @@ DATA, MODEL, OPTIMIZER, RUN = "Data", "Model", "Optimizer", "Length and results"
 WORKERS, ROBUST, GENETIC = "Workers and memory", "Faulty workers", "Genetic SGD and batch growth"
 WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 LARGEST_COUNT = 2**62
+ADAMS = ("adam", "adamw")  # whose rate is --alpha
 OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}}  # as in PyTorch
 
 
@@ -119,6 +120,7 @@ class Config:
         for name, declared in SETTINGS.items():
             object.__setattr__(self, name, _checked(declared, getattr(self, name)))
         parse_interval(self.save_every)
+        object.__setattr__(self, "lr", self.rate)  # so that what is stored is the rate in use
 
     @classmethod
     def of(cls, **settings: Any) -> Self:
@@ -149,13 +151,18 @@ class Config:
         if _family(optimizer) != self.optimizer_name:
             implied |= {name: SETTINGS[name].default for name in OWN_DEFAULTS.get(self.optimizer_name, ())}
             implied |= OWN_DEFAULTS.get(_family(optimizer), {})
-        if "lr" in given and _family(optimizer) in ("adam", "adamw"):
+        if "lr" in given and _family(optimizer) in ADAMS:
             implied["alpha"] = given["lr"]
+        typed = self.typed
+        if self.optimizer_name not in ADAMS and _family(optimizer) in ADAMS:
+            typed -= {"lr"}
+        elif self.optimizer_name in ADAMS and _family(optimizer) not in ADAMS and "lr" not in typed:
+            implied.setdefault("lr", SETTINGS["lr"].default)  # Adam's rate is on another scale
         if given.get("steps"):
             implied["epochs"] = 0
         if "epochs" in given:
             implied["steps"] = None
-        return replace(self, **(implied | given), typed=self.typed | set(given))
+        return replace(self, **(implied | given), typed=typed | set(given))
 
     @property
     def optimizer_name(self) -> str:
@@ -164,7 +171,7 @@ class Config:
     @property
     def rate(self) -> float:
         """The optimizer's base rate, whichever flag set it."""
-        return self.alpha if self.optimizer_name in ("adam", "adamw") else self.lr
+        return self.alpha if self.optimizer_name in ADAMS else self.lr
 
     @property
     def shard_count(self) -> int:

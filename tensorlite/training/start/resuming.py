@@ -10,9 +10,11 @@ from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn.loading import built_in_models
 from tensorlite.store.database import FILE_NAME
+from tensorlite.store.keeping import protect
 from tensorlite.store.state import State
-from tensorlite.training.start.config import SETTINGS, Config, flag
+from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
 
+TRACE_OPENING = b'{"traceEvents"'
 DATA_FORM = ("transpose", "label_base", "image_size")  # how a data set is read
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
 NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
@@ -52,7 +54,8 @@ def settle(state_file: str | Path | None, *layers: Mapping[str, Any]) -> Start:
     out = Path(state.path or "").absolute().parent.parent
     if (out / FILE_NAME).exists():
         saved = replace(saved, out=str(out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out))
-    config = _overlaid(saved, layers)
+    own: dict[str, Any] = {name: SETTINGS[name].default for name in ("aggregator", "attack") if name in state.code}
+    config = _overlaid(replace(saved, **own), layers)  # functions must be passed again
     return _checked(Start(config, state, saved, _changes(saved, config)), now)
 
 
@@ -83,6 +86,8 @@ def _checked(start: Start, now: Config) -> Start:
     Augmentation(config.augment)
     if Path(config.out).expanduser().is_file():
         raise UsageError(f"{config.out} is a file; --out names the folder for states and metrics")
+    if config.trace:
+        _check_trace(Path(config.trace))
     if config.name and not config.name.isprintable():
         raise UsageError(f"--name must be one line of printable text, not {config.name!r}")
     if config.patience and not config.holdout:
@@ -90,9 +95,20 @@ def _checked(start: Start, now: Config) -> Start:
     for name, needed in NEEDS.items():
         if name in now.typed and not getattr(config, needed):
             raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")
-    if "alpha" in now.typed and config.optimizer_name not in ("adam", "adamw"):
+    if "alpha" in now.typed and config.optimizer_name not in ADAMS:
         start.notices.append(f"--alpha is Adam's rate, so {config.optimizer_name} ignores it; --lr sets its rate.")
     return start
+
+
+def _check_trace(path: Path) -> None:
+    """A trace has no suffix of its own, so it replaces nothing but an earlier trace."""
+    protect(path)
+    if path.suffix.lower() == ".safetensors":
+        raise UsageError(f"--trace writes JSON, and {path} is the name of a state; choose another name")
+    if path.is_file():
+        with path.open("rb") as file:
+            if not TRACE_OPENING.startswith(file.read(len(TRACE_OPENING))):
+                raise UsageError(f"--trace would replace {path}, which is not a trace; choose another name")
 
 
 def _changes(before: Config, after: Config) -> list[str]:
@@ -100,7 +116,7 @@ def _changes(before: Config, after: Config) -> list[str]:
     notices = [
         f"Changed {flag(name)}: {_spell(getattr(before, name))} -> {_spell(getattr(after, name))}"
         for name in names
-        if name not in ("adam", "data") and getattr(before, name) != getattr(after, name)
+        if name not in ("adam", "alpha", "data") and getattr(before, name) != getattr(after, name)
     ]
     if method(before) != method(after):
         notices.append(f"The optimizer changes from {method(before)} to {method(after)}, so its state starts afresh.")

@@ -1,0 +1,67 @@
+"""The commands. Each parses, calls the library and prints; it imports what is heavy only when it runs."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tensorlite import __version__
+from tensorlite.cli import data, evaluate, export, plan, predict, results, train
+from tensorlite.cli.console import console, explain, switch
+from tensorlite.errors import TensorliteError, UsageError
+from tensorlite.parallel.launcher import launched_as
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.info.context_settings = {"help_option_names": ["-h", "--help"]}
+
+for command in (train.train, evaluate.evaluate, predict.predict, results.runs, results.query, results.report):
+    app.command()(command)
+app.command()(export.export)
+app.command()(plan.plan)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tensorlite {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, switch("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Train small neural networks on a CPU, fast and exactly reproducibly. Start with: tensorlite train"""
+
+
+def run(arguments: Sequence[str] | None) -> None:
+    """Run a command and exit. A failure that we foresee is one sentence and an exit code, not a traceback."""
+    try:
+        _dispatch(arguments)
+    except (TensorliteError, OSError, MemoryError) as error:
+        console.print(f"Error: {explain(error)}", style="red", soft_wrap=True)
+        sys.exit(error.exit_code if isinstance(error, TensorliteError) else 1)
+
+
+def _dispatch(arguments: Sequence[str] | None) -> None:
+    try:
+        app(arguments, prog_name="tensorlite")
+    except SystemExit as exit:
+        _release_other_ranks(sys.argv[1:] if arguments is None else arguments, exit.code)
+        raise
+
+
+def _release_other_ranks(arguments: Sequence[str], code: object) -> None:
+    """Under MPI, a rank whose command line never led to training must tell the others, which wait for it."""
+    if code not in (0, UsageError.exit_code) or "mpi4py.MPI" in sys.modules or launched_as()[1] == 1:
+        return
+    if "train" in arguments or not typer.main.get_group(app).commands.keys() & set(arguments):
+        from tensorlite.parallel.team import failing_together
+
+        with contextlib.suppress(UsageError), failing_together():
+            raise UsageError(
+                f"its command line {'was refused' if code else 'asks for no training'}: {shlex.join(arguments)}"
+            )
