@@ -6,6 +6,7 @@ that key and n, so any thread can draw any part of it, in any order and more tha
 
 import hashlib
 import operator
+import threading
 
 import numpy as np
 
@@ -16,7 +17,8 @@ __all__ = ["manual_seed"]
 GOLDEN, FIRST_MIXER, SECOND_MIXER = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 SITE_SHIFT = 44  # each call site owns 2**44 consecutive numbers of a stream
 
-_default = np.random.default_rng()
+_shared = np.random.default_rng()  # for threads that never set a seed
+_thread = threading.local()
 
 
 def stream(seed: int, purpose: str, step: int = 0, inner_step: int = 0) -> int:
@@ -40,13 +42,16 @@ def uniform(key: int, site: int, first: int, count: int) -> np.ndarray:
 
 
 def manual_seed(seed: int) -> None:
-    """Fix the initial weights of layers made from now on, and dropout's masks outside `fit`."""
-    global _default
+    """Fix the initial weights of layers made from now on, and dropout's masks outside `fit`.
+
+    A thread that has set a seed keeps its own generator, whatever other threads do. The rest follow the latest seed.
+    """
+    global _shared
     if operator.index(seed) < 0:
         raise UsageError(f"a seed must be 0 or more, not {seed}")
-    _default = np.random.default_rng(seed)
+    _thread.generator = _shared = np.random.default_rng(seed)
 
 
 def default_generator() -> np.random.Generator:
     """The generator that `manual_seed` sets."""
-    return _default
+    return getattr(_thread, "generator", _shared)

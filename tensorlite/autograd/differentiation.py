@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorlite.autograd.elementwise import identity
 from tensorlite.autograd.engine import Constant, as_tensor, backpropagate, history, mode, no_grad
-from tensorlite.autograd.tensor import Operand, Tensor
+from tensorlite.autograd.tensor import Operand, Tensor, values_of
 from tensorlite.errors import ShapeError, UsageError
 
 _accumulating = threading.Lock()
@@ -20,7 +20,7 @@ def backward(output: Tensor, cotangent: Operand | None) -> None:
         raise UsageError("this tensor depends on none made with requires_grad=True, or was computed under no_grad")
     if cotangent is None and output.size != 1:
         raise ShapeError(f"backward needs a single number or a cotangent, and this tensor has shape {output.shape}")
-    seed = np.ones(output.shape) if cotangent is None else np.asarray(cotangent)
+    seed = np.ones(output.shape) if cotangent is None else values_of(cotangent)
     if seed.shape != output.shape:
         raise ShapeError(f"the cotangent has shape {seed.shape}, but the tensor has {output.shape}")
     order = history([output])
@@ -112,7 +112,7 @@ def gradcheck(
     Return True, or raise an AssertionError that names the input and the element. Integer and boolean inputs are passed
     on unchanged. The function may return one tensor or several.
     """
-    arrays = [np.array(x, np.float64 if as_tensor(x).dtype.kind == "f" else None) for x in inputs]
+    arrays = [np.array(values_of(x), np.float64 if as_tensor(x).dtype.kind == "f" else None) for x in inputs]
     positions = [position for position, array in enumerate(arrays) if array.dtype.kind == "f"]
     if not positions:
         raise UsageError("gradcheck needs at least one floating-point input")

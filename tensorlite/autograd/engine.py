@@ -4,17 +4,18 @@ A gradient rule is written in ops. So the backward walk is a computation like an
 again or captured as a template, and neither needs code of its own.
 """
 
-import itertools
 import sys
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlite import autograd
+from tensorlite.autograd import writes
 from tensorlite.autograd.tensor import Operand, Tensor
 from tensorlite.errors import ShapeError, TensorliteError
 
@@ -37,6 +38,8 @@ class Mode(threading.local):
     """How the current thread applies ops."""
 
     grad_enabled = True
+    updating = False  # whether `+=` works in place: in a `no_grad` block, but not in a forward pass that it calls
+    pure = False  # whether this is a shard's forward pass, which must change nothing
     tracer: Callable[["Op", tuple[Tensor, ...], dict[str, Any]], Tensor] | None = None  # stands in for every forward
     recordings: tuple[list[Tensor], ...] = ()  # each is given every result
 
@@ -51,13 +54,19 @@ class Mode(threading.local):
 
 
 mode = Mode()
-_serial_numbers = itertools.count(1)
+_serial_numbers = writes.clock
 _data = attrgetter("data")
 
 
-def no_grad() -> AbstractContextManager[None]:
-    """A block (or a decorator) in which this thread's ops keep no history and pass no gradient."""
-    return mode.set("grad_enabled", False)
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """A block (or a decorator) in which this thread's ops keep no history, and `p -= ...` updates `p` in place."""
+    before = mode.grad_enabled, mode.updating
+    mode.grad_enabled, mode.updating = False, True
+    try:
+        yield
+    finally:
+        mode.grad_enabled, mode.updating = before
 
 
 class Op:
@@ -75,8 +84,12 @@ class Op:
         self, name: str, forward: Callable[..., Any], *rules: Rule | None, shape: Callable[..., Shape] | None = None
     ) -> None:
         self.name, self.forward, self.rules, self.shape = name, forward, rules, shape
-        # Kernels and exporters go by the names of our own ops alone, since a user's op may be called anything.
-        self.built_in = sys._getframe(1).f_globals.get("__name__", "").startswith("tensorlite.")
+
+    @cached_property
+    def built_in(self) -> bool:
+        """Whether one of our modules declares it. Kernels and exporters go by the names of these ops alone."""
+        ours = [module for name, module in sys.modules.copy().items() if name.startswith("tensorlite.") and module]
+        return any(value is self for module in ours for value in vars(module).copy().values())
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -87,6 +100,7 @@ class Op:
             if mode.tracer is None:
                 result = Tensor(self.forward(*map(_data, inputs), **settings))
             else:
+                inputs = inputs if self.name == "astype" else _weaken_numbers(inputs)
                 result = mode.tracer(self, inputs, settings)
         except ValueError as error:
             if isinstance(error, TensorliteError):
@@ -181,6 +195,12 @@ def as_tensors(operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
     return tuple([Constant(x, False, precision) if isinstance(x, NUMBERS) else as_tensor(x) for x in operands])
 
 
+def _weaken_numbers(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The same for placeholders that stand for bare numbers."""
+    beside = next((x.dtype for x in inputs if x.role != "number" and x.dtype.kind == "f"), None)
+    return inputs if beside is None else tuple([x.astype(beside) if x.role == "number" else x for x in inputs])
+
+
 def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:
     """The outputs and all that they remember being computed from, back to `stop`, in the order it was computed."""
     found = dict.fromkeys(outputs)
@@ -205,12 +225,17 @@ def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) 
         if y.requires_grad and not leads_to_source.isdisjoint(y.inputs):
             leads_to_source.add(y)
     gradients = {order[-1]: cotangent}
-    for y in reversed(order):
-        if y.op is None or y in sources or y not in gradients:
-            continue
-        g = gradients.pop(y)
-        for position, x in enumerate(y.inputs):
-            if x in leads_to_source and y.op.rule(position):
-                share = y.op.gradient(position, g, y, y.inputs, y.settings)
-                gradients[x] = gradients[x] + share if x in gradients else share
+    start = next((y.serial for y in order if y.serial), writes.latest)
+    since = writes.Since(start) if writes.latest > start else None
+    with mode.set("updating", False):
+        for y in reversed(order):
+            if y.op is None or y in sources or y not in gradients:
+                continue
+            g, result, inputs = gradients.pop(y), y, y.inputs
+            if since:
+                result, inputs = since.as_of(y.serial, y), tuple([since.as_of(y.serial, x) for x in inputs])
+            for position, x in enumerate(y.inputs):
+                if x in leads_to_source and y.op.rule(position):
+                    share = y.op.gradient(position, g, result, inputs, y.settings)
+                    gradients[x] = gradients[x] + share if x in gradients else share
     return {x: gradient for x, gradient in gradients.items() if x in sources}

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tensorlite.autograd.elementwise import exp, sqrt, square
+from tensorlite.autograd.elementwise import exp, sqrt, square, where
 from tensorlite.autograd.engine import Op, Shape, as_tensor
 from tensorlite.autograd.shapes import broadcast_to, resolve_axes
 from tensorlite.autograd.tensor import Axes, Operand, Tensor
@@ -99,7 +99,10 @@ def var(x: Operand, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False)
 
 
 def std(x: Operand, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    return sqrt(var(x, axis, ddof=ddof, keepdims=keepdims))
+    """√var. Where all the values are equal, the gradient is 0, as in PyTorch."""
+    variance = var(x, axis, ddof=ddof, keepdims=keepdims)
+    flat = variance == 0
+    return where(flat, 0, sqrt(where(flat, 1, variance)))
 
 
 def argmax(x: Operand, axis: int | None = None, keepdims: bool = False) -> Tensor:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias, Union, cast
+from typing import Any, ClassVar, TypeAlias, Union, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,6 +30,14 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand],
     return method
 
 
+def _augmented(plain: Callable[[Tensor, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        result = plain(self, other)
+        return result if result is NotImplemented else updating.augment(self, result)
+
+    return method
+
+
 def _mask(operand: Operand) -> Tensor:
     if (x := engine.as_tensor(operand)).dtype != bool:
         raise TypeError(f"&, | and ~ take boolean tensors, not {x.dtype}; comparisons beside them need parentheses")
@@ -40,14 +49,15 @@ class Tensor:
 
     If an input of an op `requires_grad`, so does the result, and it remembers the `op`, its `inputs` and its
     `settings`. These references only point back in time, so a graph is freed as soon as its last result is dropped.
-    Operators never work in place: `x += 1` makes a new tensor.
+    `x += 1` makes a new tensor, except under `no_grad`, where it updates one that no op computed.
     """
 
     __slots__ = ("__weakref__", "data", "grad", "inputs", "op", "requires_grad", "serial", "settings")
     settings: dict[str, Any]
+    role: ClassVar[str] = ""  # or "parameter", "buffer", or "number" for the placeholder of a bare number
 
     def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None) -> None:
-        self.data: np.ndarray = np.asarray(data, dtype)
+        self.data: np.ndarray = np.asarray(data.numpy() if isinstance(data, Tensor) else data, dtype)
         if self.data.dtype not in DTYPES:
             raise UsageError(f"a tensor holds float32, float64, integers or booleans, not {self.data.dtype}")
         if requires_grad and self.data.dtype.kind != "f":
@@ -118,7 +128,15 @@ class Tensor:
         return format(self.item(), specification) if specification else repr(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.numpy(), dtype, copy=copy)
+        """NumPy converts alike in `np.asarray(t)`, `np.array([t, u])` and `array.dot(t)`, so all of them warn."""
+        values = self.numpy()
+        if self.requires_grad and engine.mode.grad_enabled:
+            warnings.warn(
+                "a tensor that requires a gradient became a NumPy array, through which no gradient passes; "
+                "use tl.stack([t, u]) or array @ t to keep it, or t.numpy() for the values alone",
+                stacklevel=2,
+            )
+        return np.array(values, dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **keywords: Any) -> Any:
         return numpy_calls.dispatch(ufunc if method == "__call__" else getattr(ufunc, method), arguments, keywords)
@@ -134,6 +152,8 @@ class Tensor:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
     __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __iadd__, __isub__, __imul__ = _augmented(__add__), _augmented(__sub__), _augmented(__mul__)
+    __itruediv__, __ipow__, __imatmul__ = _augmented(__truediv__), _augmented(__pow__), _augmented(__matmul__)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
@@ -228,7 +248,12 @@ class Tensor:
         return shapes.transpose(self)
 
 
+def values_of(x: Operand) -> np.ndarray:
+    """The bare values, where no gradient is meant to pass."""
+    return x.numpy() if isinstance(x, Tensor) else np.asarray(x)
+
+
 # Ops make tensors and tensors call ops, so one of the two has to be imported last.
 from tensorlite import autograd  # noqa: E402, I001
 from tensorlite.autograd import differentiation, elementwise, engine  # noqa: E402
-from tensorlite.autograd import indexing, numpy_calls, reductions, shapes  # noqa: E402
+from tensorlite.autograd import indexing, numpy_calls, reductions, shapes, updating  # noqa: E402

@@ -2,14 +2,15 @@
 
 import functools
 import itertools
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlite.autograd import Op, Tensor
-from tensorlite.autograd.engine import Spec, as_tensor, mode
+from tensorlite.autograd.engine import NUMBERS, Spec, as_tensor, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan
@@ -18,11 +19,20 @@ from tensorlite.compiler.steps import count, laid_out, size_of, view
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.errors import UsageError
 from tensorlite.graph import context
-from tensorlite.graph.capture import Trace, spec_of, trace
+from tensorlite.graph.capture import DrawError, Trace, spec_of, trace
+from tensorlite.graph.surroundings import Surroundings
 from tensorlite.recompute.budgets import parse_size
 from tensorlite.recompute.policies import parse_policy
 
 __all__ = ["compile"]
+
+RESTLESS = 8  # captures that went out of date, at which the user is told
+
+
+class _Captured(NamedTuple):
+    traced: Trace | None  # None: it draws random numbers, and runs eagerly
+    surroundings: Surroundings
+    plans: dict[tuple[bool, ...], "_Planned"]
 
 
 def compile(
@@ -31,12 +41,37 @@ def compile(
     """A function that gives what `function` gives, and the same first derivatives, at the trainer's speed.
 
     `function` takes tensors or arrays, returns a tensor or a tuple of them, and may use models' parameters, buffers
-    and dropout. It is captured once for each combination of shapes, dtypes, keywords and train or eval modes, so any
-    other Python value that it reads is fixed by the first call. `memory_budget` bounds the arena of one call.
+    and dropout. It is captured once for each combination of shapes, dtypes, keywords and train or eval modes, and again
+    when a layer, a tensor or a setting that it names is replaced. `memory_budget` bounds the arena of one call.
     """
     policy = recompute and parse_policy(recompute)
     budget = None if memory_budget is None else parse_size(memory_budget)
-    traces: dict[Any, list[tuple[Trace, dict[tuple[bool, ...], _Planned]]]] = {}
+    captures: dict[Any, list[_Captured]] = {}
+    outdated = itertools.count(1)
+
+    def captured(examples: list[Any], keywords: dict[str, Any]) -> _Captured:
+        kinds = [(spec_of(x), isinstance(x, Tensor)) for x in examples]
+        known = captures.setdefault((*kinds, *((name, type(v), v) for name, v in keywords.items())), [])
+        if entry := next((entry for entry in known if not entry.traced or _still_holds(entry.traced)), None):
+            if not entry.surroundings.changed():
+                return entry
+            known[:] = [other for other in known if other is not entry]
+            if entry.traced and next(outdated) == RESTLESS:
+                warnings.warn(
+                    "this compiled function keeps being captured anew, which is slow, because a value that it reads "
+                    "keeps changing; pass that value as an argument",
+                    stacklevel=3,
+                )
+        bound = functools.partial(function, **keywords)
+        try:
+            traced = trace(bound, *examples)
+        except DrawError as error:
+            if budget or policy not in (None, "none"):
+                raise
+            warnings.warn(f"this compiled function runs eagerly, which is slower: {error}", stacklevel=3)
+            traced = None
+        known.append(entry := _Captured(traced, Surroundings(bound), {}))
+        return entry
 
     @functools.wraps(function, updated=())
     def compiled(*operands: Operand, **keywords: Any) -> Any:
@@ -45,10 +80,10 @@ def compile(
         if any(isinstance(value, Tensor | np.ndarray | list | dict) for value in keywords.values()):
             raise UsageError("a compiled function takes tensors by position, and only constants by keyword")
         arguments = [as_tensor(operand) for operand in operands]
-        known = traces.setdefault((*map(spec_of, arguments), *keywords.items()), [])
-        if not (fitting := [entry for entry in known if _still_holds(entry[0])]):
-            known += (fitting := [(trace(functools.partial(function, **keywords), *arguments), {})])
-        traced, plans = fitting[0]
+        examples = [given if isinstance(given, NUMBERS) else x for given, x in zip(operands, arguments, strict=True)]
+        traced, _, plans = captured(examples, keywords)
+        if not traced:
+            return function(*examples, **keywords)
         shard = context.current.get()
         inputs = [*arguments, shard.key if shard else _key(traced), *map(context.latest, traced.free)]
         wanted = tuple(mode.grad_enabled and x.requires_grad for x in inputs)
@@ -93,6 +128,8 @@ class _Planned:
             memories=next(places).memory,
         )
         self.plan = Plan(template, ports, policy, budget, two_phase=True)
+        first_free = len(template.inputs) - len(traced.free)
+        self.updated = {i for i, x in enumerate(traced.free, first_free) if x in set(traced.updated)}
         self.idle_arenas: list[np.ndarray] = []
 
 
@@ -110,6 +147,8 @@ class _Call:
     def __init__(self, planned: _Planned, inputs: list[Tensor]) -> None:
         self.planned, self.inputs = planned, inputs
         self.memories = [laid_out(x.data) for x in inputs] + [_empty(spec) for spec in planned.results]
+        for i in planned.updated:  # the backward needs a buffer as it was before the call
+            self.memories[i] = self.memories[i].copy()
         self.last: tuple[Tensor | None, dict[int, np.ndarray]] = None, {}  # a cotangent, and the gradients for it
         self._forward()
 
@@ -146,6 +185,9 @@ class _Call:
     def _gradient(self, position: int, g: Tensor, y: Tensor, *inputs: Tensor) -> Tensor:
         """The rule of every input: the first that is asked about a cotangent runs the backward for all."""
         if self.last[0] is not g:
+            for i, x in enumerate(inputs):
+                if i not in self.planned.updated:
+                    _ = x.data  # refused if it was overwritten since the forward
             self.last = g, self._backward(g.data)
         gradient = self.last[1][position]
         return Op("compiled_gradient", lambda *arrays: gradient, _refuse, _refuse)(g, y)

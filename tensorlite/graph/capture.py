@@ -12,10 +12,11 @@ import numpy as np
 
 from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.elementwise import detach
-from tensorlite.autograd.engine import Constant, Spec, as_tensor, history, mode
+from tensorlite.autograd.engine import NUMBERS, Constant, Spec, as_tensor, history, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import CaptureError
 from tensorlite.graph.context import KEY, shard_context
+from tensorlite.graph.surroundings import Surroundings
 from tensorlite.graph.template import Node, Template
 
 __all__ = ["capture", "cut", "record"]
@@ -36,6 +37,31 @@ class Placeholder(Tensor):
 
     def __repr__(self) -> str:
         return f"Placeholder({spec_of(self)})"
+
+
+class Number(Placeholder):
+    """Stands for a bare number, which takes the precision of the tensor beside it. Arithmetic on numbers gives one."""
+
+    __slots__ = ()
+    role = "number"
+
+
+def _among_numbers(name: str) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        result = getattr(Tensor, name)(*operands)
+        if isinstance(result, Placeholder) and all(isinstance(x, (Number, *NUMBERS)) for x in operands):
+            result.__class__ = Number
+        return result
+
+    return method
+
+
+for _name in ("neg", "abs", *(side + op for op in ("add", "sub", "mul", "truediv", "pow") for side in ("", "r", "i"))):
+    setattr(Number, f"__{_name}__", _among_numbers(f"__{_name}__"))
+
+
+class DrawError(CaptureError):
+    """The function draws random numbers in Python, and a template would keep the first for ever."""
 
 
 def spec_of(example: Operand | Spec) -> Spec:
@@ -160,7 +186,21 @@ class Trace(NamedTuple):
 
 
 def trace(function: Callable[..., Any], *examples: Operand | Spec) -> Trace:
+    surroundings = Surroundings(function)
+    for _ in range(3):  # the function moves a generator every time, and another thread only by chance
+        states = surroundings.generator_states()
+        with surroundings.noting_entropy() as unseeded:
+            traced = _trace(function, examples)
+        if not unseeded and surroundings.generator_states() == states:
+            return traced
+    raise DrawError("code that draws from `random` or `np.random` cannot be captured, since every call must draw anew")
+
+
+def _trace(function: Callable[..., Any], examples: Sequence[Operand | Spec]) -> Trace:
     *arguments, key = inputs = _placeholders([*examples, KEY])
+    for argument, example in zip(arguments, examples, strict=True):
+        if isinstance(example, NUMBERS):
+            argument.__class__ = Number
     with _tracing() as computed, shard_context(key) as context:
         returned = function(*arguments)
     outputs = [*_listed(returned), *context.updates.values()]

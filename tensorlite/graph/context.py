@@ -11,7 +11,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from tensorlite import random
-from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd import Op, Tensor, writes
 from tensorlite.autograd.engine import Spec, as_tensor, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import CaptureError
@@ -28,6 +28,7 @@ class ShardContext:
         self.sites = itertools.count()
         self.updates: dict[Tensor, Tensor] = {}  # buffer → its new value
         self.modes: dict[object, bool] = {}  # module → whether it was found to be training
+        self.assigned: dict[tuple[int, str], tuple[dict, str, Tensor]] = {}  # attributes that show a new value for now
 
 
 current: ContextVar[ShardContext | None] = ContextVar("shard", default=None)
@@ -39,8 +40,11 @@ def shard_context(key: Operand) -> Iterator[ShardContext]:
     context = ShardContext(as_tensor(key))
     token = current.set(context)
     try:
-        yield context
+        with mode.set("pure", True):
+            yield context
     finally:
+        for attributes, name, buffer in context.assigned.values():
+            attributes[name] = buffer
         current.reset(token)
 
 
@@ -62,4 +66,4 @@ def update_buffer(buffer: Tensor, value: Tensor) -> None:
     elif mode.tracer:
         raise CaptureError("a template cannot update buffers; call .eval() on the model first, or use tl.compile")
     else:
-        buffer.data[...] = value.data
+        writes.assign(buffer, value.data)

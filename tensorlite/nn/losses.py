@@ -62,13 +62,13 @@ def _weighted_nll(
     log_probabilities: Tensor, labels: Tensor, weight: Operand | None, ignored: int | None, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """The weighted loss of each row of (samples, C), and its weight."""
-    count, classes = log_probabilities.shape
+    classes = log_probabilities.shape[1]
     weight = as_tensor(np.ones(classes) if weight is None else weight).astype(log_probabilities.dtype)
     if weight.shape != (classes,):
         raise ShapeError(f"{classes} classes need class weights of shape ({classes},), not {weight.shape}")
-    counted = as_tensor(np.ones(count, bool)) if ignored is None else labels != ignored
+    counted = as_tensor(np.array(True)) if ignored is None else labels != ignored
     labels = check_indices(where(counted, labels, 0), count=classes, what="label")
-    losses = -log_probabilities[np.arange(count), labels] * weight[labels]
+    losses = -where(labels[:, None] == np.arange(classes), log_probabilities, 0).sum(1) * weight[labels]
     if smoothing:
         losses = losses * (1 - smoothing) - (log_probabilities * weight).mean(1) * smoothing
     return where(counted, losses, 0), where(counted, weight[labels], 0)
@@ -86,7 +86,7 @@ def nll_loss(
     scores, labels = as_tensor(input), as_tensor(target)
     _check_labels(scores, labels)
     losses, weights = _weighted_nll(_as_rows(scores), labels.flatten(), weight, ignore_index, smoothing=0)
-    return _reduce(losses.reshape(labels.shape), reduction, weights)
+    return _reduce(losses.reshape(labels.shape), reduction, None if weight is ignore_index is None else weights)
 
 
 def cross_entropy(

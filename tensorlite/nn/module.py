@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -10,9 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorlite import random
-from tensorlite.autograd import Tensor, no_grad
-from tensorlite.autograd.engine import Shape, as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor, no_grad, writes
+from tensorlite.autograd.engine import Shape, as_tensor, mode
+from tensorlite.autograd.tensor import Operand, values_of
 from tensorlite.errors import CaptureError, ShapeError, StateError, UsageError
 from tensorlite.graph import context
 from tensorlite.graph.capture import Placeholder
@@ -22,15 +23,17 @@ class Parameter(Tensor):
     """A tensor that a module trains. It owns a copy of its values."""
 
     __slots__ = ()
+    role = "parameter"
 
     def __init__(self, data: Operand, requires_grad: bool = True, dtype: DTypeLike | None = None) -> None:
-        super().__init__(np.array(data, dtype), requires_grad)
+        super().__init__(np.array(data.numpy() if isinstance(data, Tensor) else data, dtype), requires_grad)
 
 
 class Buffer(Tensor):
     """A tensor that a module saves but does not train."""
 
     __slots__ = ()
+    role = "buffer"
 
 
 def uniform_parameter(shape: Shape, fan_in: int) -> Parameter:
@@ -71,20 +74,37 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
+        if mode.updating:  # `h = self.bias; h += x` must mean in evaluation what it means in training
+            with mode.set("updating", False):
+                return Module.__call__(self, *inputs, **keywords)
         return self.forward(*[as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs], **keywords)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(old := vars(self).get(name), Buffer) and value is not None:
-            if context.current.get():
-                return context.update_buffer(old, as_tensor(value).detach().astype(old.dtype))
-            value = Buffer(np.array(value, old.dtype))
+        old, shard = vars(self).get(name), context.current.get()
+        if shard and (id(self), name) in shard.assigned:
+            old = shard.assigned[id(self), name][2]
+        if isinstance(old, Buffer) and value is not None and value is not old:
+            if shard:
+                new = as_tensor(value).detach().astype(old.dtype)
+                if new.shape != old.shape:
+                    raise ShapeError(f"the buffer {name} has shape {old.shape}, and cannot be given {new.shape}")
+                shard.assigned[id(self), name] = vars(self), name, old
+                shard.updates[old] = vars(self)[name] = new  # until the pass ends
+                return
+            value = Buffer(np.array(values_of(value), old.dtype))
         if isinstance(value, Placeholder):
             raise CaptureError(f"a forward pass that keeps a result in self.{name} cannot be captured")
+        if isinstance(old, Parameter) and isinstance(value, (Tensor, np.ndarray)) and not _is_own(value):
+            warnings.warn(
+                f"{type(self).__name__}.{name} is no longer a parameter, so it will be neither trained nor saved; "
+                "assign an nn.Parameter, or update it in place under tl.no_grad()",
+                stacklevel=2,
+            )
         super().__setattr__(name, value)
 
     def register_buffer(self, name: str, tensor: Operand) -> None:
         """Keep a copy of `tensor` as the attribute `name`, and in the state dict."""
-        vars(self)[name] = Buffer(np.array(tensor))
+        vars(self)[name] = Buffer(np.array(values_of(tensor)))
 
     # What is inside
 
@@ -112,10 +132,7 @@ class Module:
 
     def _own_tensors(self) -> list[tuple[str, Tensor]]:
         """Parameters and buffers. A plain tensor that was made with requires_grad=True counts as a parameter."""
-        tensors = [(name, x) for name, x in self._members() if isinstance(x, Tensor)]
-        return [
-            (name, x) for name, x in tensors if isinstance(x, (Parameter, Buffer)) or (x.requires_grad and not x.inputs)
-        ]
+        return [(name, x) for name, x in self._members() if _is_own(x)]
 
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:
         return ((_join(path, name), x) for path, module in self._walk("") for name, x in module._own_tensors())
@@ -183,7 +200,7 @@ class Module:
         With `strict=False` only a wrong shape is an error. PyTorch's `num_batches_tracked` is ignored.
         """
         own = dict(self._tensors())
-        given = {name: np.asarray(value) for name, value in state_dict.items()}
+        given = {name: values_of(value) for name, value in state_dict.items()}
         missing = [name for name in own if name not in given]
         extra = [name for name in given if name not in own and not name.endswith("num_batches_tracked")]
         shared = [name for name in own if name in given]
@@ -197,7 +214,7 @@ class Module:
         if problems:
             raise StateError(f"these weights do not fit {type(self).__name__}; {'; '.join(problems)}")
         for name in shared:
-            own[name].data[...] = given[name]
+            writes.assign(own[name], given[name])
         return missing, extra
 
     # Describing
@@ -251,8 +268,12 @@ def in_mode(model: Module, training: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        for module, mode in modes:
-            module.training = mode
+        for module, before in modes:
+            module.training = before
+
+
+def _is_own(x: Any) -> bool:
+    return isinstance(x, (Parameter, Buffer)) or (isinstance(x, Tensor) and x.requires_grad and not x.inputs)
 
 
 def _join(path: str, name: str) -> str:

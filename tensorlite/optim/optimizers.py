@@ -6,24 +6,26 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from tensorlite.autograd import Tensor, writes
 from tensorlite.errors import StateError, UsageError
 from tensorlite.optim import rules
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.schedules import Schedule
 
-if TYPE_CHECKING:
-    from tensorlite.autograd import Tensor
+WHOLE_OPTIMIZER = ("schedule", "warmup", "l1", "l2", "clip_norm")
+# Keys of a group that change no number: labels, and PyTorch's choices of implementation.
+INERT = ("name", "param_names", "initial_lr", "foreach", "fused", "capturable")
 
 
 class Optimizer:
     """Updates `params`, which are tensors or groups such as {"params": tensors, "lr": 0.1}, from their `.grad`.
 
-    `options` are the rule's constants under PyTorch's names. Beyond PyTorch, `schedule` and `warmup` scale each
-    group's `lr` by the step, and `l1`, `l2` and `clip_norm` act on the gradient of all parameters together.
+    `options` are the rule's constants under PyTorch's names, and `maximize`. Beyond PyTorch, `schedule` and `warmup`
+    scale each group's `lr` by the step, and `l1`, `l2` and `clip_norm` act on the gradient of all parameters together.
     """
 
     rule: ClassVar[type[rules.Rule]]
@@ -45,9 +47,7 @@ class Optimizer:
         if "beta1" in self.defaults:
             self.defaults.setdefault("betas", (self.defaults["beta1"], self.defaults["beta2"]))
             del self.defaults["beta1"], self.defaults["beta2"]
-        known = ["lr", *asdict(self.rule()), *(["betas"] if hasattr(self.rule, "beta1") else [])]
-        if unknown := [name for name in options if name not in known]:
-            raise UsageError(f"{type(self).__name__} has no option {unknown[0]!r}; choose from {', '.join(known)}")
+        self._known = ["lr", *asdict(self.rule()), *(["betas"] if hasattr(self.rule, "beta1") else []), "maximize"]
         self.param_groups: list[dict[str, Any]] = []
         self.steps = 0
         self._state: dict[int, dict[str, Any]] = {}  # by a parameter's position among all of them
@@ -84,10 +84,11 @@ class Optimizer:
             for parameter in group["params"]:
                 if parameter.grad is not None:
                     weights, gradient = parameter.data, parameter.grad.data
+                    gradient = -gradient if group.get("maximize") else gradient
                     if (scale, l1, pull + decay) != (1, 0, 0):
                         gradient = scale * gradient + l1 * np.sign(weights) + (pull + decay) * weights
                     change = _advance(self._state.setdefault(position, {"step": 0}), rule, rate, gradient)
-                    weights[...] = shrink * weights - change
+                    writes.assign(parameter, shrink * weights - change)
                 position += 1
         self.steps += 1
         return loss
@@ -126,6 +127,11 @@ class Optimizer:
 
     def _rule_of(self, group: Mapping[str, Any]) -> rules.Rule:
         """Made anew for each step, because users change a group's entries as they train."""
+        for name in group:
+            if name in WHOLE_OPTIMIZER:
+                raise UsageError(f"{name} acts on all parameters together; give it to the optimizer, not to a group")
+            if name not in self._known and name != "params" and name not in INERT:
+                raise UsageError(f"{type(self).__name__} has no option {name!r}; choose from {', '.join(self._known)}")
         if not 0 <= group["lr"] < math.inf:
             raise UsageError(f"the learning rate must be finite and 0 or more, not {group['lr']}")
         betas = dict(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))

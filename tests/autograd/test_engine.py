@@ -32,7 +32,8 @@ def test_gradients_add_up_over_calls_and_share_no_memory():
 
 def test_augmented_assignment_makes_a_new_tensor():
     x = y = variable([1.0])
-    y += 1
+    with pytest.warns(UserWarning, match="new tensor"):
+        y += 1
     assert (x.item(), y.item()) == (1, 2)
 
 
@@ -201,7 +202,7 @@ def test_a_mistake_is_explained(mistake, error, message):
 )
 def test_numpys_functions_are_differentiated(function):
     array = np.random.default_rng(0).standard_normal((2, 3))
-    np.testing.assert_allclose(function(variable(array)), function(array))
+    np.testing.assert_allclose(function(variable(array)).numpy(), function(array))
     assert tl.gradcheck(function, array)
 
 
@@ -224,7 +225,8 @@ def test_numpys_other_functions_are_refused_when_a_gradient_would_be_lost(functi
 
 
 def test_a_tensor_converts_and_prints_like_an_array():
-    assert np.shares_memory(np.asarray(MATRIX), MATRIX.numpy())
-    assert not np.shares_memory(np.array(MATRIX), MATRIX.numpy())
+    with tl.no_grad():
+        assert np.shares_memory(np.asarray(MATRIX), MATRIX.numpy())
+        assert not np.shares_memory(np.array(MATRIX), MATRIX.numpy())
     assert np.allclose(MATRIX, 1) and np.shape(MATRIX) == (2, 3) and len(list(MATRIX)) == 2
     assert f"{MATRIX.sum():.2f} {MATRIX[0]}" == "6.00 Tensor([1., 1., 1.], dtype=float64, requires_grad=True)"

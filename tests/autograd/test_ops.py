@@ -26,7 +26,7 @@ def compare(name, seed, torch, prepare):
     twin_inputs = [torch.tensor(array.copy(), requires_grad=array.dtype.kind == "f") for array in arrays]
     for ours, theirs in zip(listed(prepare(function, inputs)(*inputs)), listed(twin(*twin_inputs)), strict=True):
         assert_matches(ours, theirs, tolerance)
-        if ours.requires_grad:
+        if theirs.requires_grad:  # PyTorch decides, so that outputs which lost their history fail
             cotangent = np.asarray(draw.generator.standard_normal(ours.shape), ours.dtype)
             ours.backward(cotangent)
             theirs.backward(torch.tensor(cotangent), retain_graph=True)

@@ -42,7 +42,7 @@ def test_a_layer_takes_pytorchs_weights_and_matches_it_in_training_and_in_eval_m
             y if isinstance(y, tuple) else (y,) for y in (layer.train(training)(x), twin.train(training)(twin_x))
         ]
         for ours, theirs in zip(*outputs, strict=True):
-            np.testing.assert_allclose(ours, theirs.detach(), atol=1e-10, strict=True)
+            np.testing.assert_allclose(ours.numpy(), theirs.detach(), atol=1e-10, strict=True)
             cotangent = generator.standard_normal(ours.shape)
             ours.backward(cotangent)
             theirs.backward(torch.tensor(cotangent), retain_graph=True)
@@ -70,7 +70,7 @@ def test_a_loss_module_matches_pytorchs(name, options, target, torch):
 
 def test_a_gru_carries_on_from_its_state():
     gru, x = nn.GRU(2, 3, num_layers=2), np.random.default_rng(0).standard_normal((6, 4, 2))
-    np.testing.assert_allclose(gru(x[4:], gru(x[:4])[1])[0], gru(x)[0][4:])
+    np.testing.assert_allclose(gru(x[4:], gru(x[:4])[1])[0].numpy(), gru(x)[0][4:].numpy())
 
 
 def test_an_embeddings_padding_row_is_zero_and_gets_no_gradient():
@@ -90,7 +90,7 @@ def test_the_first_of_tied_pixels_wins_and_nan_survives():
     x = tl.Tensor([[[0.0, 0.0, 9.0, 1.0], [0.0, 0.0, np.nan, 2.0]]], requires_grad=True)
     y = F.relu(F.max_pool2d(x + 1, 2))
     y.backward(np.ones(y.shape))
-    np.testing.assert_array_equal(y, [[[1, np.nan]]])
+    np.testing.assert_array_equal(y.numpy(), [[[1, np.nan]]])
     assert x.grad.tolist() == [[[1, 0, 0, 0], [0, 0, 1, 0]]]
 
 
