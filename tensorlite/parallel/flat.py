@@ -1,45 +1,107 @@
-"""Named tensors laid end to end in one float32 vector."""
+"""A model's tensors laid end to end in vectors.
+
+The tensors own their values. A vector is a copy of them, until the trainer, which alone writes to it, `hold`s them.
+"""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
-from tensorlite.autograd import Tensor
-from tensorlite.compiler.steps import view
+from tensorlite.autograd import Tensor, writes
+from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime.arena import floats
+from tensorlite.errors import UsageError
 from tensorlite.graph.template import Spec
+from tensorlite.nn import Module
 
 
 class Flat:
-    """Moves the tensors into `vector`, in the order that plans read them, and leaves each a view of its part."""
+    """`vector` has the tensors as plans read them: in float32, or if `exact` as the bytes of their own dtypes."""
 
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], exact: bool = False) -> None:
         self.tensors = dict(tensors)
-        starts = [0, *itertools.accumulate(4 * tensor.size for tensor in tensors.values())]
-        self.offsets = {id(tensor): start for tensor, start in zip(tensors.values(), starts, strict=False)}  # bytes
-        self.vector = floats(starts[-1] // 4)
-        for name, part in self.views(self.vector).items():
-            part[...] = tensors[name].data
-        self.point_at(self.vector)
+        self.specs = {id(x): Spec(x.shape, x.dtype if exact else np.dtype(np.float32)) for x in tensors.values()}
+        sizes = [size + -size % 8 * exact for size in map(size_of, self.specs.values())]
+        starts = [0, *itertools.accumulate(sizes)]
+        self.offsets = dict(zip(self.specs, starts, strict=False))  # bytes
+        self.vector = np.zeros(starts[-1], np.uint8) if exact else floats(starts[-1] // 4)
+        self._parts = [(tensor, self.view(self.vector, tensor)) for tensor in tensors.values()]
+        self.refresh()
+
+    def refresh(self) -> None:
+        for tensor, part in self._parts:
+            if tensor.data is not part:
+                part[...] = tensor.data
+
+    def hold(self) -> None:
+        """Leave each tensor a view of its part of `vector`."""
+        for tensor, part in self._parts:
+            tensor.data = part
+            writes.note(part)
 
     def view(self, vector: np.ndarray, tensor: Tensor) -> np.ndarray:
-        return view(vector, self.offsets[id(tensor)], Spec(tensor.shape, np.dtype(np.float32)))
+        return view(vector, self.offsets[id(tensor)], self.specs[id(tensor)])
 
     def views(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         """The parts of any such vector by name, each in its tensor's shape."""
         return {name: self.view(vector, tensor) for name, tensor in self.tensors.items()}
 
-    def point_at(self, vector: np.ndarray) -> None:
-        for tensor in self.tensors.values():
+    @contextmanager
+    def showing(self, vector: np.ndarray) -> Iterator[None]:
+        """A block in which the tensors have the values in `vector`."""
+        before = [(tensor, tensor.data) for tensor in self.tensors.values()]
+        for tensor, _ in before:
             tensor.data = self.view(vector, tensor)
+        try:
+            yield
+        finally:
+            for tensor, data in before:
+                tensor.data = data
 
     def checked(self, vector: np.ndarray | None) -> np.ndarray:
         """`vector`, or our own for None, if it is safe to hand to kernels."""
+        own = self.vector
         if vector is None:
-            return self.vector
-        if vector.shape != self.vector.shape or vector.dtype != np.float32 or not vector.flags.c_contiguous:
-            raise TypeError(
-                f"expected a contiguous float32 vector of {self.vector.size}, not {vector.dtype}{vector.shape}"
-            )
+            return own
+        if vector.shape != own.shape or vector.dtype != own.dtype or not vector.flags.c_contiguous:
+            raise TypeError(f"expected a contiguous {own.dtype} vector of {own.size}, not {vector.dtype}{vector.shape}")
         return vector
+
+    def merged(self, rows: np.ndarray, sizes: list[int], median: bool = False) -> np.ndarray:
+        """One vector from those of shards: where they differ, the mean of floats and the lower median of the rest."""
+        result = rows[0].copy()
+        for tensor in self.tensors.values() if (rows != result).any() else ():
+            parts = np.stack([self.view(row, tensor) for row in rows])
+            if parts.dtype.kind == "f" and not median:
+                with np.errstate(invalid="ignore"):
+                    middle = np.average(parts, axis=0, weights=sizes)
+            else:
+                middle = np.sort(parts, axis=0)[(len(rows) - 1) // 2]
+            np.copyto(self.view(result, tensor), middle, where=(parts != parts[0]).any(axis=0))
+        return result
+
+
+def flatten(model: Module, frozen: Iterable[str]) -> list[Flat]:
+    """The parameters to train; the float32 buffers; the other buffers; and the frozen parameters."""
+    parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
+    kept = _frozen_names(parameters, frozen)
+    plain = {name: x for name, x in buffers.items() if x.dtype == np.float32}
+    return [
+        Flat({name: x for name, x in parameters.items() if name not in kept}),
+        Flat(plain),
+        Flat({name: x for name, x in buffers.items() if name not in plain}, exact=True),
+        Flat({name: parameters[name] for name in kept if parameters[name].dtype.kind == "f"}),
+    ]
+
+
+def _frozen_names(parameters: dict[str, Tensor], layers: Iterable[str]) -> list[str]:
+    """The parameters of these layers, and those that ask for no gradient."""
+    frozen = {name for name, tensor in parameters.items() if not tensor.requires_grad}
+    for layer in layers:
+        if not (found := {name for name in parameters if f"{name}.".startswith(f"{layer}.")}):
+            known = dict.fromkeys(name.rpartition(".")[0] or name for name in parameters)
+            raise UsageError(f"the model has no layer called {layer!r} to freeze; choose from {', '.join(known)}")
+        frozen |= found
+    return [name for name in parameters if name in frozen]

@@ -27,7 +27,7 @@ def test_the_best_models_twin_is_the_same_function():
     model, twin = nn.build_model("best", (1, 28, 28), 26, True).eval(), twins.best(nn).eval()
     twin.load_state_dict(dict(zip(twin.state_dict(), model.state_dict().values(), strict=True)))
     inputs = prepare(batch(2)[0])
-    np.testing.assert_array_equal(twin(inputs), model(inputs))
+    np.testing.assert_array_equal(twin(inputs).numpy(), model(inputs).numpy())
 
 
 @pytest.mark.parametrize("name", [*twins.NETWORKS, "best"])

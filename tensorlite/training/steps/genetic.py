@@ -3,17 +3,17 @@
 import math
 from collections.abc import Mapping
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor
 from tensorlite.cpu.tuned.optimizers import genetic_update
 from tensorlite.errors import DivergedError, UsageError
 from tensorlite.optim.penalties import Penalties
 from tensorlite.random import stream
 from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
 from tensorlite.training.steps.rate_search import RateSearch, refuse_conflicts, trusted_rate
-from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards
+from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards, to_cotangents
 from tensorlite.training.steps.strategy import Job, StepResult
 
 MOST_FAILURES = 8  # races in a row without a winner, at which the run has diverged
@@ -21,7 +21,8 @@ SEEN, BATCH = 0, 1  # places in `_counts`: the samples that went into updates so
 
 
 class Genetic:
-    """A candidate is a row of each of `_ends` (weights, velocity, buffers), `_gradients`, `_reports` and `_fitness`.
+    """A candidate is a row of each of `_ends` (weights, velocity, buffers, exact buffers), `_gradients`, `_reports` and
+    `_fitness`.
 
     If each makes a single update, the team computes their common gradient in shards, and only the fitness comes back
     from other ranks. Otherwise each candidate computes its own gradients, on one worker.
@@ -40,13 +41,14 @@ class Genetic:
         self.velocity, self.failures = np.zeros_like(network.parameters), 0
         self._single = config.inner_steps == config.passes == 1
         self._penalties = Penalties(config.l1, config.l2, config.clip_norm)
-        self._start = (network.parameters, self.velocity, network.buffers)
-        self._ends = [np.zeros((config.candidates, flat.size), np.float32) for flat in self._start]
+        self._start = (network.parameters, self.velocity, network.buffers, network.exact.vector)
+        self._ends = [np.zeros((config.candidates, flat.size), flat.dtype) for flat in self._start]
+        self._exact = network.exact.vector.copy()  # after the common gradient's pass
         self._gradients = np.zeros((0 if self._single else config.candidates, self.gradient.size), np.float32)
         self._reports = np.zeros((config.candidates, 2 + network.buffers.size), np.float32)
         self._rates, self._fitness = np.zeros(config.candidates), np.zeros(config.candidates)
         self._counts = np.zeros(2, np.int64)
-        shared = [self.velocity, self.gradient, self._reports] if self._single else list(self._start)
+        shared = [self.velocity, self.gradient, self._reports, self._exact] if self._single else list(self._start)
         results = [] if self._single else [*self._ends, self._gradients, self._reports]
         self._race = job.team.register(self._compete, [*shared, self._rates, self._counts], [*results, self._fitness])
 
@@ -102,9 +104,9 @@ class Genetic:
 
     def _share_gradient(self, rows: np.ndarray, step: int) -> int | None:
         """Compute the whole batch's gradient and report. Return the next batch's size, if it is to grow."""
-        config, shards, matrix = self.job.config, self.shards, self.shards.compute(rows, step)
+        config, shards, matrix = self.job.config, self.shards, self.shards.compute(rows, step, tentative=True)
         shards.average()
-        self._reports[:] = shards.mean_report()
+        self._reports[:], self._exact[:] = shards.mean_report(), shards.exact_buffers()
         if not config.adaptive_batch:
             return None
         wanted = grown_batch_size(matrix.rows, shards.sizes, config.batch_theta, config.max_batch_size)
@@ -116,15 +118,19 @@ class Genetic:
         with np.errstate(all="ignore"):  # a candidate may overflow; it then loses
             self._fitness[candidate] = math.nan
             if self._step_once(candidate) if self._single else self._train(worker, candidate, step, batch):
-                weights, _, buffers = (end[candidate] for end in self._ends)
                 inputs, targets = (
                     job.feed.take(judges, step, batch_size) if judges.size else job.feed.take(batch, step, 0)
                 )
-                outputs = job.network.forward(worker, inputs, parameters=weights, buffers=buffers)
-                self._fitness[candidate] = job.network.loss(Tensor(outputs), Tensor(targets)).item()
+                outputs = job.network.forward(worker, inputs, **self._vectors(candidate))
+                self._fitness[candidate] = job.network.eager.loss_of(outputs, targets, **self._vectors(candidate))
+
+    def _vectors(self, candidate: int) -> dict[str, np.ndarray]:
+        weights, _, buffers, exact = (end[candidate] for end in self._ends)
+        return {"parameters": weights, "buffers": buffers, "exact": exact}
 
     def _step_once(self, candidate: int) -> bool:
         self._restart(candidate)
+        self._ends[3][candidate] = self._exact
         return self._update(candidate, self.gradient, self._reports[candidate, BUFFERS], self._counts[SEEN])
 
     def _train(self, worker: int, candidate: int, step: int, rows: np.ndarray) -> bool:
@@ -148,19 +154,28 @@ class Genetic:
         """Fill the candidate's gradient from shards no larger than an ordinary step's, and return their mean report."""
         job, (offset, end), gradient = self.job, piece, self._gradients[candidate]
         count = min(math.ceil((end - offset) * self.shards.count / len(rows)), (end - offset) // self.least_batch)
-        state = {"parameters": self._ends[0][candidate], "buffers": self._ends[2][candidate]}
+        network, vectors, bounds = job.network, self._vectors(candidate), _cut(end - offset, count)
         key, part = stream(job.config.seed, "dropout", step, inner), np.empty_like(gradient)
-        mean, report = np.zeros((2, self._reports.shape[1]), np.float32)
-        gradient.fill(0)
-        for first, stop in _cut(end - offset, count):
-            inputs, targets = job.feed.take(rows[offset + first : offset + stop], step, offset + first, inner)
-            report[LOSS], correct = job.network.gradient(
-                worker, inputs, targets, part, report[BUFFERS], key=key, first_row=offset + first, **state
-            )
-            report[ACCURACY], share = correct / (stop - first), (stop - first) / (end - offset)
-            gradient += np.multiply(part, share, out=part)
-            mean += report * share
-        return mean
+        starts, sizes = [offset + first for first, _ in bounds], [stop - first for first, stop in bounds]
+        shards = [job.feed.take(rows[at : at + n], step, at, inner) for at, n in zip(starts, sizes, strict=True)]
+        reports = np.zeros((count, self._reports.shape[1]), np.float32)
+        exact = np.zeros((count, self._exact.size), np.uint8)
+        cotangents, loss, direct = [], 0.0, None
+        if self.shards.coupled:
+            for (inputs, _), first in zip(shards, starts, strict=True):
+                cotangents.append(network.training_outputs(worker, inputs, key=key, first_row=first, **vectors).copy())
+            targets = np.concatenate([targets for _, targets in shards])
+            loss_key = stream(job.config.seed, "loss", step, inner)
+            loss, direct = to_cotangents(network, cotangents, targets, loss_key, **vectors)
+        gradient[:] = 0 if direct is None else direct
+        for index, (report, size) in enumerate(zip(reports, sizes, strict=True)):
+            given: dict[str, Any] = {"key": key, "first_row": starts[index], "exact_row": exact[index], **vectors}
+            cotangent = cotangents[index] if cotangents else None
+            own, correct = network.gradient(worker, *shards[index], part, report[BUFFERS], cotangent=cotangent, **given)
+            report[LOSS], report[ACCURACY] = loss + own, correct / size
+            gradient += np.multiply(part, size / (end - offset), out=part)
+        vectors["exact"][:] = network.exact.merged(exact, sizes)
+        return np.average(reports, axis=0, weights=np.array(sizes, np.float64)).astype(np.float32)
 
     def _restart(self, candidate: int) -> None:
         for start, end in zip(self._start, self._ends, strict=True):
@@ -169,7 +184,7 @@ class Genetic:
     def _update(self, candidate: int, gradient: np.ndarray, new_buffers: np.ndarray, seen: int) -> bool:
         """v ← μv + (1 − μ)g, the first v being g; w ← (1 − λ)w − rate·v. Return whether all of it is finite."""
         config, failed = self.job.config, np.zeros(1, np.int32)
-        weights, velocity, buffers = (end[candidate] for end in self._ends)
+        weights, velocity, buffers, _ = (end[candidate] for end in self._ends)
         factors = (*self._penalties.factors([weights], [gradient]), 1 - (config.weight_decay or 0))
         scalars = [*factors, config.momentum, 1 - config.momentum if seen else 1, self._decayed(candidate, seen)]
         genetic_update(weights, velocity, gradient, np.array(scalars, np.float32), failed, weights.size)
