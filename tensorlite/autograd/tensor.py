@@ -54,7 +54,7 @@ class Tensor:
 
     __slots__ = ("__weakref__", "data", "grad", "inputs", "op", "requires_grad", "serial", "settings")
     settings: dict[str, Any]
-    role: ClassVar[str] = ""  # or "parameter", "buffer", or "number" for the placeholder of a bare number
+    role: ClassVar[str] = ""  # or "parameter", "buffer", "placeholder", or "number" for that of a bare number
 
     def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None) -> None:
         self.data: np.ndarray = np.asarray(data.numpy() if isinstance(data, Tensor) else data, dtype)

@@ -12,10 +12,10 @@ from tensorlite.errors import ShapeError, UsageError
 
 def augment(x: Tensor, result: Tensor) -> Tensor:
     """What `x += ...` leaves in `x`, given the `result` of `x + ...`."""
-    if x.inputs or (x.op and not x.requires_grad):  # computed, so nobody's state
+    if x.inputs or (x.op and not x.requires_grad) or x.role in ("placeholder", "number"):  # nobody's state
         return result
     trained = x.requires_grad or x.role == "parameter"
-    if mode.grad_enabled and trained:
+    if mode.grad_enabled and trained and not x.op:  # the arguments that `grad` passes on have an op
         warnings.warn(
             "outside `with tl.no_grad():`, an operator such as -= makes a new tensor and leaves the parameter as it "
             "was; update it inside such a block, or write `x = x - ...` if a new tensor is meant",

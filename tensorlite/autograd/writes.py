@@ -59,7 +59,7 @@ class Since:
 
     def as_of(self, moment: int, x: Tensor) -> Tensor:
         """`x`, if it still holds what it held at that moment."""
-        if type(x).data is Tensor.data:  # type: ignore[misc]  # a placeholder has no values to lose
+        if x.role not in ("placeholder", "number"):  # which have no values to lose
             for written, when in self._writes.get(_allocation(x.data), ()):
                 if when > moment and np.may_share_memory(x.data, written):
                     return Overwritten(x)

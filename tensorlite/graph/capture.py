@@ -26,6 +26,7 @@ class Placeholder(Tensor):
     """A tensor without values."""
 
     __slots__ = ("dtype", "shape")
+    role = "placeholder"
 
     def __init__(self, spec: Spec, requires_grad: bool = False) -> None:
         self.shape, self.dtype, self.requires_grad = spec.shape, spec.dtype, requires_grad

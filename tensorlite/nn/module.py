@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from tensorlite import random
 from tensorlite.autograd import Tensor, no_grad, writes
-from tensorlite.autograd.engine import Shape, as_tensor, mode
+from tensorlite.autograd.engine import NUMBERS, Shape, as_tensor, mode
 from tensorlite.autograd.tensor import Operand, values_of
 from tensorlite.errors import CaptureError, ShapeError, StateError, UsageError
 from tensorlite.graph import context
@@ -98,6 +98,12 @@ class Module:
             warnings.warn(
                 f"{type(self).__name__}.{name} is no longer a parameter, so it will be neither trained nor saved; "
                 "assign an nn.Parameter, or update it in place under tl.no_grad()",
+                stacklevel=2,
+            )
+        if mode.tracer and isinstance(old, NUMBERS) and isinstance(value, NUMBERS) and value != old:
+            warnings.warn(
+                f"a captured forward pass sets {type(self).__name__}.{name} only when it is captured, not at each "
+                "step; keep a count or a running value in a buffer",
                 stacklevel=2,
             )
         super().__setattr__(name, value)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
+from tensorlite.autograd.elementwise import identity
 from tensorlite.autograd.engine import Spec, backpropagate, history, mode
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.capture import record
@@ -78,7 +79,7 @@ class Eager:
         """The loss, its gradient for the outputs, and its flat gradient for any parameters that it reads by itself."""
         given, tensors = Tensor(outputs, requires_grad=True), self.parameters.tensors.values()
         with self.training_at(np.array([key, 0], np.int64), self.weights(**vectors)):
-            loss = _checked(self.loss(given, Tensor(targets)))
+            loss = _checked(self.loss(identity(given), Tensor(targets)))
             gradients = _gradients(loss, np.ones_like(loss.data), {given, *tensors})
         cotangent = gradients.pop(given) if given in gradients else np.zeros_like(outputs)
         direct = np.zeros_like(self.parameters.vector) if gradients else None

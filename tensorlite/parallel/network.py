@@ -241,11 +241,11 @@ class Network:
         self, kind: Pass, inputs: np.ndarray, targets: np.ndarray | None = None, factored: bool = False
     ) -> Prepared | None:
         name = kind, inputs.shape, inputs.dtype, None if targets is None else (targets.shape, targets.dtype, factored)
-        if name not in self._prepared:
+        if name not in (known := self._prepared):
             with self._lock:
-                if name not in self._prepared:
-                    self._prepared[name] = self._compile(kind, inputs, targets, factored)
-        return self._prepared[name]
+                if name not in known:
+                    known[name] = self._compile(kind, inputs, targets, factored)
+        return known[name]
 
     def _compile(self, kind: Pass, inputs: np.ndarray, targets: np.ndarray | None, factored: bool) -> Prepared | None:
         try:

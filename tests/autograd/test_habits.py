@@ -208,3 +208,25 @@ def test_a_buffer_that_is_read_and_assigned_gives_eager_modes_numbers(prepare):
     result = prepare(model)(x)
     result.backward()
     assert (result.item(), x.grad.item(), model.gain.item()) == (9, 3, 6)
+
+
+@pytest.mark.parametrize("prepare", [lambda function: function, tl.compile])
+def test_an_argument_can_be_scaled_without_a_warning_or_a_change(prepare):
+    def halved(x):
+        x /= 2
+        return x.sum()
+
+    x = np.ones(2, np.float32)
+    assert tl.grad(prepare(halved))(x).tolist() == [0.5, 0.5] and x.tolist() == [1, 1]
+
+
+def test_a_count_that_capture_would_freeze_warns():
+    class Warming(nn.Module):
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    model = Warming()
+    model.calls = 0
+    with pytest.warns(UserWarning, match="Warming.calls only when it is captured"):
+        tl.compile(model)(np.ones(1))

@@ -26,15 +26,21 @@ def compare(name, seed, torch, prepare):
     twin_inputs = [torch.tensor(array.copy(), requires_grad=array.dtype.kind == "f") for array in arrays]
     for ours, theirs in zip(listed(prepare(function, inputs)(*inputs)), listed(twin(*twin_inputs)), strict=True):
         assert_matches(ours, theirs, tolerance)
-        if theirs.requires_grad:  # PyTorch decides, so that outputs which lost their history fail
-            cotangent = np.asarray(draw.generator.standard_normal(ours.shape), ours.dtype)
+        cotangent = np.asarray(draw.generator.standard_normal(ours.shape), ours.dtype)
+        if ours.requires_grad:
             ours.backward(cotangent)
+        if theirs.requires_grad:  # each side by itself, so that an output which lost its history is found out
             theirs.backward(torch.tensor(cotangent), retain_graph=True)
     for ours, theirs in zip(inputs, twin_inputs, strict=True):
         if ours.grad is None:
             assert theirs.grad is None or not theirs.grad.any()
         else:
             assert_matches(ours.grad, torch.zeros_like(theirs) if theirs.grad is None else theirs.grad, tolerance)
+
+
+def test_the_comparison_notices_a_detached_output(torch):
+    with pytest.raises(AssertionError):
+        compare("add", 0, torch, lambda function, inputs: lambda *xs: function(*xs).detach())
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -40,8 +40,11 @@ def test_the_custom_ops_gradient_template_gives_the_known_answer():
 def test_a_pages_code_runs_and_prints_what_it_shows(page, capsys):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     tl.manual_seed(0)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
-    assert capsys.readouterr().out in text
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    assert re.search(r"^(assert |print\()", code, re.MULTILINE), "the page's code checks nothing"
+    exec(code, {})
+    shown = re.findall(r"```python\n[^`]*?^print\(.*\n```\n\n```text\n([^`]*)```", text, re.MULTILINE)
+    assert capsys.readouterr().out == "".join(shown)
 
 
 def test_the_reference_has_every_public_name():
