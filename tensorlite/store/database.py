@@ -42,6 +42,9 @@ def open_for_writing(out: Path) -> Database:
         on_failure.callback(database.close)
         # SQLite does not wait for its turn to change the journal mode, so runs that start together queue here.
         with FileLock(out / ".lock", timeout=2 * PATIENCE_S):
+            if not (out / FILE_NAME).stat().st_size:  # a run may still hold those of a database that was deleted
+                for suffix in ("-wal", "-shm"):
+                    (out / (FILE_NAME + suffix)).unlink(missing_ok=True)
             _check_version(database, out)
             database.enable_wal()
             database.execute("pragma synchronous = full")

@@ -147,6 +147,9 @@ class Trainer:
                 if isinstance(error, RunError) or metrics.broken:
                     raise self._salvage(error, metrics, saver) from error.__cause__
                 raise
+            except MemoryError as error:
+                vars(error)["record"] = self._record(metrics, "failed", metrics.folder / LAST)
+                raise
         if run.out_of_patience:
             display.notify(f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old.")
         return self._result(metrics.run_id, metrics.folder / LAST)
@@ -182,9 +185,11 @@ class Trainer:
             failure = RunError(f"{error}. The run has stopped, and its state after step {step:,} is saved as {saved}")
         else:
             failure = RunError(str(error))
-        status = "diverged" if diverged else "failed"
-        failure.record = {"run_id": metrics.run_id, "status": status, "step": step, "state": saved}
+        failure.record = self._record(metrics, "diverged" if diverged else "failed", saved)
         return failure
+
+    def _record(self, metrics: Metrics, status: str, state: Path | None) -> dict[str, object]:
+        return {"run_id": metrics.run_id, "status": status, "step": self.run.position.step, "state": state}
 
     @property
     def has_work(self) -> bool:

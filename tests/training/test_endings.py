@@ -81,7 +81,7 @@ def test_a_run_stopped_at_its_last_step_is_finished_by_a_resume(bench):
 def test_lack_of_memory_gets_advice_and_a_record(bench):
     with after_step(2, lambda: np.empty(2**60, np.uint8)):
         code, out, err = bench.run(f"train {SMALL} --json")
-    assert (code, json.loads(out)["status"]) == (1, "failed")
+    assert (code, json.loads(out)["status"], json.loads(out)["state"]) == (1, "failed", LAST)
     assert all(words in err for words in ("out of memory", "--batch-size", "--memory-budget", "--threads"))
     assert query("select status, message from runs") == [("failed", "out of memory")]
 

@@ -102,7 +102,7 @@ def test_weights_that_are_ruined_but_finite_leave_a_sound_state(bench):
     [
         lambda: shutil.rmtree("runs"),
         lambda: Path("runs").rename("moved"),
-        lambda: [path.unlink() for path in [*Path("runs").glob("metrics*"), LAST]],
+        lambda: [path.unlink() for path in (Path("runs/metrics.sqlite3"), LAST)],
     ],
 )
 def test_a_run_whose_folder_is_taken_saves_elsewhere(bench, mishap):
