@@ -175,17 +175,25 @@ class Trainer:
 
     def _salvage(self, error: TensorliteError, metrics: Metrics, saver: Saver) -> RunError:
         """Leave a state to go on from, and return an error that names it."""
-        state, step, diverged = metrics.folder / LAST, self.run.position.step, isinstance(error, DivergedError)
-        saved: Path | None = state
+        diverged, in_place = isinstance(error, DivergedError), not metrics.broken
+        state = saver.sound.state if diverged else saver.state(self.run)
         if diverged:
-            failure: RunError = DivergedError(f"{error}. The last good state is {state}, of step {saver.fall_back():,}")
-        elif not metrics.broken:
-            failure = RunError(f"{error}. The last saved state is {state}")
-        elif saved := rescue(metrics.signed(saver.state(self.run)), self.out):
-            failure = RunError(f"{error}. The run has stopped, and its state after step {step:,} is saved as {saved}")
+            load_weights(self.model, state)  # a caller from Python tries again with this very model
+            in_place = saver.fall_back()
+        path, step = (
+            metrics.folder / LAST if in_place else rescue(metrics.signed(state), self.out),
+            state.position["step"],
+        )
+        if path is None:
+            message = str(error)
+        elif diverged:
+            message = f"{error}. The last good state is {path}, of step {step:,}"
+        elif in_place:
+            message = f"{error}. The last saved state is {path}"
         else:
-            failure = RunError(str(error))
-        failure.record = self._record(metrics, "diverged" if diverged else "failed", saved)
+            message = f"{error}. The run has stopped, and its state after step {step:,} is saved as {path}"
+        failure = DivergedError(message) if diverged else RunError(message)
+        failure.record = self._record(metrics, "diverged" if diverged else "failed", path)
         return failure
 
     def _record(self, metrics: Metrics, status: str, state: Path | None) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.errors import RunError
 from tensorlite.nn import functional as F
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.state import State, load_state
@@ -17,6 +19,11 @@ from tensorlite.training.start.fingerprints import differences, fingerprints
 from tests.training.workbench import SMALL, after_step, bars, history, query, tensors, write_bars
 
 LAST, BEST = Path("runs/1/last.safetensors"), Path("runs/1/best.safetensors")
+
+
+def wait_for_state():
+    while not LAST.exists():
+        time.sleep(0.001)
 
 
 def states():
@@ -90,6 +97,16 @@ def test_a_diverged_run_goes_back_to_a_state_that_trains_well(bench):
     assert resumed["accuracy"] == 1 and history(1) == history(bench.train("--steps 60")["run_id"])
 
 
+def test_a_module_that_diverged_gets_its_sound_weights_back_even_without_its_folder(bench):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.Linear(8, 4))
+    before = {name: np.array(value) for name, value in model.state_dict().items()}
+    with after_step(1, lambda: [wait_for_state(), shutil.rmtree("runs/1")]), pytest.raises(RunError) as failure:
+        tl.fit(model, bars(64), lr=1e30, steps=9, quiet=True)
+    assert failure.value.record["status"] == "diverged"
+    np.testing.assert_equal({name: np.array(value) for name, value in model.state_dict().items()}, before)
+    np.testing.assert_equal(load_state(failure.value.record["state"]).weights, before)
+
+
 def test_weights_that_are_ruined_but_finite_leave_a_sound_state(bench):
     with ruin_after(50, 2):
         ruined = bench.train("--steps 54 --save-every 2")
@@ -110,8 +127,7 @@ def test_a_run_whose_folder_is_taken_saves_elsewhere(bench, mishap):
     theirs = []
 
     def take_the_folder():
-        while not LAST.exists():
-            pass
+        wait_for_state()
         mishap()
         with Metrics("runs") as other:
             other.start({}, model="other", dataset="d", classes="ab")
@@ -130,8 +146,7 @@ def test_another_runs_state_in_the_runs_place_is_left_alone(bench):
     theirs = Path(bench.train("--steps 1 --out other")["state"])
 
     def swap():
-        while not LAST.exists():
-            pass
+        wait_for_state()
         shutil.copy(theirs, LAST)
 
     with after_step(2, swap):

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from tensorlite.errors import TensorliteError
 from tensorlite.store.keeping import free_name, keep_copy
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.state import BEST, LAST, State
@@ -79,15 +80,18 @@ class Saver:
         self.on_trial = self.on_trial or Candidate(state)
         self.saved_step, self.due = run.position.step, time.monotonic() + self.every_s
 
-    def fall_back(self) -> int:
-        """After a divergence, make the sound state the run's last one again, and return its step."""
-        self.metrics.settle()
-        if self.saved_step != self.sound.step:
-            newer = keep_copy(self.metrics.folder / LAST, f"diverging-step-{self.saved_step}")
-            self.notify(f"The newest state may be ruined already, so it is put aside as {newer}.")
+    def fall_back(self) -> bool:
+        """After a divergence, make the sound state the run's last one again. Tell whether its folder allowed that."""
+        try:
+            self.metrics.settle()
+            if self.saved_step != self.sound.step:
+                newer = keep_copy(self.metrics.folder / LAST, f"diverging-step-{self.saved_step}")
+                self.notify(f"The newest state may be ruined already, so it is put aside as {newer}.")
             self.metrics.save(self.sound.state)
             self.metrics.flush()
-        return self.sound.step
+        except (TensorliteError, OSError):
+            return False
+        return True
 
     def _judge(self, run: Run) -> None:
         if math.isfinite(run.result.loss):  # a genetic race may have no winner
