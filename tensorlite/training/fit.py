@@ -39,7 +39,7 @@ def fit(
 
     `model` is a Module, a built-in model's name or a model's file. `data` is a path, a name, a Dataset,
     `(inputs, targets)` or `((inputs, targets), (test_inputs, test_targets))`; uint8 images are normalised, and other
-    inputs go in as they are. `loss(outputs, targets)` returns the mean; the default is cross-entropy.
+    inputs go in as they are. `loss(outputs, targets)` returns a batch's loss; the default is cross-entropy.
     `aggregator(gradients)` maps (shards, d) to (d,), and `attack(honest_gradients)` gives what the attackers send.
     `resume` is a state file, `config` a TOML file, and `settings` are the flags: `batch_size=128, adam=True`.
     """

@@ -149,6 +149,26 @@ def test_gradcheck_finds_a_wrong_rule_and_a_rule_that_hides_its_second_order():
         tl.gradcheck(opaque, [2.0], order=2)
 
 
+def test_gradcheck_refuses_a_gradient_that_is_not_a_number():
+    with pytest.raises(AssertionError, match="rules give nan"):
+        tl.gradcheck(tl.Op("same", np.positive, lambda g, y, x: g * np.nan), [1.0])
+
+
+def test_a_rule_that_transposes_its_gradient_is_refused():
+    with pytest.raises(ShapeError, match="rule of flip returned"):
+        tl.Op("flip", np.transpose, lambda g, y, x: g)(MATRIX).sum().backward()
+
+
+def test_a_rule_that_scales_its_cotangent_leaves_it_to_the_other_rule():
+    def doubling(g, y, a, b):
+        g *= 2
+        return g
+
+    a, b = variable(1.0), variable(1.0)
+    tl.Op("weighted", lambda a, b: 2 * a + b, doubling, lambda g, y, a, b: g)(a, b).backward()
+    assert (a.grad.item(), b.grad.item()) == (2, 1)
+
+
 def test_gradcheck_is_not_fooled_by_a_rule_that_is_right_only_for_a_sum():
     with pytest.raises(AssertionError):
         tl.gradcheck(tl.Op("flip", lambda x: x[::-1], lambda g, y, x: g), [1.0, 2.0])

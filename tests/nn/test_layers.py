@@ -57,6 +57,10 @@ def test_a_layer_takes_pytorchs_weights_and_matches_it_in_training_and_in_eval_m
     [
         ("CrossEntropyLoss", {"label_smoothing": 0.1}, np.array([2, 0])),
         ("NLLLoss", {"reduction": "sum"}, np.array([2, 0])),
+        ("NLLLoss", {"ignore_index": 2}, np.array([2, 0])),
+        ("CrossEntropyLoss", {"weight": np.array([1.0, 2.0, 3.0])}, np.array([[0.2, 0.3, 0.5], [0, 1, 0]])),
+        ("CrossEntropyLoss", {"label_smoothing": 0.1}, np.eye(2, 3)),
+        ("BCEWithLogitsLoss", {"weight": np.array([1.0, 2.0, 3.0])}, np.eye(2, 3)),
         ("MSELoss", {"reduction": "none"}, np.eye(2, 3)),
         ("BCEWithLogitsLoss", {"pos_weight": np.array([1.0, 2.0, 3.0])}, np.eye(2, 3)),
     ],

@@ -214,3 +214,12 @@ def test_fits_in_threads_each_keep_their_seed(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(train, enumerate(range(3))))
     np.testing.assert_array_equal(together, [train(job) for job in enumerate(range(3), 3)])
+
+
+def test_a_genetic_candidates_count_moves_with_each_of_its_inner_steps(fit):
+    assert fit(Buffered(), genetic=True, inner_steps=3, steps=2, lr=0.1).model.calls.item() == 2**40 + 6
+
+
+def test_a_minority_of_poisoned_shards_cannot_move_a_float64_buffer(fit):
+    model = fit(Buffered(), aggregator="median", attack="poison:strength=1e6", attackers=2).model
+    assert abs(model.level.item() - 1) < np.abs(POINTS).max()

@@ -57,6 +57,8 @@ class DataParallel:
         if not self.optimizer.finish():
             raise self._divergence("update", step)
         self.job.network.buffers[:] = report[BUFFERS]
+        if (exact := self.job.network.exact.vector).size:
+            exact[:] = self.shards.exact_buffers(median=self._report == self.shards.median_report)
         result = StepResult(float(report[LOSS]), float(report[ACCURACY]), rate)
         if chosen is not None:
             result.rows["rejections"] = [{"shard": index} for index in range(matrix.count) if index not in chosen]

@@ -104,7 +104,7 @@ class Genetic:
 
     def _share_gradient(self, rows: np.ndarray, step: int) -> int | None:
         """Compute the whole batch's gradient and report. Return the next batch's size, if it is to grow."""
-        config, shards, matrix = self.job.config, self.shards, self.shards.compute(rows, step, tentative=True)
+        config, shards, matrix = self.job.config, self.shards, self.shards.compute(rows, step)
         shards.average()
         self._reports[:], self._exact[:] = shards.mean_report(), shards.exact_buffers()
         if not config.adaptive_batch:

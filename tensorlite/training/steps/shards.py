@@ -93,8 +93,8 @@ class Shards:
         if self.coupled and batch_size > self._room:
             self._register(batch_size)
 
-    def compute(self, rows: np.ndarray, step: int, tentative: bool = False) -> Matrix:
-        """The shards' gradients at the network's parameters. Unless `tentative`, its exact buffers move on."""
+    def compute(self, rows: np.ndarray, step: int) -> Matrix:
+        """The shards' gradients at the network's parameters. The network is left as it is."""
         self._last = cut = self._cut(len(rows))
         count = len(cut.sizes)
         self.sizes, self.reports = cut.sizes, cut.reports
@@ -104,8 +104,6 @@ class Shards:
             self.job.team.run(self._task, count, step, rows)
         if self.attack.report is not None:
             self.reports[self.honest :] = self.attack.report
-        if self._exact.size and not tentative:
-            self.job.network.exact.vector[:] = self.exact_buffers()
         if count not in self._matrices:
             self._matrices[count] = Matrix(self._gradients[:count], self.gradient, self.job.team.pool)
         return self._matrices[count]
