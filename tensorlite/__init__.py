@@ -1,22 +1,22 @@
 """tensorlite: a small reverse-mode tensor library on NumPy and Numba kernels.
 
 The names below are imported on first use, so that `tensorlite --help` and the commands that only read metrics start
-without Numba.
+without Numba, and so that the command line has Ctrl-C in hand before NumPy loads.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tensorlite import autograd, moved  # noqa: F401
-from tensorlite.autograd import *  # noqa: F403
+from tensorlite import moved  # noqa: F401
 from tensorlite.errors import TensorliteError
-from tensorlite.random import manual_seed
 
 if TYPE_CHECKING:
-    from tensorlite import nn, optim
+    from tensorlite import autograd, nn, optim
+    from tensorlite.autograd import *  # noqa: F403
     from tensorlite.compiler.compiled import compile
     from tensorlite.graph.capture import capture, cut, record
     from tensorlite.graph.template import Template
+    from tensorlite.random import manual_seed
     from tensorlite.robust.aggregation import aggregate
     from tensorlite.training.fit import fit
     from tensorlite.training.predictor import Predictor, load
@@ -27,7 +27,10 @@ __all__ = [
     "Predictor", "Result", "Template", "TensorliteError", "aggregate", "capture", "compile", "cut", "fit", "load",
     "manual_seed", "nn", "optim", "record",
 ]  # fmt: skip
-__all__ += autograd.__all__
+if TYPE_CHECKING:
+    __all__ += autograd.__all__  # type: ignore[has-type]
+else:
+    _NAMES = globals().pop("__all__")  # the whole list needs the engine
 
 _HOMES = {
     **dict.fromkeys(["capture", "cut", "record"], "graph.capture"),
@@ -37,16 +40,20 @@ _HOMES = {
     "aggregate": "robust.aggregation",
     "compile": "compiler.compiled",
     "fit": "training.fit",
+    "manual_seed": "random",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("nn", "optim"):
+    if name in ("autograd", "nn", "optim", "random"):
         return importlib.import_module(f"tensorlite.{name}")
-    if name not in _HOMES:
+    if name == "__all__":
+        return [*globals()["_NAMES"], *__getattr__("autograd").__all__]
+    if name not in __getattr__("__all__"):
         raise AttributeError(f"module 'tensorlite' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tensorlite.{_HOMES[name]}"), name)
+    globals()[name] = getattr(importlib.import_module(f"tensorlite.{_HOMES.get(name, 'autograd')}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return __getattr__("__all__")
