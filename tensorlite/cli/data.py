@@ -1,7 +1,7 @@
 """`tensorlite data`: look at a data set, or fetch one."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.columns import Columns
@@ -9,10 +9,15 @@ from rich.table import Table
 from rich.text import Text
 
 from tensorlite.cli.console import JsonOption, LabelBaseOption, TransposeOption, notify, print_json, stdout, switch
+from tensorlite.cli.reading_options import (
+    ClassLevelOption,
+    FindLettersOption,
+    ImageSizeOption,
+    LabelColumnOption,
+    PixelRangeOption,
+)
 from tensorlite.errors import UsageError
-
-if TYPE_CHECKING:
-    from tensorlite.datasets import Dataset
+from tensorlite.terminal import printable
 
 app = typer.Typer(help="Look at a data set, or download one.", no_args_is_help=True)
 
@@ -25,25 +30,36 @@ Seed = Annotated[
 ]
 
 
-def _load(source: str | None, transpose: bool | None, label_base: int | None, seed: int) -> "Dataset":
-    from tensorlite.datasets import load
-
-    return load(source, transpose=transpose, label_base=label_base, seed=seed, notify=notify)
-
-
 @app.command()
 def info(
     source: Source = None,
     transpose: TransposeOption = None,
     label_base: LabelBaseOption = None,
+    label_column: LabelColumnOption = None,
+    class_level: ClassLevelOption = None,
+    pixel_range: PixelRangeOption = None,
+    image_size: ImageSizeOption = None,
+    find_letters: FindLettersOption = None,
     seed: Seed = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Show a data set's counts, classes, balance and shape, and what was assumed in reading it."""
+    from tensorlite.datasets import load
     from tensorlite.datasets.dataset import spell
     from tensorlite.reading import transposition_warning
 
-    dataset = _load(source, transpose, label_base, seed)
+    dataset = load(
+        source,
+        transpose=transpose,
+        label_base=label_base,
+        label_column=label_column,
+        class_level=class_level,
+        pixel_range=pixel_range,
+        image_size=image_size,
+        find_letters=find_letters,
+        seed=seed,
+        notify=notify,
+    )
     facts = dataset.summary()
     if warning := transposition_warning(dataset):
         facts["assumptions"].append(warning)
@@ -62,8 +78,11 @@ def info(
         "shape": f"{spell(dataset.image_shape)} (channels, height, width)",
         "classes": f"{len(sizes)}; the smallest has {min(sizes):,} training images and the largest {max(sizes):,}",
     }.items():
-        table.add_row(name, Text(value))
-    balance = [Text(f"{name}: {counts['train']:,} + {counts['test']:,}") for name, counts in facts["balance"].items()]
+        table.add_row(name, Text(printable(value)))
+    balance = [
+        Text(f"{printable(name)}: {counts['train']:,} + {counts['test']:,}")
+        for name, counts in facts["balance"].items()
+    ]
     table.add_row("train + test", Columns(balance, padding=(0, 3)))
     stdout.print(table)
     for sentence in facts["assumptions"]:
@@ -80,19 +99,35 @@ def show(
     test: Annotated[bool, switch("--test", help="Show the test split.")] = False,
     transpose: TransposeOption = None,
     label_base: LabelBaseOption = None,
+    label_column: LabelColumnOption = None,
+    class_level: ClassLevelOption = None,
+    pixel_range: PixelRangeOption = None,
+    image_size: ImageSizeOption = None,
+    find_letters: FindLettersOption = None,
     seed: Seed = 0,
 ) -> None:
     """Draw images from every class with their labels, as the network will see them."""
-    from tensorlite.datasets import balanced_sample, display
+    from tensorlite.datasets import balanced_sample, display, load
 
     if to and to.suffix.lower() != ".png":
         raise UsageError(f"--to names a PNG file, so it must end in .png, which {to} does not")
-    dataset = _load(source, transpose, label_base, seed)
+    dataset = load(
+        source,
+        transpose=transpose,
+        label_base=label_base,
+        label_column=label_column,
+        class_level=class_level,
+        pixel_range=pixel_range,
+        image_size=image_size,
+        find_letters=find_letters,
+        seed=seed,
+        notify=notify,
+    )
     for sentence in dataset.assumptions + ["These letters are synthetic."] * dataset.synthetic:
         notify(sentence)
     split = dataset.test if test else dataset.train
     rows = sorted(balanced_sample(split.labels, count or (130 if to else 8), seed), key=split.labels.__getitem__)
-    images, captions = split.images[rows], [dataset.classes[label] for label in split.labels[rows]]
+    images, captions = split.images[rows], [printable(dataset.classes[label]) for label in split.labels[rows]]
     if to is None:
         drawings = [f"{display.draw(image)}\n{caption:^28}\n" for image, caption in zip(images, captions, strict=True)]
         stdout.print(Columns(map(Text, drawings)))

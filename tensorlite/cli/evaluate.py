@@ -2,12 +2,35 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Column, Table
 
-from tensorlite.cli.console import JsonOption, LabelBaseOption, ModelOption, TransposeOption, notify, print_json, switch
-from tensorlite.training.start.config import Config
+from tensorlite.cli.console import (
+    JsonOption,
+    LabelBaseOption,
+    ModelOption,
+    TransposeOption,
+    notify,
+    print_json,
+    say,
+    stdout,
+    switch,
+)
+from tensorlite.cli.reading_options import (
+    ClassLevelOption,
+    FindLettersOption,
+    LabelColumnOption,
+    PixelRangeOption,
+    SingleOption,
+)
+from tensorlite.terminal import printable
+
+if TYPE_CHECKING:
+    from tensorlite.training.assessment import Assessment
+
+MOST_CLASSES, MOST_CONFUSIONS = 64, 5
 
 
 def evaluate(
@@ -19,34 +42,71 @@ def evaluate(
         str | None, typer.Option(metavar="PATH|NAME", help="Default: the run's own data, or else EMNIST Letters.")
     ] = None,
     model: ModelOption = None,
+    everything: Annotated[
+        bool, switch("--all", help="Of data without a split, score the images that were trained on too.")
+    ] = False,
+    mistakes: Annotated[int, typer.Option(metavar="N", min=0, help="How many to list; --json has them all.")] = 10,
+    find_letters: FindLettersOption = None,
+    single: SingleOption = False,
     download: Annotated[bool, switch("--download", help="Fetch the data set if it is not here.")] = False,
     transpose: TransposeOption = None,
     label_base: LabelBaseOption = None,
+    label_column: LabelColumnOption = None,
+    class_level: ClassLevelOption = None,
+    pixel_range: PixelRangeOption = None,
     threads: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=1024, help="Default: the usable cores.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a state on the whole test split."""
+    """Score a state on a test split, or on all of new data: in total, by class and by file."""
     from tensorlite.exchange.weights import open_state
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
-    from tensorlite.training.start.material import load_data
+    from tensorlite.training.start.preparing import data_to_score, preparation_for_scoring
 
     state = open_state(state_file)
-    saved = Config.restored(state.config)
-    own = saved.data is not None and (data is None or saved.data in (data, str(Path(data).resolve())))
-    typed = {"data": data, "download": download, "transpose": transpose, "label_base": label_base}
-    config = (saved if own else Config(seed=saved.seed)).overlaid({k: v for k, v in typed.items() if v is not None})
-    dataset = load_data(config, notify, state if own else None, training=own)
+    form = {"label_base": label_base, "label_column": label_column, "class_level": class_level}
+    form |= {"pixel_range": pixel_range, "transpose": transpose, "download": download}
+    preparation = preparation_for_scoring(state, find_letters, single)
+    dataset = data_to_score(state, data, preparation, notify, everything, **form)
     for assumption in dataset.assumptions:
         notify(assumption)
     if not state.classes:  # plain weights from PyTorch
         state = replace(state, classes=dataset.classes, image_shape=dataset.image_shape)
     with Display().announcing_compiles():
-        score = load(state, model, threads).evaluate(dataset)
+        score = load(state, model, threads).assess(dataset)
+    if unanswered := sum(mistake.predicted is None for mistake in score.mistakes):
+        cure = "" if single else "; --single takes all of a picture's ink for one"
+        notify(f"No letter, or more than one, was found in {unanswered:,} of the pictures, which count as wrong{cure}.")
     if as_json:
-        figures = {"accuracy": score.accuracy, "loss": score.loss, "count": score.count}
+        figures = {name: getattr(score, name) for name in ("accuracy", "balanced_accuracy", "loss", "count")}
+        for name in ("by_class", "confusions", "mistakes"):
+            figures[name] = [each._asdict() for each in getattr(score, name)]
         print_json(figures | {"dataset": dataset.name, "synthetic": dataset.synthetic})
     else:
-        print(f"{dataset.name}, {score.count:,} {'synthetic ' * dataset.synthetic}test images: {score}")
+        say(f"{dataset.name}, {score.count:,} {'synthetic ' * dataset.synthetic}test images: {score}")
+        _print_details(score, mistakes)
+
+
+def _print_details(score: "Assessment", most_mistakes: int) -> None:
+    say(f"Balanced accuracy, in which every class counts alike: {score.balanced_accuracy:.2%}\n")
+    classes = [each for each in score.by_class if each.images]
+    if len(classes) > MOST_CLASSES:
+        say(f"The {MOST_CLASSES} worst of {len(classes):,} classes:")
+        classes = sorted(classes, key=lambda each: each.recall or 0)[:MOST_CLASSES]
+    figures = [Column(title, justify="right") for title in ("images", "recall", "precision")]
+    table = Table(Column("class", overflow="fold"), *figures, box=None, pad_edge=False)
+    for name, images, *shares in classes:
+        table.add_row(printable(name), f"{images:,}", *("-" if share is None else f"{share:.1%}" for share in shares))
+    stdout.print(table)
+    if score.confusions:
+        say("\nConfused most:")
+    for actual, predicted, images in score.confusions[:MOST_CONFUSIONS]:
+        say(printable(f"{images:7,}  {actual} taken for {predicted}"))
+    if shown := score.mistakes[:most_mistakes]:
+        some = f"; --mistakes {len(score.mistakes)} lists them all" * (len(shown) < len(score.mistakes))
+        say(f"\n{len(score.mistakes):,} wrong, the surest first{some}:")
+    for file, actual, answer, chance in shown:
+        verdict = "not read as one letter" if answer is None else f"taken for {answer} ({chance:.0%})"
+        say(printable(f"  {file}: {actual} {verdict}"))

@@ -1,60 +1,161 @@
-"""`tensorlite predict`: read the letters in photos and scans."""
+"""`tensorlite predict`: read the letters in photos and scans, or name the class of each picture or row."""
 
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, notify, print_json, switch
+from tensorlite.cli.console import JsonOption, ModelOption, TransposeOption, notify, print_json, say, switch
+from tensorlite.cli.reading_options import FindLettersOption, LabelColumnOption, PixelRangeOption, SingleOption
 from tensorlite.errors import DataError, UsageError
+from tensorlite.terminal import printable
 
 if TYPE_CHECKING:
     from tensorlite.reading import Letter, Reading
+    from tensorlite.training.predictor import Predictor
+
+Place = dict[str, Any]  # a "file", and perhaps a "row" in it
 
 
 def predict(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", readable=False, help="Photos or scans.")],
+    images: Annotated[
+        list[Path],
+        typer.Argument(metavar="IMAGE", readable=False, help="Pictures, folders of them, or tables of pixels."),
+    ],
     state: Annotated[
         Path | None, typer.Option(metavar="STATE_FILE", help="The weights to read with. Default: the shipped ones.")
     ] = None,
     model: ModelOption = None,
-    single: Annotated[bool, switch("--single", help="Take all the ink in an image for one letter.")] = False,
-    quiet: Annotated[bool, switch("--quiet", "-q", help="Print the text without the table of letters.")] = False,
+    find_letters: FindLettersOption = None,
+    single: SingleOption = False,
+    transpose: TransposeOption = None,
+    label_column: LabelColumnOption = None,
+    pixel_range: PixelRangeOption = None,
+    quiet: Annotated[bool, switch("--quiet", "-q", help="Print the text without the guesses.")] = False,
+    to: Annotated[
+        Path | None,
+        typer.Option("--to", "--csv", metavar="FILE.csv", help="Write the answers instead of printing them."),
+    ] = None,
     annotate: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Draw the boxes and what the network saw. Several images get numbers."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Read a handwritten letter, or lines of separate letters, from photos or scans."""
+    """Read handwritten letters from photos or scans or, with a model of other things, name each picture's class."""
     from tensorlite import reading
+    from tensorlite.datasets.options import Options
+    from tensorlite.store.keeping import protect
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
 
-    drawings = _drawing_paths(annotate, images) if annotate else None
-    predictor = load(state, model)
-    results: list[dict[str, Any]] = []
-    for index, path in enumerate(images):
-        try:
-            with Display().announcing_compiles():
-                result = reading.read_image(path, predictor, single=single)
-        except DataError as error:
-            notify(f"Error: {error}")
-            results.append({"file": path, "text": "", "letters": [], "error": str(error)})
-            continue
-        results.append({"file": path, "text": result.text, "letters": [_describe(each) for each in result.letters]})
-        if not result.letters:
-            notify(f"Found no letters in {path}: it is blank, or the writing is too faint or too small.")
-        if not as_json:
-            _print(result, f"{path}:" if len(images) > 1 else None, quiet)
-        if drawings:
-            drawings[index].parent.mkdir(parents=True, exist_ok=True)
-            reading.annotate(result).save(drawings[index])
-            notify(f"Drew {drawings[index]}")
+    if to and to.suffix.lower() != ".csv":
+        raise UsageError(f"--to writes a CSV file, so end its name with .csv, unlike {to}")
+    if to:
+        protect(to, *images)
+        _keep_other_tables(to)
+    predictor = load(state, model, find_letters=find_letters)
+    predictor.preparation = reading.reader.preparation_for_reading(predictor)
+    if transpose is not None:
+        predictor.preparation = replace(predictor.preparation, transpose_pictures=transpose)
+    options, results = (
+        Options(transpose=transpose, label_column=label_column, pixel_range=pixel_range, notify=notify),
+        [],
+    )
+    with contextlib.ExitStack() as stack, Display().announcing_compiles():
+        places, readings = _read(images, predictor, single, stack, options)
+        drawings = _drawing_paths(annotate, [Path(place["file"]) for place in places]) if annotate else None
+        for index, (place, result) in enumerate(zip(places, readings, strict=True)):
+            results.append(place | _answer(result))
+            if isinstance(result, DataError):
+                notify(f"Error: {result}")
+                continue
+            name = place["file"] + (f", image {place['row']}" if "row" in place else "")
+            if not result.letters:
+                notify(f"Found no letters in {name}: it is blank, or the writing is too faint or too small.")
+            if not as_json and not to:
+                _print(result, f"{printable(name)}:" if len(places) > 1 or images[0].is_dir() else None, quiet)
+            if drawings:
+                drawings[index].parent.mkdir(parents=True, exist_ok=True)
+                reading.annotate(result).save(drawings[index])
+                notify(f"Drew {drawings[index]}")
+    if to:
+        _write_answers(to, results)
     if as_json:
         print_json(results)
     if any("error" in each for each in results):
         raise typer.Exit(DataError.exit_code)
+
+
+def _read(
+    paths: list[Path], predictor: "Predictor", single: bool, stack: contextlib.ExitStack, options: Any
+) -> tuple[list[Place], Iterator["Reading | DataError"]]:
+    """Everything at the paths, and the readings, which are made as they are asked for."""
+    from tensorlite.datasets.unlabelled import inputs_at
+    from tensorlite.reading.reader import preparation_for_reading, read_images, read_rows
+
+    places: list[Place] = []
+    groups: list[Any] = []  # the pictures of neighbouring paths share a list, and so the network's batches
+    for path in paths:
+        try:
+            found = inputs_at(path, preparation_for_reading(predictor), stack, options)
+        except DataError as error:
+            places.append({"file": str(path)})
+            groups.append(iter([error]))
+            continue
+        if not isinstance(found, list):
+            places += [{"file": str(path), "row": row + 1} for row in range(len(found))]
+            groups.append(read_rows(found.images, predictor))
+            continue
+        places += [{"file": str(each)} for each in found]
+        if not groups or not isinstance(groups[-1], list):
+            groups.append([])
+        groups[-1] += found
+    readings = (read_images(each, predictor, single=single) if isinstance(each, list) else each for each in groups)
+    return places, itertools.chain.from_iterable(readings)
+
+
+def _answer(result: "Reading | DataError") -> dict[str, Any]:
+    if isinstance(result, DataError):
+        return {"text": "", "letters": [], "error": str(result)}
+    if not result.whole:
+        return {"text": result.text, "letters": [_describe(each) for each in result.letters]}
+    guesses = [{"class": name, "probability": probability} for name, probability in result.letters[0].guesses]
+    return {"text": result.text, "letters": [], "unsure": result.letters[0].unsure, "guesses": guesses}
+
+
+def _keep_other_tables(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if not re.match(rb"(\xef\xbb\xbf)?file,(row,)?text,|\Z", file.read(32)):
+                raise UsageError(f"--to would replace {path}, which holds no earlier answers; choose another name")
+
+
+def _write_answers(path: Path, results: list[dict[str, Any]]) -> None:
+    """The probability of a text is that of its least sure letter."""
+    from tensorlite.store.files import write_atomically
+
+    present = {key for each in results for key in each} | {"probability"}
+    columns = [name for name in ("file", "row", "text", "probability", "error") if name in present]
+    (writer := csv.writer(table := io.StringIO())).writerow(columns)
+    for result in results:
+        chances = [each["guesses"][0]["probability"] for each in (result, *result["letters"]) if "guesses" in each]
+        cells = result | {"probability": f"{min(chances):.4f}" if chances else ""}
+        writer.writerow([_as_text(str(cells.get(name, ""))) for name in columns])
+    write_atomically(path, table.getvalue().encode("utf-8", "backslashreplace"))
+    notify(f"Wrote {len(results):,} answers to {path}.")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts as a formula does."""
+    return "'" + cell if re.match(r"\s*[-+=@]", cell) and not re.fullmatch(r"[-+]?\d+", cell) else cell
 
 
 def _drawing_paths(target: Path, images: list[Path]) -> list[Path]:
@@ -72,16 +173,25 @@ def _describe(letter: "Letter") -> dict[str, Any]:
     return {"letter": letter.text, "line": letter.line, "box": letter.box, "unsure": letter.unsure, "guesses": guesses}
 
 
+def _guesses(letter: "Letter") -> str:
+    guesses = "   ".join(f"{name} {probability:6.1%}" for name, probability in letter.guesses)
+    return printable(guesses) + "   unsure" * letter.unsure
+
+
 def _print(result: "Reading", heading: str | None, quiet: bool) -> None:
+    if result.whole and heading:
+        say(f"{heading} {printable(result.text) if quiet else _guesses(result.letters[0])}")
+        return
     if heading:
-        print(heading)
-    print(result.text)
+        say(heading)
+    say(printable(result.text) if result.whole else result.text)
     if quiet or not result.letters:
         return
-    print("\nline   left    top  right bottom   guesses")
+    if result.whole:
+        say(f"\n{_guesses(result.letters[0])}")
+        return
+    say("\nline   left    top  right bottom   guesses")
     for letter in result.letters:
-        box = "".join(f"{edge:7}" for edge in letter.box)
-        guesses = "   ".join(f"{name} {probability:6.1%}" for name, probability in letter.guesses)
-        print(f"{letter.line:4}{box}   {guesses}{'   unsure' * letter.unsure}")
+        say(f"{letter.line:4}{''.join(f'{edge:7}' for edge in letter.box)}   {_guesses(letter)}")
     if heading:
-        print()
+        say()

@@ -47,11 +47,16 @@ def _derive(split: Split, rows: np.ndarray, shape: Shape, name: str, notify: Not
             yield images if images.shape[1:] == shape else resize(images, shape), labels
 
     check_size(name, len(rows), shape)
+    facts = {fact: values[rows] for fact, values in split.facts.items()}
     if not split.digest:
         images = split.images[rows]
-        return Split(images if images.shape[1:] == shape else resize(images, shape), split.labels[rows])
+        images = images if images.shape[1:] == shape else resize(images, shape)
+        return Split(images, split.labels[rows], "", facts, split.name)
+    if not len(rows):
+        return Split(np.zeros((0, *shape), np.uint8), split.labels[rows])
     slot, stamp = (name, shape), (split.digest, split.images.shape, hashlib.sha256(rows.data).digest())
-    return dataclasses.replace(cache.convert(name, slot, stamp, read, notify)[0], labels=split.labels[rows])
+    derived, _ = cache.convert(name, slot, stamp, read, notify)
+    return dataclasses.replace(derived, labels=split.labels[rows], facts=facts, name=split.name)
 
 
 def take(split: Split, rows: np.ndarray, name: str, notify: Notify | None = None) -> Split:
@@ -68,15 +73,17 @@ def resize_dataset(dataset: Dataset, shape: Sequence[int], notify: Notify | None
         return dataset
     train, test = (resize_split(split, shape, notify) for split in (dataset.train, dataset.test))
     said = [*dataset.assumptions, f"Images were resized from {spell(dataset.image_shape)} to {spell(shape)}."]
-    return dataclasses.replace(dataset, train=train, test=test, assumptions=said)
+    preparation = dataset.preparation and dataclasses.replace(dataset.preparation, shape=shape)
+    return dataclasses.replace(dataset, train=train, test=test, assumptions=said, preparation=preparation)
 
 
 def match_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     """The data set with its labels numbered as in a model's `classes`. Every class that occurs must be among them."""
     if tuple(classes) == dataset.classes:
         return dataset
-    positions = {name: position for position, name in enumerate(classes)}
-    numbers = np.array([positions.get(name, -1) for name in dataset.classes], np.int64)
+    positions = {name.casefold(): position for position, name in enumerate(classes)}
+    positions |= {name: position for position, name in enumerate(classes)}  # case counts only where it must
+    numbers = np.array([positions.get(name, positions.get(name.casefold(), -1)) for name in dataset.classes], np.int64)
     occurring = np.union1d(dataset.train.labels, dataset.test.labels)
     if unknown := [dataset.classes[label] for label in occurring if numbers[label] < 0]:
         raise DataError(

@@ -37,8 +37,28 @@ def stroke(*, thin: float = 0.5, thicken: float = 0.5) -> dict[str, float]:
     return {"thin": thin, "thicken": thicken}
 
 
-DISTORTIONS = {"affine": affine, "elastic": elastic, "stroke": stroke, "stroke-width": stroke}
-LIMITS = ("rotate", "shear", "zoom", "stretch", "shift", "reach", "thin", "thicken")  # in the kernel's order
+def flip(*, horizontal: float = 0.5, vertical: float = 0.0) -> dict[str, float]:
+    """Mirror left to right, and top to bottom, with these probabilities."""
+    if max(horizontal, vertical) > 1:
+        raise UsageError("the options horizontal and vertical of the augmentation flip are chances, at most 1")
+    return {"horizontal": horizontal, "vertical": vertical}
+
+
+def crop(*, pad: int = 2) -> dict[str, float]:
+    """Pad with `pad` black pixels on each side, and cut out a window of the first size."""
+    return {"pad": pad}
+
+
+DISTORTIONS = {
+    "affine": affine,
+    "elastic": elastic,
+    "stroke": stroke,
+    "stroke-width": stroke,
+    "flip": flip,
+    "crop": crop,
+}
+# In the kernel's order:
+LIMITS = ("rotate", "shear", "zoom", "stretch", "shift", "reach", "thin", "thicken", "horizontal", "vertical", "pad")
 
 
 @dataclass(frozen=True)

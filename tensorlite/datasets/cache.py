@@ -1,7 +1,7 @@
 """Images converted once into a file that is memory-mapped from then on.
 
-An entry is the pixels, the labels as NPY, a JSON trailer, the trailer's length and a CRC-32 of all that. It appears
-whole or not at all, and is made again when it is damaged or its source has changed.
+An entry is the pixels, the labels and other facts as NPY, a JSON trailer, the trailer's length and a CRC-32.
+It appears whole or not at all, and is made again when it is damaged or its source has changed.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import os
 import tempfile
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -31,11 +32,15 @@ SMALL_BYTES, QUICK_SECONDS = 4 << 20, 1.0  # what is both small and quick to rea
 
 
 class Journal:
-    """What a reader says besides its chunks: how many images will come, and what it assumed."""
+    """What a reader says besides its chunks: how many images will come, what it assumed, and facts about each."""
 
     def __init__(self) -> None:
         self.total: int | None = None
         self.notes: list[str] = []
+        self.facts: dict[str, list[Any]] = defaultdict(list)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: np.array(values) for name, values in self.facts.items()}
 
 
 Reader = Callable[[Journal], Chunks]
@@ -75,11 +80,13 @@ def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify
             break
     else:
         images, labels = map(np.concatenate, zip(*first, strict=True))
-        return Split(images, labels), journal.notes
+        return Split(images, labels, facts=journal.arrays()), journal.notes
     try:
         with _new_entry(path) as entry, progress_bar(f"Preparing {name} (once).", journal.total, notify) as show:
             trailer = _write(entry, itertools.chain(first, chunks), name, show)
-            ending = json.dumps(trailer | {"stamp": stamp, "notes": journal.notes}).encode()
+            for values in journal.arrays().values():
+                np.save(entry, values, allow_pickle=False)
+            ending = json.dumps(trailer | {"stamp": stamp, "notes": journal.notes, "facts": [*journal.facts]}).encode()
             entry.write(ending + len(ending).to_bytes(8, "little"))
             entry.write(_checksum(entry, entry.tell()))
             return _map(entry, stamp)
@@ -145,8 +152,9 @@ def _map(entry: IO[bytes], stamp: object) -> tuple[Split, list[str]]:
         raise ValueError("the source has changed")
     entry.seek(math.prod(trailer["shape"]))
     labels = np.load(entry, allow_pickle=False)
+    facts = {name: np.load(entry, allow_pickle=False) for name in trailer["facts"]}
     images = np.memmap(entry, np.uint8, "r", shape=tuple(trailer["shape"]))
-    return Split(np.asarray(images), labels, trailer["digest"]), trailer["notes"]
+    return Split(np.asarray(images), labels, trailer["digest"], facts), trailer["notes"]
 
 
 def unpack(archive: Path, stamp: object, write: Callable[[Path], None]) -> Path:

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tensorlite.datasets.dataset import MOST_CLASSES
-from tensorlite.datasets.files import File
 from tensorlite.errors import DataError
 
 LETTERS = tuple(string.ascii_lowercase)
@@ -26,10 +25,10 @@ FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shi
 Names = Mapping[int, str] | Mapping[str, str]  # from a label to its class, in the classes' order
 
 
-def read_mapping(file: File) -> dict[int, str]:
+def read_mapping(file: object, lines: list[str]) -> dict[int, str]:
     """EMNIST's lines of a label and character codes. Where both cases are given, the small letter names the class."""
     try:
-        rows = [line.split() for line in file.head().decode("utf-8-sig").splitlines() if line.strip()]
+        rows = [line.split() for line in lines]
         names = {int(row[0]): chr(int(row[1:][-1])) for row in rows}
     except (ValueError, IndexError, OverflowError):
         names = {}
@@ -42,6 +41,8 @@ def name_numbers(labels: np.ndarray, name: str, base: int | None) -> tuple[dict[
     """Classes for numeric labels, and a sentence that says which. `name` is the data set's, in small letters."""
     values = _without_stray(*np.unique(labels, return_counts=True))
     low, high = values[0], values[-1]
+    if values == [-1, 1] and base is None:
+        return {-1: "-1", 1: "1"}, "Labels are -1 and 1"
     called_letters = bool(re.search(r"\b(letters|alphabets?|a-z)\b", name))
     known: Sequence[str] | None = EMNIST.get(name)
     if not known and len(values) <= 11:

@@ -4,11 +4,14 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorlite.errors import DataError
+
+if TYPE_CHECKING:
+    from tensorlite.datasets.preparation import Preparation
 
 MOST_IMAGES, MOST_SIDE, MOST_BYTES, MOST_CLASSES = 20_000_000, 1024, 64 * 10**9, 10_000
 CHUNK_BYTES = 1 << 20
@@ -25,9 +28,20 @@ class Split:
     images: np.ndarray
     labels: np.ndarray
     digest: str = ""  # of the pixels, where a reader has already worked it out
+    # Of each image, as far as known: its "file" or its "row" in one, its content's "key", the letters "found" in it
+    facts: dict[str, np.ndarray] = field(default_factory=dict)
+    name: str = ""  # of the file or folder that it was read from
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def origin(self, row: int) -> str:
+        """Where the user finds an image."""
+        if "file" in self.facts:
+            return str(self.facts["file"][row])
+        return (
+            f"{self.name}{', ' * bool(self.name)}image {self.facts['row'][row] + 1 if 'row' in self.facts else row + 1}"
+        )
 
     def chunks(self, rows: np.ndarray | None = None) -> Chunks:
         """Copies of the given rows (default: all), a few at a time."""
@@ -48,6 +62,8 @@ class Dataset:
     classes: tuple[str, ...]
     synthetic: bool = False
     assumptions: list[str] = field(default_factory=list)
+    preparation: "Preparation | None" = None  # by which other pictures become images like these
+    split_seed: int | None = None  # that picked the test images, where the files have no split of their own
 
     @property
     def image_shape(self) -> Shape:
@@ -74,6 +90,7 @@ class Dataset:
             "classes": list(self.classes),
             "balance": {name: {"train": int(train[at]), "test": int(test[at])} for at, name in enumerate(self.classes)},
             "assumptions": list(self.assumptions),
+            "preparation": self.preparation and self.preparation.as_json(),
             "fingerprint": self.fingerprint,
         }
 

@@ -1,7 +1,9 @@
-"""A user's files, whether plain, gzipped or inside an archive, and what each holds, judged by its content."""
+"""A user's files, whether plain, compressed or inside an archive, and what each holds, judged by its content."""
 
+import bz2
 import contextlib
 import gzip
+import io
 import json
 import lzma
 import math
@@ -16,12 +18,14 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from tensorlite.datasets import cache
-from tensorlite.datasets.dataset import MOST_BYTES, MOST_IMAGES
-from tensorlite.errors import DataError
+from tensorlite.datasets.dataset import MOST_IMAGES
+from tensorlite.errors import DataError, TensorliteError
 
-GZIP = b"\x1f\x8b"
+COMPRESSIONS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
 GZIP_BEST_RATIO = 1032
+CIFAR_PIXELS = 3 * 32 * 32
+MOST_LINE_CHARACTERS = 2_000_000
+BLANK = ' \t\n,;|"`\x1a\xa0'
 HEAD_BYTES = 16_384
 DAMAGE = (EOFError, ValueError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
 LITTER = re.compile(r"\..*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini", re.IGNORECASE)
@@ -29,22 +33,59 @@ SIGNATURES = {
     "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]",
     "npy": rb"\x93NUMPY",
     "zip": rb"PK(\x03\x04|\x05\x06)",
-    "tar": rb".{257}ustar|BZh\d1AY|\xfd7zXZ",
+    "tar": rb".{257}ustar",
+    "HDF5": rb"\x89HDF|MATLAB 7\.3",
+    "matlab": rb"MATLAB 5",
+    "parquet": rb"PAR1",
     "picture": rb"\x89PNG|\xff\xd8\xff|GIF8|BM.{4}\0{4}|II\*\0|MM\0\*|RIFF.{4}WEBP|P[1-6]\s",
     "empty": rb"\Z",
     "pointer": rb"version https://git-lfs",
     "page": rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head))",
-    "pickle": rb"\x80[\x02-\x05]",
+    "pickle": rb"\x80[\x02-\x05]|\(dp\d|\]q\x01|\}q\x01",
+    "7z": rb"7z\xbc\xaf",
+    "RAR": rb"Rar!\x1a",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "compress (.Z)": rb"\x1f\x9d",
+    "Arrow": rb"ARROW1|FEA1|\xff{4}.{2}\0\0\x10\0\0\0",
+    "TFRecord": rb".{4}\0{4}.{4}\x0a",
+    "SQLite": rb"SQLite format 3",
+    "LMDB": rb".{16}\xde\xc0\xef\xbe",
+    "Excel": rb"\xd0\xcf\x11\xe0",
+    "R": rb"RD[XA]\d\n|X\n\0\0\0[\x02\x03]",
+    "safetensors": rb'.{4}\0{4}\{"',
+    "JSON": rb'\s*(\[\s*)*\{\s*"|\s*\[\s*\[',
+    "ARFF": rb"(?i:(%[^\n]*+\n|\s)*+@relation)",
+    "PDF": rb"%PDF",
+    "HEIC": rb".{4}ftyp(hei[cx]|mif1)",
+    "DICOM": rb".{128}DICM",
+    "NIfTI": rb".{344}n[+i]1\0",
+    "libsvm": rb"(\xef\xbb\xbf)?(#[^\n]*+\n|[-+\d.\s]*?\n)*+ *[-+\d.]+([ \t]+\d+:[-+.\deE]+){2}",
+}
+FORMS = "IDX, NumPy, CSV, LIBSVM, CIFAR, MATLAB or Parquet"
+FOREIGN = {  # sound files that are not read, and what to do
+    **dict.fromkeys(["7z", "RAR", "Zstandard", "compress (.Z)"], "unpack it first"),
+    **dict.fromkeys(["HDF5", "TFRecord", "LMDB", "safetensors", "JSON", "NIfTI"], "save its arrays with numpy.savez"),
+    **dict.fromkeys(["SQLite", "Excel", "R", "ARFF", "Arrow"], "save its table as CSV or Parquet"),
+    **dict.fromkeys(["PDF", "HEIC", "DICOM"], "save it as JPEG or PNG"),
 }
 USELESS = {
     "empty": "is empty; download or save it again",
     "pointer": "is a Git LFS pointer, not the data; fetch the real file with `git lfs pull`",
     "page": "is a web page, not data, as a dead link often gives; download it again",
     "pickle": "is a pickle, which could run code and is never opened; save the arrays with numpy.savez",
-    "unknown": "holds no images: it is not IDX, NumPy, CSV with rows of pixels, or an archive; is it damaged?",
+    "unknown": f"is in no form that tensorlite knows: it is not an archive, nor a whole {FORMS} file",
+    **{form: f"is in the {form} format, which tensorlite does not read; {cure}" for form, cure in FOREIGN.items()},
 }
 ROW_OF_NUMBERS = re.compile(r'(?:[,;\t|][ "]{0,9}[-+.\d][-+.\deE]{0,30}(?:,\d{1,20})??[ "]{0,9}){4}')
+SPACED_NUMBERS = re.compile(r"(?: {1,20}[-+.\d][-+.\deE]{0,30}){15}")
 ROW_OF_NAMES = re.compile(r"(?:[,;\t|][^,;\t|\r\n]{0,30}){200}")  # a header that fills the head by itself
+
+
+Line = tuple[int, str]  # its number, from 1, and its text
+
+
+class FormError(DataError):
+    """A sound file, in a form that is not read."""
 
 
 @contextlib.contextmanager
@@ -52,6 +93,8 @@ def blaming(name: object) -> Iterator[None]:
     """Turn the ways in which reading a file can fail into our own error."""
     try:
         yield
+    except TensorliteError:
+        raise
     except DAMAGE as error:
         raise DataError(f"{name} is cut short or damaged ({error}); download or copy it again") from None
     except (OSError, RuntimeError) as error:  # zipfile raises the second for passwords and unknown compression
@@ -60,31 +103,63 @@ def blaming(name: object) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class File:
-    """`path` is on disk, and is the archive of a `member`. `relative` is its place below what the user named."""
+    """`path` is on disk: the file itself, or the zip that it is a `member` of. `relative` is its place below what the
+    user named, and `container` is the archive that it came from.
+    """
 
     path: Path
     relative: PurePosixPath
     archive: zipfile.ZipFile | None = None
     member: str = ""
+    container: "File | None" = None
 
     def __str__(self) -> str:
-        return f"{self.path}/{self.member}" if self.archive else str(self.path)
+        return f"{self.container}/{self.member}" if self.container else str(self.path)
+
+    @property
+    def packed_as(self) -> str | None:
+        return self.container.kind if self.container else None
+
+    @property
+    def nesting(self) -> int:
+        return self.container.nesting + 1 if self.container else 0
+
+    def stored(self) -> IO[bytes]:
+        return self.archive.open(self.member) if self.archive else self.path.open("rb")
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Its content, unpacked if it is gzipped."""
-        with blaming(self), self.archive.open(self.member) if self.archive else self.path.open("rb") as stored:
-            stream: Any = stored
-            if stream.peek(2).startswith(GZIP):
-                stream = gzip.GzipFile(fileobj=stream)
-            yield stream
+        """Its content, unpacked if it is compressed."""
+        with blaming(self), self.stored() as stored:
+            start = stored.peek(8)  # type: ignore[attr-defined]
+            yield next((opener(stored) for magic, opener in COMPRESSIONS.items() if re.match(magic, start)), stored)
+
+    def lines(self) -> Iterator[Line]:
+        """The lines that are not blank."""
+        with self.open() as stream, io.TextIOWrapper(stream, json.detect_encoding(self.head()), "replace") as text:
+            for number, line in enumerate(iter(lambda: text.readline(MOST_LINE_CHARACTERS), ""), 1):
+                if len(line) >= MOST_LINE_CHARACTERS or number > MOST_IMAGES:
+                    raise DataError(
+                        f"{self}, line {number}: past the limit of {MOST_LINE_CHARACTERS:,} characters a line or "
+                        f"{MOST_IMAGES:,} lines; save so much as .npz"
+                    )
+                if line.lstrip(BLANK):
+                    yield number, line
 
     @property
-    def most_bytes(self) -> int:
-        """A bound on the length of its content that costs nothing to find."""
+    def most_bytes(self) -> float:
+        """The length of its content, or if it is compressed, a bound that costs nothing to find."""
         size = self.archive.getinfo(self.member).file_size if self.archive else self.path.stat().st_size
         with self.open() as stream:
-            return size * GZIP_BEST_RATIO if isinstance(stream, gzip.GzipFile) else size
+            ratios = {gzip.GzipFile: GZIP_BEST_RATIO, bz2.BZ2File: math.inf, lzma.LZMAFile: math.inf}
+            return size * ratios.get(type(stream), 1)  # type: ignore[call-overload]
+
+    @property
+    def label_bytes(self) -> int:
+        """Before each picture, if this is one of CIFAR's files, which only their length gives away; otherwise 0."""
+        size, head = self.most_bytes, self.head()
+        fitting = (n for n in (1, 2) if size % (CIFAR_PIXELS + n) == 0 and max(head[:: CIFAR_PIXELS + n]) < 100)
+        return next(fitting, 0)
 
     @property
     def stamp(self) -> tuple[int, ...]:
@@ -99,17 +174,25 @@ class File:
 
     @cached_property
     def kind(self) -> str:
-        """A key of SIGNATURES, "table" or "unknown"."""
+        """A key of SIGNATURES, "table" (of numbers), "text", "cifar" or "unknown"."""
         head = self.head()
         for kind, signature in SIGNATURES.items():
             if re.match(signature, head, re.DOTALL):
                 return kind
         text = head.decode(json.detect_encoding(head), "replace")
-        return "table" if ROW_OF_NUMBERS.search(text) or ROW_OF_NAMES.search(text) else "unknown"
+        if len(re.findall(r"[^\t-\r -~]", text)) > len(text) / 20 and self.label_bytes:
+            return "cifar"
+        if any(row.search(text) for row in (ROW_OF_NUMBERS, SPACED_NUMBERS, ROW_OF_NAMES)):
+            return "table"
+        return "unknown" if re.search(r"[\0-\x08\x0e-\x19]", text) else "text"
 
     def refusal(self) -> DataError:
         """Why this file is not a data set."""
-        return DataError(f"{self} {USELESS.get(self.kind, USELESS['unknown'])}")
+        if self.kind == "text":
+            return DataError(f"{self} is text without rows of pixels, and no list of the pictures beside it")
+        return (FormError if self.kind in (*FOREIGN, "pickle") else DataError)(
+            f"{self} {USELESS.get(self.kind, USELESS['unknown'])}"
+        )
 
 
 def walk(folder: Path, depth: float = math.inf) -> list[File]:
@@ -125,29 +208,3 @@ def walk(folder: Path, depth: float = math.inf) -> list[File]:
         if len(files) > MOST_IMAGES:
             raise DataError(f"{folder} holds more than the limit of {MOST_IMAGES:,} files; name a folder inside it")
     return files
-
-
-def _untar(file: File, folder: Path) -> None:
-    size = 0
-    with tarfile.open(file.path) as tar:
-        for member in filter(tarfile.TarInfo.isfile, tar):
-            if (size := size + member.size) > MOST_BYTES:
-                raise DataError(f"{file} unpacks to more than the limit of {MOST_BYTES // 10**9} GB")
-            try:
-                tar.extract(member, folder, filter="data")
-            except tarfile.FilterError:
-                raise DataError(f"{file} would unpack {member.name} outside its own folder, and is refused") from None
-
-
-def members(file: File, stack: contextlib.ExitStack) -> list[File]:
-    """The files in an archive. A zip is read in place, until `stack` closes; a tar is unpacked into the cache."""
-    with blaming(file):
-        if file.kind == "tar":
-            unpacked = walk(cache.unpack(file.path, file.stamp, lambda folder: _untar(file, folder)))
-            return [File(each.path, file.relative / each.relative) for each in unpacked]
-        archive = stack.enter_context(zipfile.ZipFile(file.path))
-    if "xl/workbook.xml" in archive.namelist() or "content.xml" in archive.namelist():
-        raise DataError(f"{file} is a spreadsheet; save its sheet as CSV")
-    names = sorted(name for name in archive.namelist() if not name.endswith("/"))
-    wanted = [name for name in names if not any(map(LITTER.fullmatch, PurePosixPath(name).parts))]
-    return [File(file.path, file.relative / name.lstrip("/"), archive, name) for name in wanted]

@@ -1,152 +1,168 @@
 """From a data set's files to a Dataset: upright, with named classes and two splits."""
 
 import contextlib
-import dataclasses
-import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tensorlite.datasets import adapting, cache, classes, sources
-from tensorlite.datasets.arrays import read_pair
-from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Split, spell
+from tensorlite.datasets import adapting, classes, pairing
+from tensorlite.datasets.arrays import read_array
+from tensorlite.datasets.dataset import Dataset, Split, spell
 from tensorlite.datasets.drawn import drawn_letters
 from tensorlite.datasets.files import File
-from tensorlite.datasets.folders import read_pictures
-from tensorlite.datasets.layout import UnlabelledError
+from tensorlite.datasets.folders import Labelled, label_pictures
 from tensorlite.datasets.locating import address, locate
-from tensorlite.datasets.sampling import stratified_split
-from tensorlite.datasets.tables import read_table
+from tensorlite.datasets.naming import meaningful_words, words_of
+from tensorlite.datasets.options import Options
+from tensorlite.datasets.photographs import sample_of
+from tensorlite.datasets.preparation import USUAL_SIDE, Preparation
+from tensorlite.datasets.sampling import TEST_SHARE, keys_of, split_by_content, stratified_split
+from tensorlite.datasets.sources import Source
 from tensorlite.errors import DataError
 
-TEST_SHARE = 1 / 7  # as in EMNIST and MNIST
+SAMPLE = 32  # pictures that decide how all are prepared
 FALLBACK = (
     "EMNIST Letters was not found, so these are the built-in synthetic letters. "
     "To get the real ones, run: tensorlite data download emnist-letters"
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    seed: int
-    transpose: bool | None
-    label_base: int | None
-    image_size: int | None
-    training: bool
-    notify: Notify | None
-
-
-def load(
-    source: str | Path | None = None,
-    *,
-    download: bool = False,
-    seed: int = 0,
-    transpose: bool | None = None,
-    label_base: int | None = None,
-    image_size: int | None = None,
-    training: bool = True,
-    notify: Notify | None = None,
-) -> Dataset:
+def load(source: str | Path | None = None, *, download: bool = False, **choices: Any) -> Dataset:
     """Read a path, a name such as "emnist-balanced" or "drawn", or "PATH:NAME" for one of a folder's several data sets.
 
-    Without a source, it is EMNIST Letters if they are found, else the built-in letters. `transpose` and `label_base`
-    override what the form implies. `seed` picks the test rows where there is no test split. If not `training`, a lone
-    test file is the test split, whole.
+    Without a source, it is EMNIST Letters if they are found, else the built-in letters. `choices` are the fields of
+    `Options`, such as `seed`, `transpose`, `label_base`, `image_size`, `training` and `notify`.
     """
-    options = Options(seed, transpose, label_base, image_size, training, notify)
+    options = Options(**choices)
     with contextlib.ExitStack() as stack:
-        located = None if source == "drawn" else locate(source, download, stack, notify)
-        dataset = _read(*located, options) if located else drawn_letters(bool(transpose), notify)
-    if not located and source is None and notify:
-        notify(FALLBACK)
-    if image_size:
-        dataset = adapting.resize_dataset(dataset, (dataset.image_shape[0], image_size, image_size), notify)
-    return dataset
+        located = None if source == "drawn" else locate(source, download, stack, options)
+        dataset = _read(*located, options) if located else drawn_letters(bool(options.transpose), options.notify)
+    if not located and source is None and options.notify:
+        options.notify(FALLBACK)
+    if dataset.preparation:
+        return dataset
+    dataset = adapting.resize_dataset(dataset, _shape(dataset.image_shape, options), options.notify)
+    if options.preparation and not options.training:
+        return replace(dataset, preparation=options.preparation)
+    preparation = Preparation.for_images((dataset.train or dataset.test).images, dataset.classes)
+    letters = preparation.find_letters if options.find_letters is None else options.find_letters
+    said = {"transpose_rows": options.transpose, "pixel_range": options.pixel_range}
+    return replace(dataset, preparation=replace(preparation, find_letters=letters, **said))  # type: ignore[arg-type]
 
 
-def _read_splits(source: sources.Source, path: Path, notes: list[str], options: Options) -> tuple[dict, dict]:
-    """The source's splits with their labels as stored, and the file that each one's labels came from."""
-    parts = {
-        "train": source.parts.get("train") or source.parts.get("whole"),
-        "test": source.parts.get("test") or source.parts.get("validation"),
-    }
-    if "validation" in source.parts:
-        notes.append("The validation files are " + ("left out." if "test" in source.parts else "the test split."))
-    if "train" in source.parts and "whole" in source.parts:
-        notes.append("Files that are named neither train nor test are left out.")
-    splits: dict[str, Split] = {}
-    origins: dict[str, object] = {}
-    for part, by_role in parts.items():
-        if by_role:
-            form, files = sources.choose_files(by_role)
-            try:
-                splits[part] = _read_split(form, files, notes, options)
-            except UnlabelledError:
-                if not splits:
-                    raise
-                notes.append(f"{files[0]} has no labels, and is left out.")
-                continue
-            origins[part] = path if form == "pictures" else files[-1]
-            if files[0].path != path and form == "table":
-                notes.append(f"The {part} split is {files[0].relative}.")
-    return splits, origins
+def _shape(own: tuple[int, ...], options: Options) -> tuple[int, ...]:
+    shape = options.preparation.shape if options.preparation else options.shape or own
+    return (shape[0], options.image_size, options.image_size) if options.image_size else shape
 
 
-def _read(source: sources.Source, path: Path, notes: list[str], options: Options) -> Dataset:
-    splits, files = _read_splits(source, path, notes, options)
-    name = source.name if source.name not in ("", "pictures") else "-".join(sources.words_of(_title(path)))
+def _read(source: Source, path: Path, notes: list[str], options: Options) -> Dataset:
+    if source.pictures:
+        splits, preparation = _picture_splits(source, path, notes, options)
+        origins: dict[str, object] = dict.fromkeys(splits, path)
+    else:
+        (splits, origins), preparation = _row_splits(source, path, notes, options), None
+    name = source.name if source.name not in ("", "pictures") else "-".join(words_of(_title(path)))
     hint = name if "fashion" in name else source.name  # Fashion-MNIST's files are named exactly as MNIST's
     names = _name_classes(source, hint, list(splits.values()), notes, options)
     for part, split in splits.items():
-        splits[part] = dataclasses.replace(split, labels=classes.number(split.labels, names, files[part]))
-    train, test = _two_splits(splits, files, notes, options)
+        splits[part] = replace(split, labels=classes.number(split.labels, names, origins[part]))
+    train, test = _two_splits(splits, origins, notes, options)
     class_names = tuple(dict.fromkeys(names.values()))
     for part, split in (("training", train), ("test", test)):
         counts = np.bincount(split.labels, minlength=len(class_names))
         if len(split) and (lacking := [class_names[position] for position in np.flatnonzero(counts == 0)]):
             notes.append(f"Warning: the {part} split lacks {len(lacking)} of the classes: {classes.listing(lacking)}.")
-    return Dataset(name, address(source, path), train, test, class_names, assumptions=list(dict.fromkeys(notes)))
+    said, seed = list(dict.fromkeys(notes)), options.seed if len(splits) == 1 and options.training else None
+    return Dataset(name, address(source, path), train, test, class_names, False, said, preparation, seed)
 
 
 def _title(path: Path) -> str:
     """The name of a data set whose files have none: its archive's or its folder's."""
     path = path.resolve()
     for name in (path.stem, path.parent.name, path.parent.parent.name):
-        if sources.meaningful_words(name):
+        if meaningful_words(name):
             return name
     return path.stem
 
 
-def _read_split(form: str, files: list[File], notes: list[str], options: Options) -> Split:
-    stored_as_emnist = form != "pictures" and files[0].kind != "npy" and "emnist" in files[0].relative.name.lower()
-    transpose = stored_as_emnist if options.transpose is None else options.transpose
-    if options.transpose is not None:
-        notes.append("Images are transposed, as asked." if transpose else "Images are taken as upright, as asked.")
-    elif transpose:
-        notes.append("Images are stored transposed, as in EMNIST, and were set upright; --no-transpose overrides.")
-    else:
-        notes.append("Images are taken as upright; --transpose overrides.")
-    size = options.image_size if form == "pictures" else None
-    reader = {
-        "pictures": lambda journal: read_pictures(files, journal, size),
-        "arrays": lambda journal: read_pair(files[0], files[1], journal),
-        "table": lambda journal: read_table(files[0], journal),
-    }[form]
-
-    def read(journal: cache.Journal) -> Chunks:
-        for images, labels in reader(journal):
-            yield np.ascontiguousarray(images.swapaxes(2, 3) if transpose else images), labels
-
-    name = os.path.commonpath([str(file) for file in files]) if form == "pictures" else str(files[0])
-    stamp = [(str(file.relative.parent.name), file.relative.name, file.stamp) for file in files]
-    split, said = cache.convert(name, (os.path.abspath(name), transpose, size), stamp, read, options.notify)
-    notes += said
-    return split
+def _chosen(parts: Any, notes: list[str]) -> dict[str, str]:
+    """Which of these parts is the training split, and which the test split."""
+    if "validation" in parts:
+        notes.append("The validation files are " + ("left out." if "test" in parts else "the test split."))
+    if "train" in parts and "whole" in parts:
+        notes.append("Files that are named neither train nor test are left out.")
+    wanted = {"train": ("whole", "train"), "test": ("validation", "test")}  # the later one wins
+    return {split: part for split, choices in wanted.items() for part in choices if part in parts}
 
 
-def _name_classes(
-    source: sources.Source, name: str, splits: list[Split], notes: list[str], options: Options
-) -> classes.Names:
+def _row_splits(source: Source, path: Path, notes: list[str], options: Options) -> tuple[dict, dict]:
+    """The splits with their labels as stored, and the file that each one's labels came from."""
+    if model := options.preparation if not options.training else None:
+        options = options.with_habits_of(model)
+    splits: dict[str, Split] = {}
+    origins: dict[str, object] = {}
+    for name, part in _chosen(source.parts, notes).items():
+        try:
+            splits[name], origins[name] = pairing.pair_rows(source.parts[part], options, notes)
+        except pairing.UnlabelledError:
+            if not splits:
+                raise
+            notes.append(f"{source.parts[part]['images'][0]} has no labels, and is left out.")
+            if part == "test" and "validation" in source.parts and not options.as_released:
+                notes[:] = [
+                    note.replace("validation files are left out", "validation files are the test split")
+                    for note in notes
+                ]
+                splits[name], origins[name] = pairing.pair_rows(source.parts["validation"], options, notes)
+            continue
+        if (first := pairing.image_files(source.parts[part])[0]).path != path and first.kind == "table":
+            notes.append(f"The {name} split is {first.relative}.")
+    if len(splits) == 1 and "part" in (whole := splits[name := next(iter(splits))]).facts and not options.as_released:
+        inner = pairing.by_part(whole, options)
+        splits = {name: inner[part] for name, part in _chosen(inner, notes).items()}
+        origins = dict.fromkeys(splits, origins[name])
+    return splits, origins
+
+
+def _picture_splits(source: Source, path: Path, notes: list[str], options: Options) -> tuple[dict, Preparation]:
+    parts, numbers = label_pictures(source.pictures, source.lists, options, notes)
+    if not parts:
+        raise DataError(f"the pictures in {path} have no labels; give each class a folder, or add a list of labels")
+    chosen = {name: parts[part] for name, part in _chosen(parts, notes).items()}
+    if options.preparation and not options.training and len(chosen) == 2 and not numbers:
+        del chosen["train"]  # a model is to be scored, and reading pictures is slow
+    first = _prepare_for(next(iter(chosen.values())), options)
+    splits = {}
+    for name, labelled in chosen.items():
+        preparation = _prepare_for(labelled, options) if options.as_released else first
+        splits[name] = pairing.pair_pictures(labelled, numbers, preparation, options, notes)
+    if len(splits) == 2 and splits["test"].images.shape[1:] != first.shape:
+        splits["test"] = adapting.resize_split(splits["test"], first.shape, options.notify)
+    notes.append(
+        f"{first}; --{'no-' * first.find_letters}find-letters{' or --image-size' * options.training} overrides."
+    )
+    return splits, first
+
+
+def _prepare_for(labelled: Labelled, options: Options) -> Preparation:
+    """The model's preparation, or one that suits these pictures; and either as the options change it."""
+    preparation, letters = options.preparation, options.find_letters
+    if preparation is None:
+        sample = [picture for _, picture in sample_of([*labelled], SAMPLE, quickly=not options.as_released)]
+        preparation = Preparation.for_pictures(sample, options.image_size)
+        if letters:
+            preparation = Preparation((1, USUAL_SIDE, USUAL_SIDE), "paper")
+    if letters is None:  # a letter model that goes on to learn other things takes them whole
+        letters = preparation.find_letters and (not options.training or max(map(len, labelled.values())) == 1)
+    turned = preparation.transpose_pictures if options.transpose is None else options.transpose
+    return replace(
+        preparation, shape=_shape(preparation.shape, options), find_letters=letters, transpose_pictures=turned
+    )
+
+
+def _name_classes(source: Source, name: str, splits: list[Split], notes: list[str], options: Options) -> classes.Names:
     if len({split.labels.dtype.kind for split in splits}) > 1:
         raise DataError("one split has numbers for labels and the other has names; write the labels alike in both")
     labels = np.concatenate([split.labels for split in splits])
@@ -154,12 +170,34 @@ def _name_classes(
     if labels.dtype.kind == "U":
         names, sentence = classes.name_texts(labels)
     elif source.mapping and options.label_base is None:
-        names = classes.read_mapping(source.mapping)
+        names = classes.read_mapping(source.mapping, _lines_of(source.mapping))
         sentence = f"Labels start at {min(names)}, and are named by {source.mapping.relative.name}"
+    elif not options.as_released and (listed := _listed_names(source, labels, options.label_base)):
+        names, sentence = listed
     else:
         names, sentence = classes.name_numbers(labels, name, options.label_base)
     notes.append(sentence + ("." if labels.dtype.kind == "U" else "; --label-base overrides."))
     return names
+
+
+def _lines_of(file: File) -> list[str]:
+    if file.kind != "npy":
+        return [line.strip() for _, line in file.lines()]
+    array = read_array(file)
+    return [
+        " ".join(row)
+        for row in (array.astype(int) if array.dtype.kind == "f" else array).astype(str).reshape(len(array), -1)
+    ]
+
+
+def _listed_names(source: Source, labels: np.ndarray, base: int | None) -> tuple[dict[int, str], str] | None:
+    """The classes from the shortest list of names that has one for each label."""
+    lists = [(_lines_of(file), file) for file in source.names if "feature" not in file.relative.name]
+    for names, file in sorted(lists, key=lambda each: len(each[0])):
+        first = int(labels.min() > 0 and labels.max() == len(names)) if base is None else base
+        if labels.max() < first + len(names) and len(set(names)) == len(names):
+            return dict(enumerate(names, first)), f"Labels start at {first}, and are named by {file.relative.name}"
+    return None
 
 
 def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options: Options) -> tuple[Split, Split]:
@@ -168,22 +206,23 @@ def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options
         train, test = splits["train"], splits["test"]
         if train.images.shape[1:] != test.images.shape[1:]:
             sizes = f"{spell(train.images.shape[1:])} for training but {spell(test.images.shape[1:])} for testing"
-            if files["train"] != files["test"]:
-                raise DataError(f"{files['train']} and {files['test']} do not belong together: images are {sizes}")
-            test = adapting.resize_split(test, train.images.shape[1:], options.notify)
+            raise DataError(f"{files['train']} and {files['test']} do not belong together: images are {sizes}")
         return train, test
     ((part, whole),) = splits.items()
-    if part == "test" and not options.training:
+    if not options.training:
+        whole = replace(whole, facts={**whole.facts, "key": keys_of(whole)})
         return Split(whole.images[:0], whole.labels[:0]), whole
     if len(whole) < 2:
         raise DataError(f"{files[part]} holds one image, which is too few to train and to test on")
-    present = len(np.unique(whole.labels))
-    count = max(1, round(len(whole) * TEST_SHARE), present if len(whole) >= 3 * present else 0)
-    kept, aside = stratified_split(whole.labels, count, options.seed)
+    if options.as_released:
+        present = len(np.unique(whole.labels))
+        count = max(1, round(len(whole) * TEST_SHARE), present if len(whole) >= 3 * present else 0)
+        kept, aside = stratified_split(whole.labels, count, options.seed)
+    else:
+        whole = replace(whole, facts={**whole.facts, "key": keys_of(whole)})
+        kept, aside = split_by_content(whole.facts["key"], options.seed)
     lacking = "test" if part == "train" else "training"
-    notes.append(
-        f"There is no {lacking} split: a stratified {count:,} images (seed {options.seed}) are set aside to test."
-    )
+    notes.append(f"There is no {lacking} split: {len(aside):,} images (seed {options.seed}) are set aside to test.")
     return (
         adapting.take(whole, kept, f"the training rows of {files[part]}", options.notify),
         adapting.take(whole, aside, f"the test rows of {files[part]}", options.notify),

@@ -7,6 +7,8 @@ from pathlib import Path
 from tensorlite.datasets import cache, sources
 from tensorlite.datasets.dataset import Notify
 from tensorlite.datasets.downloads import DOWNLOADS, fetch
+from tensorlite.datasets.files import FORMS
+from tensorlite.datasets.options import Options
 from tensorlite.errors import DataError
 
 DEFAULT = "emnist-letters"
@@ -23,28 +25,28 @@ def _places(notify: Notify | None) -> list[Path]:
 
 
 def locate(
-    source: str | Path | None, download: bool, stack: contextlib.ExitStack, notify: Notify | None
+    source: str | Path | None, download: bool, stack: contextlib.ExitStack, options: Options
 ) -> tuple[sources.Source, Path, list[str]] | None:
     """The wanted data set's files, the path that they were found at, and what was assumed on the way."""
     text = DEFAULT if source is None else str(source)
     name = DEFAULT if text.lower() == "emnist" else text.lower().replace("_", "-")
     if os.path.exists(path := Path(os.path.expanduser(text))) and text:
-        return _pick(sources.find(path, stack), path, None)
+        return _pick(sources.find(path, stack, options), path, None)
     folder, _, wanted = text.rpartition(":")
     if os.path.exists(path := Path(os.path.expanduser(folder))) and folder:
-        return _pick(sources.find(path, stack), path, wanted.lower())
+        return _pick(sources.find(path, stack, options), path, wanted.lower())
     if name not in DOWNLOADS:
         raise DataError(f"{text} does not exist, nor is it the name of a data set (drawn, {', '.join(DOWNLOADS)})")
-    for place in _places(notify):
-        found = sources.find_emnist(place, stack)
+    for place in _places(options.notify):
+        found = sources.find_emnist(place, stack, options)
         if name in found:
             return _pick(found, place, name)
         for each in found.values():
             if each.damage and each.name not in DOWNLOADS and not download:  # an archive that would not open
                 raise each.damage
     if download:
-        path = fetch(name, notify)
-        return _pick(sources.find(path, stack), path, name)
+        path = fetch(name, options.notify)
+        return _pick(sources.find(path, stack, options), path, name)
     if source is not None:
         raise DataError(f"{name} was not found; name its folder with --data, or run: tensorlite data download {name}")
     return None
@@ -53,7 +55,7 @@ def locate(
 def _pick(found: dict[str, sources.Source], path: Path, wanted: str | None) -> tuple[sources.Source, Path, list[str]]:
     if not found:
         raise DataError(
-            f"{path} holds no data set: no IDX, CSV or NumPy files, and no folder of pictures for each class"
+            f"{path} holds no data set: no {FORMS} files, and no pictures with class folders or a list of labels"
         )
     names, notes = ", ".join(sorted(name or "unnamed" for name in found)), []
     if wanted is None and len(found) > 1 and DEFAULT in found:

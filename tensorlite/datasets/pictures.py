@@ -18,8 +18,11 @@ DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, Ar
 TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation
 
 
-def open_picture(source: str | Path | IO[bytes], name: str | None = None) -> Image.Image:
-    """Return the file's (first) picture in mode L or RGB, turned as its EXIF tag says. Errors call it `name`."""
+def open_picture(source: str | Path | IO[bytes], name: str | None = None, least_side: int | None = None) -> Image.Image:
+    """Return the file's (first) picture in mode L or RGB, turned as its EXIF tag says. Errors call it `name`.
+
+    With `least_side`, a large JPEG may be decoded at a smaller size.
+    """
     name = name or str(source)
     too_large = f"{name} has more than {MOST_PIXELS // 10**6} megapixels; crop it or scale it down"
     Image.init()
@@ -30,6 +33,8 @@ def open_picture(source: str | Path | IO[bytes], name: str | None = None) -> Ima
         ):
             if picture.width * picture.height > MOST_PIXELS:
                 raise DataError(too_large)
+            if least_side:
+                picture.draft(None, (least_side, least_side))
             return as_shown(picture)
     except Image.DecompressionBombError:
         raise DataError(too_large) from None

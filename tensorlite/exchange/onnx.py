@@ -5,6 +5,7 @@ sizes, and each size that differs between them is written as a × N + b: two cap
 """
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from onnx import helper, numpy_helper
 from tensorlite import __version__
 from tensorlite.autograd import Tensor, where
 from tensorlite.autograd.engine import Spec
-from tensorlite.datasets import DEVIATION, MEAN
+from tensorlite.datasets import DEVIATION, MEAN, Preparation
+from tensorlite.datasets.preparation import PAPER, PAPER_SHARE, border
 from tensorlite.errors import CaptureError, UsageError
 from tensorlite.graph.capture import Trace, trace
 from tensorlite.graph.template import Node
@@ -49,9 +51,18 @@ REDUCTIONS = {
 # fmt: on
 
 
-def export_onnx(model: Module, path: Path | str, image_shape: Sequence[int], classes: Sequence[str]) -> None:
-    """Write `model`, in eval mode: upright float32 `images` (N, C, H, W) in 0..1 → `logits` (N, classes)."""
-    traces = _capture(model, tuple(image_shape))
+def export_onnx(
+    model: Module,
+    path: Path | str,
+    image_shape: Sequence[int],
+    classes: Sequence[str],
+    preparation: Preparation | None = None,
+) -> None:
+    """Write `model`, in eval mode: upright float32 `images` (N, C, H, W) in 0..1 → `logits` (N, classes).
+
+    What a `preparation` does to a whole picture of the right size is in the file; the rest is told in its metadata.
+    """
+    traces = _capture(model, tuple(image_shape), preparation)
     writer = _Writer(traces, {x: name for name, x in [*model.named_parameters(), *model.named_buffers()]})
     template = traces[0].template
     for nodes in zip(*[each.template.nodes for each in traces], strict=True):
@@ -62,9 +73,26 @@ def export_onnx(model: Module, path: Path | str, image_shape: Sequence[int], cla
     graph = helper.make_graph(writer.nodes, type(model).__name__, [images], [logits], writer.initializers)
     exported = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
     exported.producer_name, exported.producer_version = "tensorlite", __version__
-    helper.set_model_props(exported, {"classes": json.dumps(list(classes), ensure_ascii=False)})
+    facts = {"classes": list(classes)} | ({"preparation": preparation.as_json()} if preparation else {})
+    helper.set_model_props(exported, {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()})
     onnx.checker.check_model(exported)
     write_atomically(Path(path), exported.SerializeToString())
+
+
+def _prepare(images: Tensor, preparation: Preparation | None) -> Tensor:
+    if preparation is None or preparation.find_letters:
+        return images
+    if preparation.transpose_pictures:
+        if images.shape[2] != images.shape[3]:
+            raise UsageError("this model cannot be exported to ONNX: it transposes pictures that are not square")
+        images = images.swapaxes(2, 3)
+    if preparation.invert != "paper":
+        return 1 - images if preparation.invert == "always" else images
+    height, width = images.shape[2:]
+    edges = border(np.arange(height * width).reshape(height, width))
+    counts = np.bincount(edges, minlength=height * width).reshape(height, width).astype(np.float32)
+    light = where(images > (PAPER + 0.5) / 255, counts, 0).mean(1, keepdims=True).sum((2, 3), keepdims=True)
+    return where(light > math.ceil(PAPER_SHARE * len(edges)) - 0.5, 1 - images, images)
 
 
 def _normalise(images: Tensor) -> Tensor:
@@ -74,11 +102,11 @@ def _normalise(images: Tensor) -> Tensor:
     return (images - images.mean(axes, keepdims=True)) * gain + MEAN
 
 
-def _capture(model: Module, image_shape: tuple[int, ...]) -> list[Trace]:
+def _capture(model: Module, image_shape: tuple[int, ...], preparation: Preparation | None) -> list[Trace]:
     try:
         with blame(), in_mode(model, training=False):
             specs = [Spec((count, *image_shape), np.dtype(np.float32)) for count in BATCH_SIZES]
-            traces = [trace(lambda images: model(_normalise(images)), spec) for spec in specs]
+            traces = [trace(lambda images: model(_normalise(_prepare(images, preparation))), spec) for spec in specs]
     except CaptureError as error:
         raise UsageError(f"this model cannot be exported to ONNX: {error}") from error
     if len({tuple((node.op.name, node.inputs) for node in each.template.nodes) for each in traces}) > 1:

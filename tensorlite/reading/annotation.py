@@ -2,6 +2,7 @@
 
 from PIL import Image, ImageDraw, ImageFont
 
+from tensorlite.datasets.adapting import to_picture
 from tensorlite.reading.reader import Reading
 
 WIDTH, TALLEST = 1600, 2400  # of the page as drawn
@@ -29,6 +30,6 @@ def annotate(reading: Reading) -> Image.Image:
         left, top, right, bottom = (edge * scale for edge in letter.box)
         draw.rectangle((left - 2, top - 2, right + 2, bottom + 2), outline=colour, width=2)
         draw.text((max(2, left), max(0, top - 23)), label, colour, font, stroke_width=2, stroke_fill="white")
-        sheet.paste(Image.fromarray(letter.image[0]).resize((TILE, TILE), Image.Resampling.NEAREST), (x, y))
+        sheet.paste(to_picture(letter.image).resize((TILE, TILE), Image.Resampling.NEAREST), (x, y))
         draw.text((x, y + TILE), f"{label}\n{letter.guesses[0][1]:.0%}", colour, font, spacing=1)
     return sheet

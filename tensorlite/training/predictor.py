@@ -1,12 +1,19 @@
 """Using trained weights: `tl.load`."""
 
+import contextlib
+import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tensorlite import datasets
-from tensorlite.datasets import Dataset
+from tensorlite.datasets import Dataset, Split
+from tensorlite.datasets.options import Options
+from tensorlite.datasets.photographs import open_any
+from tensorlite.datasets.unlabelled import inputs_at
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn import Module
@@ -14,28 +21,44 @@ from tensorlite.nn.loading import build_model
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.threads import Pool, usable_cores
 from tensorlite.store.state import State
-from tensorlite.training.scoring import PIECE, Score, log_probabilities, outputs_of, score
-from tensorlite.training.start.material import AS_GIVEN, Examples, model_inputs
+from tensorlite.training.assessment import Assessment, assess
+from tensorlite.training.scoring import PIECE, log_probabilities, outputs_of
+from tensorlite.training.start.material import Examples, model_inputs
+from tensorlite.training.start.preparing import (
+    AS_GIVEN,
+    data_to_score,
+    preparation_for_predicting,
+    preparation_for_scoring,
+)
 from tensorlite.training.start.resuming import built_in_model
 from tensorlite.training.weights import load_weights
 
 __all__ = ["Predictor", "load"]
+
+PICTURES = (str, os.PathLike, Image.Image)
 
 
 class Predictor:
     """A trained `model`, in evaluation mode, with its `classes`, its `image_shape` and the `state` that it came from.
 
     Inputs are given as in training. Images are uint8, (N, C, H, W) or (N, H, W), upright and not yet normalised.
+    A PIL image, a path or a list of them goes through the model's `preparation` first, one answer for each picture.
     """
 
-    def __init__(self, model: Module, state: State, threads: int | None = None) -> None:
+    def __init__(
+        self, model: Module, state: State, threads: int | None = None, *, find_letters: bool | None = None
+    ) -> None:
         self.model, self.state = model.eval(), state
         self.classes, self.image_shape = state.classes, state.image_shape
+        self.preparation, self._find_letters = preparation_for_predicting(state, find_letters), find_letters
         self._threads = threads or usable_cores()
         self._network = Network(model, workers=self._threads)
 
     def logits(self, inputs: Any) -> np.ndarray:
         """The model's outputs, a row for each input."""
+        inputs = [inputs] if isinstance(inputs, PICTURES) else inputs
+        if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], PICTURES):
+            inputs = self._images_of(inputs)
         inputs = model_inputs(inputs)
         as_given = self.state.preprocessing == AS_GIVEN
         if self.image_shape and as_given == (inputs.dtype == np.uint8):
@@ -59,22 +82,56 @@ class Predictor:
             return outputs
         return [self.classes[index] if self.classes else str(index) for index in outputs.argmax(axis=1)]
 
-    def evaluate(self, data: Dataset | str | Path) -> Score:
-        """Score the whole test split. Its classes are matched with the model's by name, and its images are resized."""
-        dataset = data if isinstance(data, Dataset) else datasets.load(data, training=False)
+    def evaluate(self, data: Dataset | str | Path) -> Assessment:
+        """Score the test split, or all of data that has none and that the run never saw.
+
+        Its classes are matched with the model's by name. Pictures at a path are prepared as the model's were.
+        """
+        preparation = preparation_for_scoring(self.state, self._find_letters)
+        if not isinstance(data, Dataset):
+            return self.assess(data_to_score(self.state, data, preparation))
+        if preparation and "file" in data.test.facts and str(data.preparation) != str(preparation):
+            warnings.warn(f"{data.name} was not prepared as this model's pictures are; pass its path", stacklevel=2)
+        return self.assess(data)
+
+    def assess(self, dataset: Dataset) -> Assessment:
+        """Score the test split as it stands, resized if need be."""
         test = datasets.match_classes(dataset, self.classes or dataset.classes).test
         if len(self.image_shape) == 3 and dataset.image_shape != self.image_shape:
             test = datasets.adapting.resize_split(test, self.image_shape)
-        logits = self.logits(test.images)
-        return score(logits, Examples(test.images, test.labels), logits.shape[1])
+        return assess(self.logits(test.images), test, self.classes or dataset.classes)
+
+    def _images_of(self, sources: Any) -> np.ndarray:
+        """A folder stands for its pictures, and a table for its rows."""
+        if not (preparation := self.preparation):
+            raise UsageError("this model was not trained on images, so it takes arrays and not pictures")
+        images: list[np.ndarray] = []
+        with contextlib.ExitStack() as stack:
+            for source in sources:
+                found = (
+                    [source]
+                    if isinstance(source, Image.Image)
+                    else inputs_at(Path(source), preparation, stack, Options())
+                )
+                images += (
+                    [*found.images]
+                    if isinstance(found, Split)
+                    else [preparation.image(open_any(each))[0] for each in found]
+                )
+        return np.stack(images)
 
 
 def load(
-    state_file: str | Path | State | None = None, model: Module | str | Path | None = None, threads: int | None = None
+    state_file: str | Path | State | None = None,
+    model: Module | str | Path | None = None,
+    threads: int | None = None,
+    *,
+    find_letters: bool | None = None,
 ) -> Predictor:
     """Open a state, a run's folder, PyTorch's safetensors or a hello-dl state; by default, the shipped weights.
 
     Loading never runs code, so a state of your own model needs `model`: its file, or a Module to copy the weights into.
+    `find_letters` overrides whether pictures are searched for letters or taken whole.
     """
     state = state_file if isinstance(state_file, State) else open_state(state_file)
     if not isinstance(model, Module):
@@ -84,4 +141,4 @@ def load(
             raise UsageError(f"{state.path} does not say which images and classes it is for; {cure}")
         model = build_model(name, state.image_shape, len(state.classes), bool(state.config.get("dropout")))
     load_weights(model, state)
-    return Predictor(model, state, threads)
+    return Predictor(model, state, threads, find_letters=find_letters)

@@ -32,8 +32,9 @@ from tensorlite.training.scoring import Loss
 from tensorlite.training.start.config import SETTINGS, Config, flag
 from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
 from tensorlite.training.start.fingerprints import fingerprints
-from tensorlite.training.start.material import AS_GIVEN, NORMALISED, Material, gather
+from tensorlite.training.start.material import Material, gather
 from tensorlite.training.start.resuming import Start, method
+from tensorlite.training.start.weighting import training_loss
 from tensorlite.training.steps.data_parallel import DataParallel
 from tensorlite.training.steps.feeding import Feed
 from tensorlite.training.steps.genetic import Genetic
@@ -107,7 +108,8 @@ class Trainer:
         if own.loss and config.label_smoothing:
             raise UsageError("label_smoothing belongs to the default loss; smooth the labels inside your own")
         options = {name: getattr(config, name) for name in ("label_smoothing", "frozen", "recompute", "memory_budget")}
-        network = Network(self.model, own.loss, workers=team.pool.size, notify=display.notify, **options)
+        loss = training_loss(config, material, own.loss)
+        network = Network(self.model, loss, workers=team.pool.size, notify=display.notify, **options)
         if not network.parameters.size:
             raise UsageError("the model has no parameter left to train; freeze fewer layers")
         position, progress = restore_position(start, config, material, display.notify)
@@ -259,7 +261,7 @@ class Trainer:
             model=Path(config.model).name,
             image_shape=material.shape,
             classes=material.classes,
-            preprocessing=NORMALISED if material.train.are_images else AS_GIVEN,
+            preprocessing=material.preprocessing,
             config=config.as_json(),
             fingerprint=material.fingerprint,
             code=self.code,

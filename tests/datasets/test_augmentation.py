@@ -105,3 +105,18 @@ def test_strokes_get_thinner_and_thicker():
 def test_a_bad_augmentation_is_refused_at_once(text):
     with pytest.raises(UsageError):
         Augmentation(text)
+
+
+def test_flip_mirrors_exactly_and_as_often_as_asked():
+    plain, rows = prepare(IMAGES[:1])[0], np.zeros(400, int)
+    out = prepare(IMAGES, rows, augmentation=Augmentation("flip:vertical=0.2"))
+    ways = plain, plain[:, :, ::-1], plain[:, ::-1], plain[:, ::-1, ::-1]
+    shares = [np.mean([np.array_equal(image, way) for image in out]) for way in ways]
+    assert sum(shares) == pytest.approx(1) and shares == pytest.approx([0.4, 0.4, 0.1, 0.1], abs=0.07)
+
+
+def test_crop_gives_every_window_of_the_padded_image_and_nothing_else():
+    padded = np.pad(IMAGES[0], ((0, 0), (2, 2), (2, 2)))
+    windows = np.stack([padded[:, y : y + 11, x : x + 14] for y in range(5) for x in range(5)])
+    out = prepare(IMAGES, np.zeros(400, int), augmentation=Augmentation("crop"))
+    assert {image.tobytes() for image in out} == {window.tobytes() for window in prepare(windows)}

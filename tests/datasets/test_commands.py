@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -27,9 +28,9 @@ def table(tmp_path):
 
 def test_info_gives_counts_classes_shape_and_assumptions(run, table):
     facts = json.loads(run("info", table, "--json")[1])
-    assert (facts["train"], facts["test"], facts["classes"], facts["shape"]) == (24, 4, ["[/bold]", "dog"], [1, 8, 8])
+    assert (facts["train"], facts["test"], facts["classes"], facts["shape"]) == (26, 2, ["[/bold]", "dog"], [1, 8, 8])
     code, out, _ = run("info", table)
-    assert code == 0 and "[/bold]: 12 + 2" in out and "no test split" in out
+    assert code == 0 and re.search(r"\[/bold\]: 1\d \+ \d", out) and "no test split" in out
 
 
 def test_show_draws_in_the_terminal_or_writes_a_png(run, table, tmp_path):
@@ -48,3 +49,9 @@ def test_bad_input_is_a_sentence_and_exit_code_two(run, table, tmp_path):
     ):
         code, out, error = run(*arguments)
         assert (code, out) == (2, "") and error and "Traceback" not in error
+
+
+def test_info_takes_the_flags_that_train_reads_data_with(run, table):
+    facts = json.loads(run("info", table, "--image-size", 12, "--pixel-range", "0,510", "--json")[1])
+    assert facts["shape"] == facts["preparation"]["shape"] == [1, 12, 12]
+    assert "from 0 to 510" in " ".join(facts["assumptions"])

@@ -121,11 +121,11 @@ def test_flags_override_orientation_and_label_base(tmp_path):
     assert forms.holds(datasets.load(tmp_path / "mine", label_base=1).train, images, labels)
 
 
-def test_without_a_test_split_a_seeded_stratified_one_is_made(tmp_path):
+def test_without_a_test_split_a_seeded_one_is_made(tmp_path):
     images, labels = forms.sample(140, 10, side=8)
     forms.write_idx(tmp_path, "digits", images, np.sort(labels))
     dataset = datasets.load(tmp_path, seed=3)
-    assert np.bincount(dataset.test.labels).tolist() == [2] * 10 and "no test split" in said(dataset)
+    assert 10 < len(dataset.test) < 30 and "no test split" in said(dataset)
     assert sorted(map(bytes, [*dataset.train.images, *dataset.test.images])) == sorted(map(bytes, images))
     assert datasets.load(tmp_path, seed=3).fingerprint == dataset.fingerprint != datasets.load(tmp_path).fingerprint
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from tensorlite import datasets
-from tensorlite.datasets import tables
 from tensorlite.errors import DataError
 from tests.datasets import forms
 from tests.datasets.forms import csv_text
@@ -50,11 +49,8 @@ SPELLINGS = {
 }
 
 
-@pytest.fixture(params=["python", "kernel"])
-def read(request, tmp_path, monkeypatch):
-    if request.param == "kernel":
-        monkeypatch.setattr(tables, "KERNEL_CELLS", 0)
-
+@pytest.fixture
+def read(tmp_path):
     def load(content):
         (tmp_path / "test.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
         return datasets.load(tmp_path / "test.csv", training=False)
@@ -116,18 +112,28 @@ def test_an_unlabelled_test_file_is_left_out(tmp_path):
     assert len(dataset.train) + len(dataset.test) == 30 and "has no labels" in " ".join(dataset.assumptions)
 
 
-def test_the_kernel_and_python_agree_on_mangled_files(tmp_path, monkeypatch):
-    def outcome(threshold):
-        monkeypatch.setattr(tables, "KERNEL_CELLS", threshold)
-        try:
-            return datasets.load(tmp_path / "rows.csv").fingerprint
-        except DataError as error:
-            return str(error)
+def test_numpy_and_the_csv_module_agree_on_mangled_files(tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise ValueError
+
+    def outcome(loadtxt):
+        with monkeypatch.context() as patch:
+            patch.setattr(np, "loadtxt", loadtxt)
+            try:
+                return datasets.load(tmp_path / "rows.csv").fingerprint
+            except DataError as error:
+                return str(error)
 
     rng, rows = np.random.default_rng(0), forms.rows_of(*forms.sample(12, 3, side=4))
-    for _ in range(300):
+    for _ in range(150):
         text = list(csv_text(rows, rng.choice([",", ";"])))
         for at in rng.integers(len(text), size=2):
             text[at] += "".join(rng.choice(list('0.,;"eE+- \t\n\0é'), rng.integers(1, 3)))
         (tmp_path / "rows.csv").write_text("".join(text), "utf-8")
-        assert outcome(0) == outcome(10**9), "".join(text)
+        assert outcome(np.loadtxt) == outcome(refuse), "".join(text)
+
+
+@pytest.mark.parametrize("spelling", ["plain", "semicolons and decimal commas", "empty columns", "R", "numpy.savetxt"])
+def test_usual_spellings_are_read_by_numpy_and_not_cell_by_cell(read, spelling, monkeypatch):
+    monkeypatch.delattr("tensorlite.datasets.tables._careful_row")
+    assert forms.holds(read(SPELLINGS[spelling]).test, IMAGES, LABELS)

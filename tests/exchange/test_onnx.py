@@ -2,9 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.datasets import Preparation
 from tensorlite.errors import UsageError
 from tensorlite.nn import functional as F
 from tensorlite.nn.loading import built_in_models
@@ -137,3 +139,15 @@ def test_what_cannot_be_exported_is_named_and_no_file_is_left(function, message,
     with pytest.raises(UsageError, match=message):
         export_onnx(Apply(function), tmp_path / "model.onnx", SHAPE, ["a"])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("invert", "transpose"), [("always", False), ("paper", False), ("never", True)])
+def test_the_preparation_of_a_whole_picture_is_in_the_file(tmp_path, invert, transpose):
+    preparation = Preparation((1, 6, 6), invert, transpose_pictures=transpose)
+    export_onnx(Apply(lambda x: x), tmp_path / "model.onnx", (1, 6, 6), ["a"], preparation)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    pictures = np.random.default_rng(0).integers(np.arange(40)[:, None, None] * 4, 256, (40, 6, 6)).astype(np.uint8)
+    prepared = np.stack([preparation.image(Image.fromarray(picture))[0] for picture in pictures])
+    (outputs,) = session.run(None, {"images": pictures[:, None] / np.float32(255)})
+    np.testing.assert_allclose(outputs, normalised(prepared).reshape(40, -1), atol=1e-5)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["preparation"])["invert"] == invert

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from tensorlite.datasets.marks import label_regions
 from tensorlite.errors import DataError
 from tensorlite.reading import read_image
-from tensorlite.reading.marks import label_regions
 from tests.reading.pages import photograph, typeset
 
 TEXT = "jumpy fizz\nin a quick\nwild box"

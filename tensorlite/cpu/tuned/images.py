@@ -77,10 +77,15 @@ def _map_affine(places: Floats, height: int, width: int, limits: Floats, key: in
     zoom, stretch = ONE + limits[2] * _signed(key, draw + 2), ONE + limits[3] * _signed(key, draw + 3)
     cos, sin = math.cos(angle) / zoom, math.sin(angle) / zoom
     middle_x, middle_y = np.float32(width - 1) * HALF, np.float32(height - 1) * HALF
+    mirror_x = -ONE if uniform(key, DISTORT_SITE, draw + 40) < limits[8] else ONE
+    mirror_y = -ONE if uniform(key, DISTORT_SITE, draw + 41) < limits[9] else ONE
     for axis in range(2):
         along_x = cos / stretch if axis == 0 else sin * stretch
         along_y = (shear * cos - sin) / stretch if axis == 0 else (shear * sin + cos) * stretch
         centre = (middle_x if axis == 0 else middle_y) + limits[4] * _signed(key, draw + 4 + axis) + np.float32(MARGIN)
+        window = np.int32(uniform(key, DISTORT_SITE, draw + 42 + axis) * (TWO * limits[10] + ONE))
+        centre += np.float32(window) - limits[10]
+        along_x, along_y = along_x * mirror_x, along_y * mirror_y
         for y in range(height):
             row = advance(places, (axis * height + y) * width)
             start = centre + along_y * (np.float32(y) - middle_y) - along_x * middle_x
@@ -139,7 +144,8 @@ def distort(
 ) -> None:
     """images (N, channels, height, width), rows (count,) -> out of `shape`, (count, channels, height, width).
 
-    limits: the most rotation (radians), shear, zoom, stretch, shift, elastic reach, thinning and thickening.
+    limits: the most rotation (radians), shear, zoom, stretch, shift, elastic reach, thinning and thickening; the
+    chances of a horizontal and of a vertical flip; and the most that a crop moves.
     scratch: two zeroed padded planes, two unpadded ones, then the `bases` of `_add_elastic`.
     """
     count, channels, height, width = shape[0], shape[1], shape[2], shape[3]

@@ -39,12 +39,32 @@ class Config:
     label_base: int | None = setting(
         None, DATA, "The label of the first class. Default: by the data's form.", "[0, inf)"
     )
+    label_column: str | None = setting(
+        None, DATA, "The labels' column: its name, its number or last.", metavar="COLUMN"
+    )
+    class_level: int | None = setting(
+        None, DATA, "Which folder names a picture's class: 1 is its own, 2 the one above.", "[1, inf)"
+    )
+    pixel_range: str | None = setting(
+        None, DATA, "The stored values of black and white, such as 0,16.", metavar="LOW,HIGH"
+    )
+    find_letters: bool | None = setting(
+        None, DATA, "Search pictures for letters, in training and in predict. Default: only for a letter model."
+    )
     image_size: int | None = setting(None, DATA, "Resize the images to N×N pixels.", "[1, 1024]")
-    holdout: int = setting(0, DATA, "Validate on the last N training rows, and keep the best state.", "[0, inf)")
+    holdout: float = setting(
+        0,
+        DATA,
+        "Validate on N training rows, or a share such as 0.2, and keep the best state.",
+        "[0, inf)",
+        metavar="N|SHARE",
+    )
     limit: int | None = setting(None, DATA, "Train on only N rows, balanced by class.", "[1, inf)")
     mut_on_learn: bool = setting(False, DATA, "Shift and speckle the training images.")
     mut_on_validate: bool = setting(False, DATA, "Shift and speckle the validation images.")
-    augment: str | None = setting(None, DATA, "Distort the training images, such as affine+elastic.", metavar="SPEC")
+    augment: str | None = setting(
+        None, DATA, "Distort the training images, such as affine+elastic or flip+crop.", metavar="SPEC"
+    )
     augment_until: float = setting(
         1.0, DATA, "The share of the run after which --augment stops, so that it ends on the real images.", "(0, 1]"
     )
@@ -69,6 +89,9 @@ class Config:
     l2: float = setting(0.0, OPTIMIZER, "Penalty on the norm of all weights.", "[0, inf)")
     clip_norm: float | None = setting(None, OPTIMIZER, "Scale a longer gradient down to this norm.", "(0, inf)")
     label_smoothing: float = setting(0.0, OPTIMIZER, "Share of each label spread over all classes.", "[0, 1)")
+    class_weights: str | None = setting(
+        None, OPTIMIZER, "Weights in the loss: balanced, or as in cat=2,dog=0.5.", metavar="SPEC"
+    )
     average_weights: float = setting(
         0.0, OPTIMIZER, "Evaluate and keep a moving average of the weights with this decay, such as 0.999.", "[0, 1)"
     )
@@ -239,16 +262,25 @@ def _checked(declared: Field[Any], value: Any) -> Any:
     kind, name = value_type(declared), flag(declared.name)
     if value is None and declared.default is None:
         return None
-    if declared.name == "freeze" and isinstance(value, list | tuple):
+    if declared.name in ("freeze", "pixel_range") and isinstance(value, list | tuple):
         value = ",".join(map(str, value))
-    if isinstance(value, os.PathLike) or (declared.name in ("save_every", "memory_budget") and type(value) is int):
+    if declared.name == "class_weights" and isinstance(value, Mapping):
+        value = ",".join(f"{name}={weight}" for name, weight in value.items())
+    if isinstance(value, os.PathLike) or (
+        declared.name in ("save_every", "memory_budget", "label_column") and type(value) is int
+    ):
         value = str(value)
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         raise UsageError(f"{name} must be {WORDS[kind]}, not {value!r}")
     if within := declared.metadata["within"]:
         _check_range(name, value, within)
-    return kind(value)
+    plain = kind(value)
+    if declared.name == "holdout" and not 0 < plain < 1:
+        if not plain.is_integer():
+            raise UsageError(f"--holdout must be a whole number of rows or a share below 1, not {value}")
+        return int(plain)
+    return plain
 
 
 def _check_range(name: str, value: Any, within: str) -> None:

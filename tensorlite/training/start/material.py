@@ -1,21 +1,18 @@
 """What a run learns from and is judged on: a data set, or the caller's arrays."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from tensorlite import datasets
-from tensorlite.datasets import Augmentation, Dataset
-from tensorlite.datasets.dataset import MOST_CLASSES, Notify
+from tensorlite.datasets import Augmentation, Dataset, Preparation
+from tensorlite.datasets.dataset import MOST_CLASSES, MOST_SIDE, Notify
 from tensorlite.errors import DataError, ShapeError, UsageError
-from tensorlite.store.state import State
 from tensorlite.training.start.config import Config
+from tensorlite.training.start.preparing import AS_GIVEN, NORMALISED, data_to_train_on, preparation_of, preprocessing_of
 from tensorlite.training.start.resuming import Start
-
-NORMALISED = {"normalise": "each image", "mean": datasets.MEAN, "deviation": datasets.DEVIATION}
-AS_GIVEN = {"normalise": "none"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +59,7 @@ class Material:
     fingerprint: str
     source: str | None = None  # what --data takes to load it again
     synthetic: bool = False
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # as a state records it
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,12 +68,16 @@ class Material:
 
 def gather(start: Start, data: Any, notify: Notify) -> Material:
     """The run's examples. `data` is a Dataset, arrays as `fit` takes them, or None for what the settings name."""
-    config, state = start.config, start.resumed
+    config, state, as_released = start.config, start.resumed, False
     if data is None:
         if state and config.data is None:
             raise UsageError(f"{state.path} was trained on arrays from Python; pass them to tl.fit, or give --data")
-        data = load_data(config, notify, None if start.changed("data") else state)
+        data, as_released = data_to_train_on(start, notify)
     material = _from_dataset(data, start, notify) if isinstance(data, Dataset) else _from_arrays(data)
+    if as_released:
+        material = replace(material, preprocessing=NORMALISED)
+    else:
+        material = replace(material, preprocessing=_preprocessing(material, data, start, notify))
     train, validation, split = material.train, material.validation, material.split
     if config.holdout:
         kept, held = _hold_out(train, config, notify)
@@ -95,18 +97,20 @@ def are_classes(targets: np.ndarray) -> bool:
     return targets.ndim == 1 and targets.dtype.kind == "i"
 
 
-def load_data(config: Config, notify: Notify, state: State | None = None, training: bool = True) -> Dataset:
-    """The data set that the settings name. If it is the one that `state` was trained on, it may have moved."""
-    options = {name: getattr(config, name) for name in ("download", "seed", "transpose", "label_base", "image_size")}
-    try:
-        return datasets.load(config.data, training=training, notify=notify, **options)
-    except DataError as error:
-        if not state:
-            raise
-        # Data that was found by looking may lie elsewhere on this machine, but only the very same will do.
-        if "data" not in config.typed and (found := datasets.load(None, **options)).fingerprint == state.fingerprint:
-            return found
-        raise DataError(f"the run's data cannot be read; if it has moved, say where with --data ({error})") from None
+def _preprocessing(material: Material, data: Any, start: Start, notify: Notify) -> dict[str, Any]:
+    if not material.train.are_images:
+        return AS_GIVEN
+    if material.shape[0] not in (1, 3, 4) or max(material.shape) > MOST_SIDE:  # no picture has such a shape
+        return NORMALISED
+    dataset = data if isinstance(data, Dataset) else None
+    if start.resumed and start.resumed.fingerprint == material.fingerprint and not preparation_of(start.resumed):
+        return NORMALISED
+    preparation = (dataset and dataset.preparation) or Preparation.for_images(material.train.inputs, material.classes)
+    if not dataset or "file" not in dataset.train.facts:  # or else its assumptions have said it
+        letters = preparation.find_letters if start.config.find_letters is None else start.config.find_letters
+        preparation = replace(preparation, find_letters=letters)
+        notify(f"When predicting: {str(preparation).lower()}; --{'no-' * letters}find-letters overrides.")
+    return preprocessing_of(dataset, replace(preparation, shape=material.shape))
 
 
 def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> Material:
@@ -128,10 +132,11 @@ def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> Material:
 
 
 def _hold_out(train: Examples, config: Config, notify: Notify) -> tuple[np.ndarray, np.ndarray]:
-    if not are_classes(train.targets) and config.holdout < len(train):
-        kept, held = np.split(np.arange(len(train)), [-config.holdout])
+    count = max(1, round(config.holdout * len(train))) if config.holdout < 1 else int(config.holdout)
+    if not are_classes(train.targets) and count < len(train):
+        kept, held = np.split(np.arange(len(train)), [-count])
     else:
-        kept, held = datasets.hold_out(train.labels, config.holdout, config.seed)
+        kept, held = datasets.hold_out(train.labels, count, config.seed)
     if held[0] != len(kept):
         notify(
             "The last training rows are no fair sample of the classes, so each class gives its share to the holdout."

@@ -15,7 +15,8 @@ from tensorlite.store.state import State
 from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
 
 TRACE_OPENING = b'{"traceEvents"'
-DATA_FORM = ("transpose", "label_base", "image_size")  # how a data set is read
+# How a data set is read:
+DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_range", "image_size", "find_letters")
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
 NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
 NEEDS |= {"batch_theta": "adaptive_batch", "max_batch_size": "adaptive_batch"}

@@ -8,7 +8,7 @@ measuring in scan pixels, of which a pen's stroke is about five.
 import numpy as np
 from PIL import Image, ImageFilter
 
-from tensorlite.reading.marks import Mark, erode, label_regions
+from tensorlite.datasets.marks import Mark, erode, label_regions
 
 PEN, BLUR, MARGIN = 5, 1, 4  # in scan pixels; the margin is the blur's fringe and a border of 2
 THINNEST, THICKEST = 0.08, 0.24  # EMNIST's range of stroke widths, as shares of the letter's size

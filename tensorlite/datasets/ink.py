@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image, ImageFilter
 
-from tensorlite.reading.marks import erode, label_regions
+from tensorlite.datasets.marks import erode, label_regions
 
 FAINTEST = 0.12  # ink takes at least this share of the paper's light
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tensorlite.reading.marks import Mark
+from tensorlite.datasets.marks import Mark
 
 MOST_TILT = np.radians(20)
 
