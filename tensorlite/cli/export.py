@@ -18,7 +18,7 @@ def export(
     """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
     from tensorlite.exchange import hello_dl, weights
     from tensorlite.store.keeping import protect
-    from tensorlite.training.start.material import AS_GIVEN, NORMALISED
+    from tensorlite.training.start.preparing import AS_GIVEN, NORMALISED, preparation_of
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
@@ -37,5 +37,5 @@ def export(
         from tensorlite.training.predictor import load
 
         predictor = load(state, model)
-        export_onnx(predictor.model, file, predictor.image_shape, predictor.classes)
+        export_onnx(predictor.model, file, predictor.image_shape, predictor.classes, preparation_of(state))
     notify(f"Wrote {file} ({file.stat().st_size:,} bytes).")

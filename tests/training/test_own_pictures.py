@@ -180,3 +180,12 @@ def test_class_weights_give_the_gradient_of_the_weighted_mean(tmp_path, choice, 
 
 def test_a_weight_for_an_unknown_class_is_refused(bench):
     assert "0, 1, 2, 3" in bench.refusal("train --data bars.npz --model small.py --class-weights cat=2")
+
+
+def test_an_onnx_export_takes_pictures_as_they_look(bench, trained):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert bench.run(f"export {RUN} model.onnx").code == 0
+    pictures = [shapes.picture(number).convert("L") for number in range(6)]
+    inputs = {"images": np.stack(pictures)[:, None] / np.float32(255)}
+    (logits,) = onnxruntime.InferenceSession("model.onnx").run(None, inputs)
+    np.testing.assert_allclose(logits, tl.load("runs/1", "small.py").logits(pictures), atol=1e-3)
