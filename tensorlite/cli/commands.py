@@ -3,13 +3,13 @@
 import contextlib
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
 from tensorlite import __version__
-from tensorlite.cli import data, evaluate, export, plan, predict, results, train
+from tensorlite.cli import data, evaluate, export, figures, housekeeping, plan, predict, results, sweep, train, watch
 from tensorlite.cli.console import console, explain, switch
 from tensorlite.errors import TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as
@@ -17,11 +17,16 @@ from tensorlite.parallel.launcher import launched_as
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.info.context_settings = {"help_option_names": ["-h", "--help"]}
 
-for command in (train.train, evaluate.evaluate, predict.predict, results.runs, results.query, results.report):
-    app.command()(command)
-app.command()(export.export)
-app.command()(plan.plan)
-app.add_typer(data.app, name="data")
+PANELS: dict[str, list[Callable[..., None]]] = {
+    "Models": [train.train, evaluate.evaluate, predict.predict, export.export, plan.plan],
+    "Experiments": [sweep.sweep, results.runs, figures.plot, figures.report, watch.watch, results.query],
+    "Housekeeping": [housekeeping.rename, housekeeping.tag, housekeeping.note, housekeeping.delete],
+}
+PANELS["Experiments"].append(figures.tensorboard)
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(data.app, name="data", rich_help_panel="Models")
 
 
 def _print_version(wanted: bool) -> None:

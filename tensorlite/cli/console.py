@@ -20,6 +20,10 @@ stdout = Terminal()
 switch = functools.partial(typer.Option, metavar=" ")  # or else the help says <bool>, as if a value were wanted
 JsonOption = Annotated[bool, switch("--json", help="Print the result as JSON.")]
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder that holds the runs.")]
+WhereOption = Annotated[
+    list[str] | None, typer.Option(metavar="CONDITION", help="Keep runs with lr=0.03, 'accuracy>0.9' or the like.")
+]
+TagOption = Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="Keep runs with this tag.")]
 ModelOption = Annotated[
     str | None, typer.Option("--model", metavar="FILE.py", help="The model's file, for a state of your own model.")
 ]

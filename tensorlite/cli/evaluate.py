@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Column, Table
@@ -11,6 +11,7 @@ from tensorlite.cli.console import (
     JsonOption,
     LabelBaseOption,
     ModelOption,
+    OutOption,
     TransposeOption,
     notify,
     print_json,
@@ -25,6 +26,7 @@ from tensorlite.cli.reading_options import (
     PixelRangeOption,
     SingleOption,
 )
+from tensorlite.errors import UsageError
 from tensorlite.terminal import printable
 
 if TYPE_CHECKING:
@@ -36,7 +38,9 @@ MOST_CLASSES, MOST_CONFUSIONS = 64, 5
 def evaluate(
     state_file: Annotated[
         Path | None,
-        typer.Argument(metavar="STATE_FILE", help="A state or a run's folder. Default: the shipped weights."),
+        typer.Argument(
+            metavar="STATE_FILE", help="A state, or a run's number, name or folder. Default: the shipped weights."
+        ),
     ] = None,
     data: Annotated[
         str | None, typer.Option(metavar="PATH|NAME", help="Default: the run's own data, or else EMNIST Letters.")
@@ -57,17 +61,28 @@ def evaluate(
     threads: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=1024, help="Default: the usable cores.")
     ] = None,
+    follow: Annotated[
+        bool, switch("--follow", help="Score and log each new state of a run on its validation rows, until it ends.")
+    ] = False,
+    out: OutOption = Path("runs"),
     as_json: JsonOption = False,
 ) -> None:
     """Score a state on a test split, or on all of new data: in total, by class and by file."""
     from tensorlite.exchange.weights import open_state
+    from tensorlite.store.housekeeping import find_state
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
     from tensorlite.training.start.preparing import data_to_score, preparation_for_scoring
 
-    state = open_state(state_file)
     form = {"label_base": label_base, "label_column": label_column, "class_level": class_level}
     form |= {"pixel_range": pixel_range, "transpose": transpose, "download": download}
+    if follow:
+        if state_file is None or everything or single:
+            raise UsageError("--follow takes a run, and scores it as its training would, without --all or --single")
+        given = form | {"data": data, "model": model, "threads": threads, "find_letters": find_letters}
+        _follow(state_file, out, {name: value for name, value in given.items() if value is not None}, as_json)
+        return
+    state = open_state(state_file and find_state(state_file, out))
     preparation = preparation_for_scoring(state, find_letters, single)
     dataset = data_to_score(state, data, preparation, notify, everything, **form)
     for assumption in dataset.assumptions:
@@ -87,6 +102,18 @@ def evaluate(
     else:
         say(f"{dataset.name}, {score.count:,} {'synthetic ' * dataset.synthetic}test images: {score}")
         _print_details(score, mistakes)
+
+
+def _follow(run: Path, out: Path, settings: dict[str, Any], as_json: bool) -> None:
+    from tensorlite import experiments
+
+    scores = []
+    for score in experiments.follow(run, out=out, **settings):
+        scores.append(score)
+        line = "Step {step:,}: accuracy {accuracy:.2%} on {count:,} {split} images".format(**score)
+        notify(line) if as_json else say(line)
+    if as_json:
+        print_json(scores)
 
 
 def _print_details(score: "Assessment", most_mistakes: int) -> None:

@@ -6,24 +6,28 @@ from typing import Annotated
 
 import typer
 
-from tensorlite.cli.console import ModelOption, notify
+from tensorlite.cli.console import ModelOption, OutOption, notify
 from tensorlite.errors import UsageError, needing
 
 
 def export(
-    state_file: Annotated[Path, typer.Argument(metavar="STATE_FILE", help="A state file, or a run's folder.")],
+    state_file: Annotated[
+        Path, typer.Argument(metavar="STATE_FILE", help="A state, or a run's number, name or folder.")
+    ],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Ends in .safetensors, .onnx or .state.")],
     model: ModelOption = None,
+    out: OutOption = Path("runs"),
 ) -> None:
     """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
     from tensorlite.exchange import hello_dl, weights
+    from tensorlite.store.housekeeping import find_state
     from tensorlite.store.keeping import protect
     from tensorlite.training.start.preparing import AS_GIVEN, NORMALISED, preparation_of
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
         raise UsageError(f"the suffix chooses the format, so {file} must end in .safetensors, .onnx or .state")
-    state = weights.open_state(state_file)
+    state = weights.open_state(find_state(state_file, out))
     protect(file, state.path, model)
     if suffix == ".safetensors":
         weights.export_weights(file, dataclasses.replace(state, preprocessing=state.preprocessing or NORMALISED))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, TransposeOption, notify, print_json, say, switch
+from tensorlite.cli.console import JsonOption, ModelOption, OutOption, TransposeOption, notify, print_json, say, switch
 from tensorlite.cli.reading_options import FindLettersOption, LabelColumnOption, PixelRangeOption, SingleOption
 from tensorlite.errors import DataError, UsageError
 from tensorlite.terminal import printable
@@ -47,11 +47,13 @@ def predict(
         Path | None,
         typer.Option(metavar="FILE.png", help="Draw the boxes and what the network saw. Several images get numbers."),
     ] = None,
+    out: OutOption = Path("runs"),
     as_json: JsonOption = False,
 ) -> None:
     """Read handwritten letters from photos or scans or, with a model of other things, name each picture's class."""
     from tensorlite import reading
     from tensorlite.datasets.options import Options
+    from tensorlite.store.housekeeping import find_state
     from tensorlite.store.keeping import protect
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
@@ -61,7 +63,7 @@ def predict(
     if to:
         protect(to, *images)
         _keep_other_tables(to)
-    predictor = load(state, model, find_letters=find_letters)
+    predictor = load(state and find_state(state, out), model, find_letters=find_letters)
     predictor.preparation = reading.reader.preparation_for_reading(predictor)
     if transpose is not None:
         predictor.preparation = replace(predictor.preparation, transpose_pictures=transpose)

@@ -1,4 +1,4 @@
-"""`tensorlite runs`, `query` and `report`: what the metrics database knows."""
+"""`tensorlite runs` and `query`: what the metrics database knows."""
 
 import itertools
 import json
@@ -11,8 +11,9 @@ import typer
 
 from tensorlite.cli.console import (
     JsonOption,
-    ModelOption,
     OutOption,
+    TagOption,
+    WhereOption,
     notify,
     print_json,
     print_json_list,
@@ -20,7 +21,7 @@ from tensorlite.cli.console import (
     stdout,
     switch,
 )
-from tensorlite.errors import UsageError, needing
+from tensorlite.errors import UsageError
 from tensorlite.terminal import printable
 
 if TYPE_CHECKING:
@@ -28,35 +29,63 @@ if TYPE_CHECKING:
 
 CsvOption = Annotated[bool, switch("--csv", help="Print the result as CSV.")]
 MOST_TABLE_ROWS = 500
+LATER_COLUMNS = ("final_", "tags", "note", "sweep", "trial", "stopped_early")  # the others keep their places in CSV
 
 
 def runs(
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The id or name of a run to show in detail.")] = None,
+    wanted: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN", help="Numbers or names. One run is shown in detail.")
+    ] = None,
+    group: Annotated[bool, switch("--group", help="Merge the runs that differ only in their seed.")] = False,
+    metric: Annotated[str, typer.Option(metavar="accuracy|loss", help="What --group averages.")] = "accuracy",
+    where: WhereOption = None,
+    tag: TagOption = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="KEYS", help="Settings or columns, such as lr,-accuracy; minus is downwards.")
+    ] = None,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
+    as_markdown: Annotated[bool, switch("--markdown", help="Print the table in Markdown.")] = False,
+    as_latex: Annotated[bool, switch("--latex", help="Print the table in LaTeX.")] = False,
 ) -> None:
-    """List the runs and the settings that differ between them, or show one run in detail."""
-    from tensorlite.report import summary
+    """List the runs and the settings that differ between them, merge their seeds, or show one run in detail."""
+    from tensorlite import experiments
+    from tensorlite.report import groups, markup, summary
     from tensorlite.store.database import reading
-    from tensorlite.store.queries import summaries
 
-    with reading(out) as database:
-        found = summaries(database) if run is None else summary.choose_runs(summaries(database), [run])
-        if not found:
-            notify(f"There are no runs in {out} yet. Start one with `tensorlite train`, or name a folder with --out.")
-        if as_json or as_csv:
+    if as_json + as_csv + as_markdown + as_latex > 1:
+        raise UsageError("give only one of --json, --csv, --markdown and --latex")
+    found = experiments.runs(
+        wanted or (), group=group, metric=metric, where=where or (), tags=tag or (), sort=sort, out=out
+    )
+    if not found and (where or tag):
+        notify(f"No run in {out} meets these conditions.")
+    elif not found:
+        notify(f"There are no runs in {out} yet. Start one with `tensorlite train`, or name a folder with --out.")
+    if group and (as_json or as_csv):
+        print_json(found) if as_json else _print_group_csv(found)
+    elif as_json or as_csv:
+        with reading(out) as database:
             differing = summary.differing_settings(found)
             for each in found:
-                each["settings"] = {name: each["config"].get(name) for name in differing}
+                each["settings"] = {name: summary.setting_of(each, name) for name in differing}
                 each["command"] = summary.reproduction(database, each)[0]
-            titles = [title for title in (found or [{"id": 0}])[0] if as_json or title not in ("config", "classes")]
-            _print_rows(titles, ([each[title] for title in titles] for each in found), as_json, as_csv)
-        elif run is not None:
-            for each in found:
-                _print_run(database, each, out)
-        elif found:
-            _print_runs(summary.table(found))
+        titles = [title for title in (found or [{"id": 0}])[0] if as_json or title not in ("config", "classes")]
+        titles.sort(key=lambda title: title.startswith(LATER_COLUMNS))
+        _print_rows(titles, ([each[title] for title in titles] for each in found), as_json, as_csv)
+    elif found and (as_markdown or as_latex):
+        rows = groups.group_table(found) if group else summary.table(found)
+        print(markup.latex(rows) if as_latex else markup.markdown(rows))
+        notify(groups.caption(found) if group else summary.CAVEAT)
+    elif found and group:
+        print_groups(found)
+    elif wanted and len(found) == 1:
+        with reading(out) as database:
+            _print_run(database, found[0], out)
+    elif found:
+        _print_runs(summary.table(found))
+        _print_line(summary.CAVEAT)
 
 
 def query(
@@ -79,24 +108,19 @@ def query(
         _print_rows(titles, ([v.hex() if isinstance(v, bytes) else v for v in row] for row in rows), as_json, as_csv)
 
 
-def report(
-    wanted: Annotated[
-        list[str] | None, typer.Argument(metavar="RUN", help="Ids or names. Default: the newest six.")
-    ] = None,
-    out: OutOption = Path("runs"),
-    to: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Default: report.html in --out.")] = None,
-    model: ModelOption = None,
-    data: Annotated[str | None, typer.Option(metavar="PATH", help="Where the runs' data is, if it has moved.")] = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Write one self-contained HTML page about a run, or about several side by side."""
-    with needing("plot", "the report"):
-        from tensorlite.report.page import write_report
-    path = to or out / "report.html"
-    shown = write_report(out, wanted or [], path, model, data, notify)
-    notify(f"Wrote {path}. Open it in a browser: {path.resolve().as_uri()}")
-    if as_json:
-        print_json([{"report": path, "run_id": run_id} for run_id in shown])
+def print_groups(groups: Sequence[dict[str, Any]]) -> None:
+    from tensorlite.report.groups import caption, group_table
+
+    rows = group_table(groups)
+    _print_table(list(rows[0]), [list(row.values()) for row in rows])
+    _print_line(caption(groups))
+
+
+def _print_group_csv(groups: Sequence[dict[str, Any]]) -> None:
+    figures = ("runs", "mean", "std", "metric", "split", "name")
+    titles = [*(groups[0]["settings"] if groups else ()), *figures, "tags", "ids", "left_out"]
+    rows = ([*g["settings"].values(), *map(g.get, figures), g["tags"], g["ids"], g["left_out"] or None] for g in groups)
+    _print_rows(titles, rows, as_json=False, as_csv=True)
 
 
 def _print_rows(titles: Sequence[str], rows: Iterable[Sequence[Any]], as_json: bool, as_csv: bool) -> None:
@@ -107,7 +131,10 @@ def _print_rows(titles: Sequence[str], rows: Iterable[Sequence[Any]], as_json: b
     if as_json:
         print_json_list(dict(zip(titles, row, strict=True)) for row in rows)
     elif as_csv:
-        print_csv(titles, ([json.dumps(v) if isinstance(v, dict) else v for v in row] for row in rows))
+        print_csv(
+            titles,
+            ([json.dumps(v, ensure_ascii=False) if isinstance(v, dict | list) else v for v in row] for row in rows),
+        )
     else:
         first = list(itertools.islice(rows, MOST_TABLE_ROWS + 1))
         _print_table(titles, first[:MOST_TABLE_ROWS])
@@ -140,7 +167,7 @@ def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
     from tensorlite.store.queries import curves
     from tensorlite.store.state import LAST
 
-    facts = summary.table([run])[0] | {"Model": run["model"], "Started": run["started_at"], "Note": run["message"]}
+    facts = summary.table([run])[0] | {"Model": run["model"], "Started": run["started_at"], "Message": run["message"]}
     for title, text in facts.items():
         if text:
             _print_line(f"{title:>9}  {text}")

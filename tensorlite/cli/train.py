@@ -21,9 +21,46 @@ if TYPE_CHECKING:
 JSON_FIELDS = ("run_id", "status", "step", "state", "best_state", "split", "accuracy", "loss", "synthetic")
 
 
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a flag for each setting, in place of its `**flags`."""
+    parameters = [*list(inspect.signature(command).parameters.values())[:-1], *_flags()]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def typed_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    typed = {name: flags[name] for name in SETTINGS if flags[name] is not None}
+    return typed | {name: False for name in SETTINGS if flags.get(f"no_{name}")}
+
+
+def _flags() -> Iterator[inspect.Parameter]:
+    """Every flag defaults to None, which tells the ones that were typed from the others."""
+    for name, setting in SETTINGS.items():
+        kind, about = value_type(setting), setting.metadata
+        option = typer.Option(
+            flag(name),
+            *about.get("aliases", ()),
+            help=about["help"] + (f" Default: {setting.default}." if setting.default else ""),
+            metavar=about.get("metavar", {int: "N", float: "X", str: "TEXT", bool: " "}[kind]),
+            show_default=False,
+            rich_help_panel=about["group"],
+        )
+        yield _parameter(name, kind, option)
+        if kind is bool:
+            yield _parameter(f"no_{name}", bool, typer.Option(flag(name, on=False), hidden=True))
+
+
+def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+@with_settings
 def train(
     state_file: Annotated[
-        Path | None, typer.Argument(metavar="STATE_FILE", help="A state or a run's folder to go on from.")
+        Path | None,
+        typer.Argument(metavar="STATE_FILE", help="A state, or a run's number, name or folder, to go on from."),
     ] = None,
     config: Annotated[
         str | None, typer.Option(metavar="FILE.toml|NAME", help="Settings from a file, or a recipe such as best.")
@@ -39,10 +76,8 @@ def train(
     from tensorlite.parallel.team import failing_together
     from tensorlite.training.start import resuming
 
-    typed = {name: flags[name] for name in SETTINGS if flags[name] is not None}
-    typed |= {name: False for name in SETTINGS if flags.get(f"no_{name}")}
     with failing_together():
-        start = resuming.settle(state_file, read_recipe(config) if config else {}, typed)
+        start = resuming.settle(state_file, read_recipe(config) if config else {}, typed_settings(flags))
 
     from tensorlite.training import trainer  # only now, so that a mistyped flag is refused without waiting for Numba
 
@@ -84,30 +119,3 @@ def _report(result: "Result", as_json: bool) -> None:
     out = result.config.out
     notify(f"Metrics: tensorlite runs{'' if out == 'runs' else ' --out ' + shlex.quote(out)}")
     notify(f"{'Resume:' if result.signal else 'Extend:'}  {result.next_command}")
-
-
-def _flags() -> Iterator[inspect.Parameter]:
-    """Every flag defaults to None, which tells the ones that were typed from the others."""
-    for name, setting in SETTINGS.items():
-        kind, about = value_type(setting), setting.metadata
-        option = typer.Option(
-            flag(name),
-            *about.get("aliases", ()),
-            help=about["help"] + (f" Default: {setting.default}." if setting.default else ""),
-            metavar=about.get("metavar", {int: "N", float: "X", str: "TEXT", bool: " "}[kind]),
-            show_default=False,
-            rich_help_panel=about["group"],
-        )
-        yield _parameter(name, kind, option)
-        if kind is bool:
-            yield _parameter(f"no_{name}", bool, typer.Option(flag(name, on=False), hidden=True))
-
-
-def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-_parameters = [*list(inspect.signature(train).parameters.values())[:-1], *_flags()]
-train.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
-train.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}

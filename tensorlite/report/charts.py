@@ -89,7 +89,7 @@ def learning(database: Database, colours: Mapping[int, str]) -> str:
     kinds = {"training batches": "", "validation sample": "-sample", "whole validation split": "whole"}
     handles = [Line2D([], [], color=INK, **_look(split, 2)) for split in kinds.values()]
     figure.legend(handles, kinds, loc="outside lower center", ncols=3)
-    return _svg(figure)
+    return svg(figure)
 
 
 def layers(database: Database, run_id: int) -> str | None:
@@ -111,7 +111,7 @@ def layers(database: Database, run_id: int) -> str | None:
     labels = [names[i].removesuffix(".weight") for i in named]
     columns = max(1, min(6, 70 // (max(map(len, labels)) + 6)))
     figure.legend([left.lines[i] for i in named], labels, loc="outside lower center", ncols=columns, handlelength=1.2)
-    return _svg(figure)
+    return svg(figure)
 
 
 def confusion(counts: np.ndarray, classes: Sequence[str]) -> str:
@@ -139,7 +139,7 @@ def confusion(counts: np.ndarray, classes: Sequence[str]) -> str:
             share = shares[actual, predicted]
             look: Any = {"color": "white" if share > 0.06 else INK, "size": min(8, 0.75 * size), "in_layout": False}
             axes.text(predicted, actual, f"{100 * share:.0f}", ha="center", va="center_baseline", **look)
-    return _svg(figure)
+    return svg(figure)
 
 
 def candidates(database: Database, run_id: int, colour: str) -> str | None:
@@ -159,7 +159,7 @@ def candidates(database: Database, run_id: int, colour: str) -> str | None:
         (line,) = axes.plot(curve["step"], curve[name], color=colour, linewidth=1)
         _label(axes, name.capitalize(), "step", log=True)
     figure.legend([band, line], ["all candidates", "winner"], loc="outside lower center", ncols=2)
-    return _svg(figure)
+    return svg(figure)
 
 
 def rejections(database: Database, run_id: int) -> str | None:
@@ -184,7 +184,7 @@ def rejections(database: Database, run_id: int) -> str | None:
     axes.set_ylabel("shard")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(False)
-    return _svg(figure)
+    return svg(figure)
 
 
 def in_natural_order(name: str) -> list[int | str]:
@@ -231,7 +231,7 @@ def _label(axes: Axes, title: str, x: str, log: bool = False, floor: float = 0, 
         )
 
 
-def _svg(figure: Figure) -> str:
+def svg(figure: Figure) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     element = "<svg" + text.getvalue().partition("<svg")[2]

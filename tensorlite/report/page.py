@@ -10,27 +10,41 @@ from sqlite_utils import Database
 
 from tensorlite import __version__
 from tensorlite.errors import StateError, TensorliteError, UsageError
-from tensorlite.report import charts, pictures, summary
+from tensorlite.report import charts, comparing, groups, pictures, summary
 from tensorlite.store.database import reading
 from tensorlite.store.files import write_atomically
 from tensorlite.store.keeping import protect
-from tensorlite.store.queries import summaries
+from tensorlite.store.queries import Run
+from tensorlite.store.series import logged
 from tensorlite.store.state import LAST, load_state
 
-NEWEST = 6  # runs shown when none is named
+MOST_DETAILED, BEST_DETAILED = 8, 2  # of more runs than the first, only as many as the second are shown in detail
 MOST_MATRIX_CLASSES = 1000
 
 
 def write_report(
-    out: Path, wanted: Sequence[str], path: Path, model: str | None, data: str | None, notify: Callable[[str], None]
+    out: Path,
+    wanted: Sequence[str],
+    path: Path,
+    model: str | None,
+    data: str | None,
+    notify: Callable[[str], None],
+    where: Sequence[str] = (),
+    tags: Sequence[str] = (),
 ) -> list[int]:
-    """Write the page about the `wanted` runs in the folder `out`, and return their ids."""
+    """Write the page about the `wanted` runs in the folder `out`, or about all, and return their ids."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"the report is a web page, so --to must name a file that ends in .html, not {path}")
     protect(path, model, data)
     with reading(out) as database, charts.style():
-        every = summaries(database)
-        runs = summary.choose_runs(every, wanted) if wanted else every[-NEWEST:]
+        every = runs = groups.select_runs(database, wanted, where, tags)
+        merged = groups.best_first(groups.group_runs(database, every))
+        has_seeds = any(group["runs"] > 1 for group in merged)
+        if len(every) > MOST_DETAILED or (has_seeds and len(every) > len(wanted)):
+            runs = [(group["counted"] or group["members"])[0] for group in merged[:BEST_DETAILED]]
+        comparison = _comparison(database, merged) if has_seeds or len(every) > MOST_DETAILED else None
+        effects = comparing.effects(merged) if merged else None
+        effects_chart = effects and charts.svg(effects)
         for index, run in enumerate(runs):
             run["colour"] = charts.COLOURS[index % len(charts.COLOURS)]
             run["command"], run["changes"] = summary.reproduction(database, run)
@@ -50,22 +64,36 @@ def write_report(
         except TensorliteError as error:
             run["mistakes"] = {"images": [], "caption": f"Not shown: {error}."}
             notify(f"The mistakes of run {run['id']} are left out: {error}.")
-    title, subtitle = _headings(runs)
+    title, subtitle = _headings(every)
     if not runs:
-        notify(f"There are no runs in {out} yet, so the page is empty.")
-    elif not wanted and len(every) > NEWEST:
-        notify(f"Showing the newest {NEWEST} of {len(every)} runs; name others by id: tensorlite report 1 2")
+        notify(f"There are no {'such ' * bool(where or tags)}runs in {out} yet, so the page is empty.")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tensorlite.report", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     page = templates.get_template("page.html").render(
-        title=title, subtitle=subtitle, runs=runs, table=summary.table(runs), learning=learning, version=__version__
+        title=title,
+        subtitle=subtitle,
+        every=every,
+        runs=runs,
+        table=summary.table(every),
+        caveat=summary.CAVEAT,
+        comparison=comparison,
+        effects=effects_chart,
+        learning=learning,
+        version=__version__,
     )
     write_atomically(path, page.encode(errors="replace"))
-    return [run["id"] for run in runs]
+    return [run["id"] for run in every]
 
 
-def _headings(runs: Sequence[summary.Run]) -> tuple[str, str]:
+def _comparison(database: Database, merged: Sequence[groups.Group]) -> dict[str, Any]:
+    scored = any("/accuracy" in name for g in merged for name in logged(database, g["ids"][0]) if "train/" not in name)
+    chart = comparing.bands(database, merged, ["train/loss", *["accuracy"] * scored], "steps", False, (10, 3.2))
+    rows = zip(groups.group_table(merged), comparing.colours(merged), strict=True)
+    return {"rows": list(rows), "caption": groups.caption(merged), "chart": charts.svg(chart)}
+
+
+def _headings(runs: Sequence[Run]) -> tuple[str, str]:
     if not runs:
         return "No runs yet", "Start one with: tensorlite train"
     days = sorted(run["started_at"][:10] for run in runs)
@@ -76,7 +104,7 @@ def _headings(runs: Sequence[summary.Run]) -> tuple[str, str]:
     return f"Run {runs[0]['id']}" + (f": {runs[0]['name']}" if runs[0]["name"] else ""), subtitle
 
 
-def _confusion(database: Database, run: summary.Run) -> dict[str, Any] | None:
+def _confusion(database: Database, run: Run) -> dict[str, Any] | None:
     cells = list(database.query("select * from latest_confusion where run_id = ?", [run["id"]]))
     if not cells:
         return None

@@ -10,27 +10,29 @@ from typing import Any
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
+from tensorlite.store.queries import Run
 from tensorlite.training.start.config import SETTINGS, Config, flag
 
-Run = dict[str, Any]  # as store.queries.summaries makes them
 SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]
 LENGTH = ("epochs", "steps")
+CAVEAT = "Report Final, the last weights' accuracy. Best is a peak, picked on the very images that score it."
+RECENT_STEPS = 50
 
 
-def choose_runs(runs: Sequence[Run], wanted: Sequence[str]) -> list[Run]:
-    """The runs with these ids or names."""
-    chosen: dict[int, Run] = {}
-    for word in wanted:
-        found = [run for run in runs if str(run["id"]) == word] or [run for run in runs if run["name"] == word]
-        if not found:
-            raise UsageError(f"there is no run {word!r}; `tensorlite runs` lists them, and --out names their folder")
-        chosen |= {run["id"]: run for run in found}
-    return list(chosen.values())
+def setting_of(run: Mapping[str, Any], name: str) -> Any:
+    """A run from before a setting existed had its default. `lr` is the rate in use, which is `alpha` for Adam."""
+    config = run["config"]
+    name = "alpha" if name == "lr" and str(config.get("optimizer")).lower().startswith("adam") else name
+    return config.get(name, SETTINGS[name].default)
+
+
+def outcome(run: Run) -> str:
+    return "stopped early" if run["stopped_early"] else run["status"]
 
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
     """The names of the settings on which the runs do not all agree."""
-    return [name for name in SHAPING if len({json.dumps(run["config"].get(name)) for run in runs}) > 1]
+    return [name for name in SHAPING if any(setting_of(run, name) != setting_of(runs[0], name) for run in runs)]
 
 
 def table(runs: Sequence[Run]) -> list[dict[str, str]]:
@@ -45,17 +47,61 @@ def table(runs: Sequence[Run]) -> list[dict[str, str]]:
             {
                 "Run": f"{run['id']}" + (f" (from {run['parent_id']})" if run["parent_id"] else ""),
                 "Name": run["name"] or "",
-                "Status": run["status"],
+                "Status": outcome(run),
                 "Data": data,
+                "Final": "" if run["final_accuracy"] is None else f"{run['final_accuracy']:.2%}",
                 "Best": "" if run["best_accuracy"] is None else f"{run['best_accuracy']:.2%}",
                 "Split": run["best_split"] or "",
                 "Steps": f"{run['step']:,}",
                 "Time": duration(run["elapsed_s"]),
                 "Images/s": f"{run['images_per_s']:,.0f}" if run["images_per_s"] else "",
                 "Settings that differ": _flags(own),
+                "Tags": ", ".join(run["tags"]),
+                "Note": run["note"] or "",
             }
         )
-    return [{title: text for title, text in row.items() if any(other[title] for other in rows)} for row in rows]
+    return _without_empty_columns(rows)
+
+
+def live_table(database: Database, runs: Sequence[Run]) -> list[dict[str, str]]:
+    """A row of text for each run, on how it is doing now."""
+    rows, differing = [], [name for name in differing_settings(runs) if name not in ("adam", "alpha", "data")]
+    for run in runs:
+        (now,) = database.query(
+            "select max(step) as step, avg(loss) as loss, 1000 * sum(batch_size) / sum(step_ms) as speed, elapsed_s "
+            "from (select * from steps where run_id = ? order by step desc limit ?)",
+            [run["id"], RECENT_STEPS],
+        )
+        sql = "select accuracy, split from evaluations where run_id = ? order by step desc, count desc limit 1"
+        accuracy, split = database.execute(sql, [run["id"]]).fetchone() or (None, "")
+        done = share_done(database, run["id"], *(setting_of(run, name) for name in ("steps", "epochs")))
+        rows.append(
+            {
+                "Run": str(run["id"]),
+                "Name": run["name"] or "",
+                "Status": outcome(run),
+                "Step": f"{now['step'] or 0:,}",
+                "Done": "" if done is None else f"{done:.0%}",
+                "Left": duration(now["elapsed_s"] * (1 / done - 1)) if done and run["status"] == "running" else "",
+                "Loss": "" if now["loss"] is None else f"{now['loss']:.3f}",
+                "Accuracy": "" if accuracy is None else f"{accuracy:.2%} {split}",
+                "Images/s": f"{now['speed']:,.0f}" if now["speed"] else "",
+                "Settings that differ": " ".join(f"{name}={setting_of(run, name)}" for name in differing),
+            }
+        )
+    return _without_empty_columns(rows)
+
+
+def share_done(database: Database, run_id: int, steps: int | None, epochs: int | None) -> float | None:
+    """How much a run has done of the `steps` or `epochs` that it is to take. None if it has no end."""
+    (last,) = list(database.query("select * from steps where run_id = ? order by step desc limit 1", [run_id])) or [{}]
+    limits = (("step", steps), ("epochs_done", epochs))
+    return max((min(1, (last.get(column) or 0) / limit) for column, limit in limits if limit), default=None)
+
+
+def _without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+    used = {title for row in rows for title, text in row.items() if text}
+    return [{title: text for title, text in row.items() if title in used} for row in rows]
 
 
 def reproduction(database: Database, run: Run) -> tuple[str, list[str]]:

@@ -15,6 +15,8 @@ from tensorlite.errors import RunError, UsageError
 FILE_NAME = "metrics.sqlite3"
 PATIENCE_S = 30.0  # how long a writer waits for another one
 KILLED = "the process ended without warning"
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "fuse.gluster")
+MOUNTS = Path("/proc/self/mounts")
 
 migrations = Migrations("tensorlite")
 
@@ -46,7 +48,10 @@ def open_for_writing(out: Path) -> Database:
                 for suffix in ("-wal", "-shm"):
                     (out / (FILE_NAME + suffix)).unlink(missing_ok=True)
             _check_version(database, out)
-            database.enable_wal()
+            if _is_on_a_network(out):  # WAL needs memory that all writers share, so it is for one machine only
+                database.disable_wal()
+            else:
+                database.enable_wal()
             database.execute("pragma synchronous = full")
             if migrations.pending(database):
                 with transaction(database):
@@ -73,6 +78,13 @@ def reading(out: Path) -> Iterator[Database]:
             database = stack.enter_context(Database(memory=True))
             migrations.apply(database)
         mark_killed_runs(database, out)
+        yield database
+
+
+@contextlib.contextmanager
+def changing(out: Path) -> Iterator[Database]:
+    """The database in `out`, inside one transaction."""
+    with explained(out), open_for_writing(out) as database, transaction(database):
         yield database
 
 
@@ -122,6 +134,13 @@ def mark_killed_runs(database: Database, out: Path) -> None:
                 "update runs set status = 'interrupted', message = ? where id = ? and status = 'running'",
                 [KILLED, run_id],
             )
+
+
+def _is_on_a_network(folder: Path) -> bool:
+    lines = MOUNTS.read_text("utf-8", "replace").splitlines() if MOUNTS.exists() else []
+    kinds = {Path(line.split()[1].replace("\\040", " ")): line.split()[2] for line in lines}
+    places = (folder.resolve(), *folder.resolve().parents)
+    return next((kinds[place] for place in places if place in kinds), "").startswith(NETWORK_FILE_SYSTEMS)
 
 
 def _check_version(database: Database, out: Path) -> None:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import json
 import os
 import time
 import uuid
@@ -86,12 +87,17 @@ class Metrics:
         synthetic: bool = False,
         resume: State | None = None,
         weights_from: State | None = None,
+        labels: Row | None = None,
     ) -> None:
-        """Continue the run whose newest state is `resume`; otherwise begin a run, as a child if `resume`'s is here."""
+        """Continue the run whose newest state is `resume`; otherwise begin a run, as a child if `resume`'s is here.
+
+        `labels` are further columns of its row in `runs`.
+        """
         step, token = (resume.position.get("step", 0), resume.run_token) if resume else (0, "")
         facts = {"model": model, "dataset": dataset, "synthetic": synthetic, "classes": to_json(classes)}
         facts |= {"name": config.get("name"), "seed": config.get("seed"), "config": to_json(config)}
         facts |= {"status": "running", "message": None, "ended_at": None, "version": __version__}
+        facts |= {"stopped_early": None, **(labels or {})}
         source = resume or weights_from
         start = {"step": step, "time": time.time(), "config": facts["config"]}
         with explained(self.out):
@@ -204,6 +210,8 @@ class Metrics:
 
     def _continue(self, run: Row, facts: dict[str, Any], step: int) -> None:
         self.run_id, self.parent_id, self._token = run["id"], run["parent_id"], run["token"]
+        if facts["name"] == json.loads(run["config"]).get("name"):  # no new --name, so a renaming holds
+            facts["name"] = run["name"]
         self._database.table("runs").update(self.run_id, facts)
         for table in STEP_TABLES:
             self._database.table(table).delete_where("run_id = ? and step > ?", [self.run_id, step])

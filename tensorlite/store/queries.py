@@ -2,10 +2,12 @@
 
 import collections
 import contextlib
+import functools
 import json
 import math
 import sqlite3
-from collections.abc import Iterator
+import statistics
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
 
+Run = dict[str, Any]  # as `records` and `summaries` make them
 Curve = dict[str, np.ndarray]
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 READING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "integrity_check", "quick_check"}
@@ -23,6 +26,8 @@ RECENT_STEPS = 1000  # a run's speed is taken over these, so that a long run is 
 def select(database: Database, sql: str) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
     """Run one statement that only reads. Yields its column names, made distinct, and its rows."""
     schema = describe_schema(database)
+    for name, function, least in (("stdev", statistics.stdev, 2), ("median", statistics.median, 1)):
+        database.conn.create_window_function(name, 1, functools.partial(_Aggregate, function, least))
     # A read-only connection alone would still let ATTACH and VACUUM INTO create files.
     database.conn.set_authorizer(_authorize)
     database.conn.set_progress_handler(lambda: None, 100_000)  # gives Ctrl-C its chance
@@ -45,6 +50,26 @@ def select(database: Database, sql: str) -> Iterator[tuple[list[str], Iterator[t
         database.conn.set_authorizer(None)
 
 
+class _Aggregate:
+    """An SQL aggregate and window function. Like SQLite's own it skips NULL, and is NULL of too few values."""
+
+    def __init__(self, function: Callable[[Any], float], least: int) -> None:
+        self.function, self.least, self.values = function, least, collections.deque[float]()
+
+    def step(self, value: Any) -> None:
+        if value is not None:
+            self.values.append(float(value))
+
+    def inverse(self, value: Any) -> None:
+        if value is not None:
+            self.values.popleft()
+
+    def value(self) -> Any:
+        return self.function(self.values) if len(self.values) >= self.least else None
+
+    finalize = value
+
+
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     allowed = (
         action in READING
@@ -65,13 +90,25 @@ def describe_schema(database: Database) -> str:
     return "\n".join(lines)
 
 
-def summaries(database: Database) -> list[dict[str, Any]]:
-    """Every run, oldest first: its row in `runs`, how far and how fast it went, and its best evaluation."""
-    best = {row["run_id"]: row for row in database.query("select * from best_evaluations")}
+def records(database: Database) -> list[Run]:
+    """Every run, oldest first: its row in `runs` and, if it has finished, its last evaluation on a whole split."""
+    last = "select * from evaluations where run_id = ? and split not like '%-sample' order by step desc limit 1"
     runs = list(database.query("select * from runs order by id"))
     for run in runs:
         del run["token"]
         run |= {name: json.loads(run[name]) for name in ("config", "classes")} | {"synthetic": bool(run["synthetic"])}
+        run |= {name: run.get(name) for name in ("tags", "note", "sweep", "trial", "stopped_early")}  # not in version 1
+        run["tags"] = json.loads(run["tags"] or "[]")
+        (final,) = (run["status"] == "finished" and list(database.query(last, [run["id"]]))) or [{}]
+        run |= {f"final_{key}": final.get(key) for key in ("accuracy", "loss", "split")}
+    return runs
+
+
+def summaries(database: Database, runs: list[Run] | None = None) -> list[Run]:
+    """The `records`, or those given, with how far and how fast each run went, and its best evaluation."""
+    best = {row["run_id"]: row for row in database.query("select * from best_evaluations")}
+    runs = records(database) if runs is None else runs
+    for run in runs:
         (progress,) = database.query(
             "select coalesce(max(step), 0) as step, epoch, elapsed_s, 1000 * sum(batch_size) / sum(step_ms) as "
             "images_per_s from (select * from steps where run_id = ? order by step desc limit ?)",

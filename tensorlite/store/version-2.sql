@@ -1,4 +1,4 @@
--- Version 2: epochs in fractions, as hello-dl logs them, and Adam's rate under `lr`.
+-- Version 2: epochs in fractions, as hello-dl logs them, Adam's rate under `lr`, and tags, notes and sweeps.
 
 alter table steps add column epochs_done real;
 
@@ -43,3 +43,28 @@ select run_id as startID, step as batchno, coalesce(epochs_done, epoch, 0) as ep
     coalesce(elapsed_s, 0.0) as elapsed, 100.0 * chosen.accuracy as corperc, chosen.loss as avgloss
 from (select run_id, step, accuracy, loss, max(count) from evaluations group by run_id, step) as chosen
 left join steps using (run_id, step) left join starts using (run_id, step);
+
+alter table runs add column tags text;
+
+alter table runs add column note text;
+
+alter table runs add column sweep text;
+
+alter table runs add column trial text;
+
+alter table runs add column stopped_early integer;
+
+create unique index runs_by_trial on runs (trial);
+
+create table rungs (
+    run_id integer not null references runs (id),
+    share real not null,
+    step integer not null,
+    merit real,
+    primary key (run_id, share)
+) without rowid;
+
+create view final_evaluations as
+select run_id, step, split, count, loss, accuracy from runs cross join evaluations on run_id = id and (step, split) = (
+    select step, split from evaluations where run_id = id and split not like '%-sample' order by step desc limit 1
+) where status = 'finished';

@@ -20,6 +20,7 @@ from tensorlite.nn import Module
 from tensorlite.nn.loading import build_model
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.threads import Pool, usable_cores
+from tensorlite.store.housekeeping import find_state
 from tensorlite.store.state import State
 from tensorlite.training.assessment import Assessment, assess
 from tensorlite.training.scoring import PIECE, log_probabilities, outputs_of
@@ -122,18 +123,22 @@ class Predictor:
 
 
 def load(
-    state_file: str | Path | State | None = None,
+    state_file: int | str | Path | State | None = None,
     model: Module | str | Path | None = None,
     threads: int | None = None,
     *,
     find_letters: bool | None = None,
 ) -> Predictor:
-    """Open a state, a run's folder, PyTorch's safetensors or a hello-dl state; by default, the shipped weights.
+    """Open a state, a run, PyTorch's safetensors or a hello-dl state; by default, the shipped weights.
 
+    A run is given by its folder or, if it is in runs/, by its number or name.
     Loading never runs code, so a state of your own model needs `model`: its file, or a Module to copy the weights into.
     `find_letters` overrides whether pictures are searched for letters or taken whole.
     """
-    state = state_file if isinstance(state_file, State) else open_state(state_file)
+    if isinstance(state_file, State):
+        state = state_file
+    else:
+        state = open_state(None if state_file is None else find_state(state_file))
     if not isinstance(model, Module):
         name = str(model or built_in_model(state))
         if not state.image_shape or not state.classes:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -124,8 +125,12 @@ def steps_left(config: Config, position: Position, train_count: int) -> int | No
     return max(0, min(limits)) if limits else None
 
 
+class Stoppable(Protocol):
+    signal: int
+
+
 @contextmanager
-def stopping_on_signals(run: Run) -> Iterator[None]:
+def stopping_on_signals(run: Stoppable) -> Iterator[None]:
     """A signal asks `run` to stop after its step. A second Ctrl-C or SIGTERM stops it at once."""
     insisting = False
 

@@ -51,6 +51,8 @@ class OwnParts:
     loss: Loss | None = None
     aggregator: Callable[..., np.ndarray] | None = None
     attack: Callable[..., np.ndarray] | None = None
+    labels: dict[str, str] | None = None  # for the run's row in the database
+    listener: Callable[[Metrics, Judge], Callable[[Run], None]] | None = None  # makes one, which comes before saving
 
 
 def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Result | None:
@@ -95,7 +97,7 @@ class Trainer:
     """The parts of one sitting of a run. Every MPI rank builds them, and rank 0 trains."""
 
     def __init__(self, start: Start, own: OwnParts, team: Team, display: Display) -> None:
-        self.start, self.display = start, display
+        self.start, self.own, self.display = start, own, display
         material = gather(start, own.data, display.notify)
         config = replace(start.config, data=material.source)
         self.model = self._build_model(material) if own.model is None else own.model
@@ -165,6 +167,8 @@ class Trainer:
                 saver(run)
             return
         listeners: list[Callable[[Run], None]] = [Logger(metrics), evaluator, saver]
+        if self.own.listener:
+            listeners.insert(-1, self.own.listener(metrics, self.judge))
         if self.kept.decay:
             listeners.insert(0, lambda run: self.kept.update(run.position.step))
         with (
@@ -278,6 +282,7 @@ class Trainer:
             synthetic=material.synthetic,
             resume=state,
             weights_from=self.start.state,
+            labels=self.own.labels,
         )
         if state and metrics.continued:
             self.display.notify(f"Continuing run {metrics.run_id} after step {run.position.step:,}.")

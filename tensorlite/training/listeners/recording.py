@@ -78,7 +78,7 @@ class Evaluator:
     def __call__(self, run: Run) -> None:
         validation, split = self.material.validation, self.material.split
         run.score = None
-        if split == "train":
+        if split == "train" or (run.config.defer_validation and not run.finished):
             return
         if run.sample_is_due:
             self._sample = self._sample or validation.only(balanced_sample(validation.labels, SAMPLE_SIZE, seed=0))

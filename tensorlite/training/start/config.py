@@ -100,6 +100,7 @@ class Config:
     steps: int | None = setting(None, RUN, "Steps in total. Alone, it lifts the limit on epochs.", "[1, inf)")
     patience: int | None = setting(None, RUN, "With --holdout, stop after N epochs without a new best.", "[1, inf)")
     eval_every: int = setting(250, RUN, "Steps between validations on a sample; 0 for none.", "[0, inf)")
+    defer_validation: bool = setting(False, RUN, "Validate only at the end, leaving the rest to evaluate --follow.")
     save_every: str = setting("30s", RUN, "Between saves: steps (200) or time (30s, 5m).", metavar="STEPS|TIME")
     seed: int = setting(0, RUN, "Fixes the first weights, the order, dropout and augmentation.", "[0, inf)")
     name: str | None = setting(None, RUN, "A label for the run.")
@@ -163,7 +164,7 @@ class Config:
         """A copy in which `settings` win, together with what they imply."""
         given = {}
         for key, value in settings.items():
-            declared = _declared(key)
+            declared = declared_as(key)
             given[declared.name] = _checked(declared, value)
         optimizer = given.get("optimizer", self.optimizer)
         if "adam" in given and given["adam"] != (_family(optimizer) == "adam"):
@@ -248,7 +249,7 @@ def _family(optimizer: str) -> str:
     return optimizer.partition(":")[0].strip().lower()
 
 
-def _declared(key: str) -> Field[Any]:
+def declared_as(key: str) -> Field[Any]:
     name = key.replace("-", "_").replace("learning_rate", "lr")
     if name not in SETTINGS:
         close = difflib.get_close_matches(name, SETTINGS, 1)

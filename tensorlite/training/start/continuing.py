@@ -17,7 +17,14 @@ from tensorlite.training.start.resuming import Start
 
 Notify = Callable[[str], None]
 LENGTH = ("epochs", "steps", "patience")
-RECORDING = ("eval_every", "save_every", "name", "log_weights", "data")  # the data counts by its fingerprint
+RECORDING = (
+    "eval_every",
+    "defer_validation",
+    "save_every",
+    "name",
+    "log_weights",
+    "data",
+)  # the data counts by its fingerprint
 SHAPING = [
     name for name, setting in SETTINGS.items() if not setting.metadata.get("local") and name not in LENGTH + RECORDING
 ]

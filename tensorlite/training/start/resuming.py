@@ -10,6 +10,7 @@ from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn.loading import built_in_models
 from tensorlite.store.database import FILE_NAME
+from tensorlite.store.housekeeping import find_state
 from tensorlite.store.keeping import protect
 from tensorlite.store.state import State
 from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
@@ -38,14 +39,14 @@ class Start:
         return any(self.earlier and getattr(self.earlier, name) != getattr(self.config, name) for name in names)
 
 
-def settle(state_file: str | Path | None, *layers: Mapping[str, Any]) -> Start:
+def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> Start:
     """Work out a run's settings: the defaults or those of the state, overlaid with each of the `layers` in turn."""
     now = _overlaid(Config(), layers)
     if state_file is None:
         if now.weights_only:
             raise UsageError("--weights-only needs a STATE_FILE to take the weights from")
         return _checked(Start(now), now)
-    state = open_state(state_file)
+    state = open_state(find_state(state_file, now.out))
     saved = _saved_config(state)
     saved = replace(saved, model=now.model if "model" in now.typed else built_in_model(state))
     if now.weights_only or not state.position:
@@ -93,6 +94,8 @@ def _checked(start: Start, now: Config) -> Start:
         raise UsageError(f"--name must be one line of printable text, not {config.name!r}")
     if config.patience and not config.holdout:
         raise UsageError("--patience needs --holdout N, because nothing is chosen on the test split")
+    if config.patience and config.defer_validation:
+        raise UsageError("--patience needs a score after each epoch, which --defer-validation omits; leave out one")
     for name, needed in NEEDS.items():
         if name in now.typed and not getattr(config, needed):
             raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")

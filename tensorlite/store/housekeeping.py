@@ -1,0 +1,114 @@
+"""Finding a run by its number or name, labelling it and deleting it."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from filelock import Timeout
+
+from tensorlite.errors import UsageError
+from tensorlite.store.database import changing, explained, reading, run_lock
+from tensorlite.store.metrics import LOCK_PATIENCE_S, STEP_TABLES
+from tensorlite.store.queries import Run, records
+
+Wanted = int | str | Sequence[int | str]
+
+
+def choose_runs(runs: Sequence[Run], wanted: Wanted) -> list[Run]:
+    """The runs with these ids or names. A sweep's name stands for all of its runs."""
+    chosen: dict[int, Run] = {}
+    for word in map(str, [wanted] if isinstance(wanted, int | str) else wanted):
+        found = [run for run in runs if str(run["id"]) == word]
+        found = found or [run for run in runs if word in (run["name"], run["sweep"])]
+        if not found:
+            raise UsageError(f"there is no run {word!r}; `tensorlite runs` lists them, and --out names their folder")
+        chosen |= {run["id"]: run for run in found}
+    return list(chosen.values())
+
+
+def find_runs(wanted: Wanted, out: str | Path) -> list[Run]:
+    with reading(Path(out)) as database:
+        return choose_runs(records(database), wanted)
+
+
+def find_state(source: int | str | Path, out: str | Path = "runs") -> Path:
+    """A file or a run's folder stands for itself. Anything else may be the number or the name of a run in `out`."""
+    path, out = Path(str(source)).expanduser(), Path(out).expanduser()
+    if not isinstance(source, int) and (path.is_file() or any(path.glob("*.safetensors"))):
+        return path
+    try:
+        ids = [run["id"] for run in find_runs(str(source), out)]
+    except UsageError:
+        if str(source).isdecimal():
+            raise
+        return path  # whoever opens it explains
+    if len(ids) > 1:
+        raise UsageError(f"{len(ids)} runs are called {str(source)!r}; give one's number: {', '.join(map(str, ids))}")
+    return out / str(ids[0])
+
+
+def rename(run: Wanted, name: str, out: str | Path = "runs") -> list[int]:
+    """Give runs another name, and return their ids."""
+    if not name.strip() or not name.isprintable() or name.isdecimal():
+        raise UsageError(f"a name must be one line of printable text, and not a number as ids are, unlike {name!r}")
+    return _set("name", name, run, Path(out))
+
+
+def note(run: Wanted, text: str, out: str | Path = "runs") -> list[int]:
+    """Replace the note on runs; an empty text removes it."""
+    return _set("note", text.encode(errors="replace").decode() or None, run, Path(out))
+
+
+def tag(run: Wanted, *tags: str, remove: bool = False, out: str | Path = "runs") -> list[int]:
+    """Add tags to runs, or `remove` them."""
+    for each in tags:
+        if not each.strip() or not each.isprintable():
+            raise UsageError(f"a tag must be one line of printable text, not {each!r}")
+    ids = [each["id"] for each in find_runs(run, out)]
+    with changing(Path(out)) as database:
+        for row in choose_runs(records(database), ids):
+            kept = set(row["tags"]) - set(tags) if remove else {*row["tags"], *tags}
+            database.table("runs").update(row["id"], {"tags": json.dumps(sorted(kept), ensure_ascii=False)})
+    return ids
+
+
+def delete(run: Wanted, out: str | Path = "runs") -> list[int]:
+    """Remove the rows and folders of runs: of all, or of none if one is live. Their children only lose the link."""
+    out, ids = Path(out), [each["id"] for each in find_runs(run, out)]
+    bins = {out / str(run_id): out / f".deleted-{run_id}" for run_id in ids}
+    with explained(out), contextlib.ExitStack() as locks:
+        for run_id in ids:
+            try:
+                locks.enter_context(run_lock(out, run_id).acquire(timeout=LOCK_PATIENCE_S / 4))
+            except Timeout:
+                raise UsageError(f"run {run_id} is being trained; stop it first. Nothing was deleted") from None
+        with contextlib.ExitStack() as undo:
+            with changing(out) as database:
+                for run_id in ids:
+                    for table in (*STEP_TABLES, "rungs"):
+                        database.execute(f"delete from {table} where run_id = ?", [run_id])
+                    database.execute("update runs set parent_id = null where parent_id = ?", [run_id])
+                    database.execute("delete from runs where id = ?", [run_id])
+                for folder, aside in bins.items():
+                    if folder.exists():
+                        undo.callback(folder.rename(aside).rename, folder)
+            undo.pop_all()
+        _remove(bins.values())
+    return ids
+
+
+def _remove(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        if folder.is_symlink():
+            folder.unlink()
+        elif folder.exists():
+            shutil.rmtree(folder)
+
+
+def _set(column: str, value: str | None, run: Wanted, out: Path) -> list[int]:
+    ids = [each["id"] for each in find_runs(run, out)]
+    with changing(out) as database:
+        database.conn.executemany(f"update runs set {column} = ? where id = ?", [(value, run_id) for run_id in ids])
+    return ids
