@@ -42,8 +42,10 @@ def watch(
                 shown, width = rows, stdout.width if stdout.is_terminal else None
                 table = grid(list(rows[0]), [list(row.values()) for row in rows], width)
                 screen.update(table, refresh=True) if stdout.is_interactive else stdout.print(table, crop=False)
+            if waiting := stdout.is_interactive and not seen and not once:  # a sweep may still be checking
+                screen.update(f"Waiting for a run to start in {out}. Ctrl-C ends the watching.", refresh=True)
             live_at = time.monotonic() if live else live_at
-            if once or (not live and time.monotonic() - live_at >= GAP_S):
+            if once or (not live and not waiting and time.monotonic() - live_at >= GAP_S):
                 break
             time.sleep(every)
     if not seen:

@@ -81,6 +81,9 @@ def plot(
         figure = comparing.bands(
             database, groups, names, x, log, size or (len(names) * PANEL_INCHES[0], PANEL_INCHES[1]), max(1, points)
         )
+        for name, axes in zip(names, figure.axes, strict=True):
+            if not axes.lines:
+                raise UsageError(f"these runs have no value of {name} to draw; choose another --metric, such as loss")
         if title:
             figure.suptitle(printable(title), fontsize=10)
         if to is not None:

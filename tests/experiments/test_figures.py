@@ -32,6 +32,7 @@ def test_the_suffix_chooses_the_format(seeds, answer, name, opening):
 
 
 def test_a_plot_that_cannot_be_says_why(seeds, bench):
+    assert "no value" in bench.refusal("plot --metric cpu_s")
     assert "train/loss" in bench.refusal("plot --metric train/los")
     assert ".svg" in bench.refusal("plot --to f.jpg")
     assert "samples" in bench.refusal("plot --x days")
