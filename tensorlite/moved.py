@@ -22,6 +22,8 @@ HOMES = {
     **_moved("training", "training.start", "config material resuming"),
     **_moved("training", "training.steps", "batch_growth data_parallel feeding genetic rate_search shards strategy"),
     **_moved("training", "training.listeners", "display profiling"),
+    **_moved("reading", "datasets", "cropping ink marks"),
+    "tensorlite.reading.layout": "tensorlite.datasets.lines",
     "tensorlite.graph.fusion": "tensorlite.compiler.selecting",
     "tensorlite.graph.layout": "tensorlite.compiler.placing",
     "tensorlite.kernels": "tensorlite.cpu.tuned",

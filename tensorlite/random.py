@@ -7,6 +7,7 @@ that key and n, so any thread can draw any part of it, in any order and more tha
 import hashlib
 import operator
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -32,13 +33,13 @@ def generator(seed: int, purpose: str, step: int = 0, inner_step: int = 0) -> np
     return np.random.default_rng(stream(seed, purpose, step, inner_step))
 
 
-def uniform(key: int, site: int, first: int, count: int) -> np.ndarray:
+def uniform(key: Any, site: int, first: Any, count: int) -> np.ndarray:
     """Numbers `first` to `first + count` of a call site in a stream: float32, multiples of 2**-24 in [0, 1)."""
-    start = (site << SITE_SHIFT) + first + 1
-    bits = np.arange(start, start + count, dtype=np.uint64) * np.uint64(GOLDEN) + np.uint64(key)
+    key, first = (np.uint64(x) if isinstance(x, int) else x.astype(np.uint64) for x in (key, first))
+    bits = (np.arange(count, dtype=np.uint64) + (first + ((site << SITE_SHIFT) + 1))) * np.uint64(GOLDEN) + key
     bits = (bits ^ (bits >> 30)) * np.uint64(FIRST_MIXER)
     bits = (bits ^ (bits >> 27)) * np.uint64(SECOND_MIXER)
-    return (bits >> 40).astype(np.float32) * np.float32(2.0**-24)
+    return (bits >> 40).astype(np.int32).astype(np.float32) * np.float32(2.0**-24)
 
 
 def manual_seed(seed: int) -> None:

@@ -20,7 +20,7 @@ def _fill(key: tuple, arrays: tuple[np.ndarray, ...]) -> tuple:
 
 
 def _scatter_forward(values: np.ndarray, *arrays: np.ndarray, key: tuple, shape: Shape) -> np.ndarray:
-    result = np.zeros(shape, values.dtype)
+    result = np.zeros_like(values, shape=shape)
     if arrays:
         np.add.at(result, _fill(key, arrays), values)  # an element that was taken twice gets both gradients
     else:

@@ -45,7 +45,7 @@ def dot(a: Operand, b: Operand) -> Tensor:
 def einsum(subscripts: str, *operands: Operand) -> Tensor:
     """NumPy's `einsum`, with ellipses, diagonals and broadcasting. Operands are multiplied from left to right."""
     tensors = [as_tensor(x) for x in operands]
-    inputs, output = _parse(subscripts, [x.shape for x in tensors])
+    inputs, output = parse_subscripts(subscripts, [x.shape for x in tensors])
     sizes: dict[str, int] = {}
     for x, labels in zip(tensors, inputs, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
@@ -63,7 +63,7 @@ def einsum(subscripts: str, *operands: Operand) -> Tensor:
     return _arrange(result, labels, [[label] for label in output], sizes)
 
 
-def _parse(subscripts: str, shapes: list[Shape]) -> tuple[list[Labels], Labels]:
+def parse_subscripts(subscripts: str, shapes: list[Shape]) -> tuple[list[Labels], Labels]:
     """The labels of each operand and of the result. The axes under an ellipsis are labelled ..., -2, -1."""
 
     def expand(term: str, hidden: int) -> Labels:

@@ -53,9 +53,9 @@ def _logsumexp_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool
 
 
 _sum = Op("sum", np.add.reduce, _sum_rule, shape=_reduced_shape)
-_mean = Op("mean", np.ndarray.mean, _mean_rule, shape=_reduced_shape)
-_max = Op("max", np.ndarray.max, _extreme_rule, shape=_reduced_shape)
-_min = Op("min", np.ndarray.min, _extreme_rule, shape=_reduced_shape)
+_mean = Op("mean", lambda x, axis, keepdims: x.mean(axis, keepdims=keepdims), _mean_rule, shape=_reduced_shape)
+_max = Op("max", lambda x, axis, keepdims: x.max(axis, keepdims=keepdims), _extreme_rule, shape=_reduced_shape)
+_min = Op("min", lambda x, axis, keepdims: x.min(axis, keepdims=keepdims), _extreme_rule, shape=_reduced_shape)
 _logsumexp = Op("logsumexp", _logsumexp_forward, _logsumexp_rule, shape=_reduced_shape)
 _argmax = Op("argmax", np.argmax)
 _argmin = Op("argmin", np.argmin)

@@ -34,11 +34,14 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Show the peak memory and the extra work of each recomputation policy, without training."""
+    from tensorlite.compiler.plan import describe_slow
     from tensorlite.nn import build_model
     from tensorlite.parallel.threads import usable_cores
     from tensorlite.recompute.budgets import format_size, parse_size
     from tensorlite.recompute.policies import POLICIES, parse_policy
     from tensorlite.report import memory
+    from tensorlite.report.terminal import printable
+    from tensorlite.store.keeping import protect
 
     config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze)
     policies = POLICIES if recompute is None else dict.fromkeys(["none", parse_policy(recompute)])
@@ -51,6 +54,7 @@ def plan(
 
     title = f"{model}, shards of {'x'.join(map(str, shard))}, {workers} {'threads' if workers > 1 else 'thread'}"
     if to:
+        protect(to, model)
         memory.draw(outcomes, budget, title, to)
         notify(f"Wrote {to}.")
     if as_json:
@@ -63,10 +67,12 @@ def plan(
             }
             for one in outcomes
         ]
-        print_json({"threads": workers, "policies": rows, "least_budget": least.peak, "ops": _ops(least)})
+        ops_by_kind = {"ops": _ops(least), "in_numpy": [op._asdict() for op in least.slow_ops]}
+        print_json({"threads": workers, "policies": rows, "least_budget": least.peak, **ops_by_kind})
         return
     _print_tables(title, outcomes, budget, ops)
     print(f"The least budget that can be met is {format_size(least.peak)}, for {least.extra_work:.0%} more work.")
+    print(printable(describe_slow(least.slow_ops)))
 
 
 def _parse_shape(text: str) -> tuple[int, ...]:

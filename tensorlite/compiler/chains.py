@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ LARGEST = 2**30  # elements; the kernels' tables hold 32-bit offsets
 
 
 def suits_kernels(spec: Spec) -> bool:
-    return spec.dtype in (np.float32, np.int64) and 0 < math.prod(spec.shape) < LARGEST
+    return spec.dtype == np.float32 and 0 < math.prod(spec.shape) < LARGEST
 
 
 def name_of(node: Node) -> str:
@@ -21,7 +21,7 @@ def name_of(node: Node) -> str:
 
 
 class Wiring:
-    """Who reads each value, and which values exist at the point that fusion has reached."""
+    """Who reads each value, and which values exist at the point that selection has reached."""
 
     def __init__(
         self, nodes: Sequence[Node], specs: list[Spec], given: Iterable[int], outputs: Collection[int]
@@ -42,8 +42,9 @@ class Wiring:
 class Chain:
     """Nodes that will be one step. `settings`, `shapes` (of the inputs) and `shape` describe the first of them."""
 
-    def __init__(self, node: Node, wiring: Wiring, differentiated: bool) -> None:
-        self.wiring, self.differentiated = wiring, differentiated
+    def __init__(self, node: Node, wiring: Wiring, flows: Mapping[int, list[int]]) -> None:
+        """`flows` gives, for each node's output, the positions of the node's inputs that get a gradient."""
+        self.wiring, self.specs, self.flows = wiring, wiring.specs, flows
         self.nodes, self.inputs, self.output = [node], list(node.inputs), node.output
         self.side_outputs: list[int] = []
         self.settings = node.settings
@@ -64,6 +65,20 @@ class Chain:
                 self.side_outputs.append(node.output)
                 return node
         return None
+
+    def slots(self) -> list[list[int | None]]:
+        """For each node, which of the step's inputs each of its own is; None for the result of the node before."""
+        numbers = iter(range(len(self.inputs)))
+        first: list[int | None] = [next(numbers) for _ in self.nodes[0].inputs]
+        return [first] + [
+            [0 if node.output in self.side_outputs else None, *(next(numbers) for _ in node.inputs[1:])]
+            for node in self.nodes[1:]
+        ]
+
+    def differentiated(self) -> list[int]:
+        """The positions of the step's inputs that get a gradient."""
+        pairs = zip(self.nodes, self.slots(), strict=True)
+        return [slot for node, slots in pairs for i in self.flows[node.output] if (slot := slots[i]) is not None]
 
     def _take(self, node: Node) -> bool:
         wiring, further = self.wiring, node.inputs[1:]

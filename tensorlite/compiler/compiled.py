@@ -13,7 +13,7 @@ from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.engine import NUMBERS, Spec, as_tensor, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.compiler.placing import Ports
-from tensorlite.compiler.plan import Plan
+from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
 from tensorlite.compiler.selecting import varying
 from tensorlite.compiler.steps import count, laid_out, size_of, view
 from tensorlite.cpu.runtime.kernels import Place
@@ -47,6 +47,7 @@ def compile(
     policy = recompute and parse_policy(recompute)
     budget = None if memory_budget is None else parse_size(memory_budget)
     captures: dict[Any, list[_Captured]] = {}
+    reported: set[SlowOp] = set()
     outdated = itertools.count(1)
 
     def captured(examples: list[Any], keywords: dict[str, Any]) -> _Captured:
@@ -87,8 +88,11 @@ def compile(
         shard = context.current.get()
         inputs = [*arguments, shard.key if shard else _key(traced), *map(context.latest, traced.free)]
         wanted = tuple(mode.grad_enabled and x.requires_grad for x in inputs)
-        if wanted not in plans:
-            plans[wanted] = _Planned(traced, wanted, policy, budget)
+        if wanted not in plans or plans[wanted].own_ops.changed():
+            plans[wanted] = _Planned(traced, wanted, policy, budget, plans[wanted].age + 1 if wanted in plans else 0)
+            if unreported := [op for op in plans[wanted].plan.slow_ops if op not in reported]:
+                reported.update(unreported)
+                warnings.warn(describe_slow(unreported), stacklevel=2)
         outputs = _Call(plans[wanted], inputs).outputs()
         results = outputs[: len(outputs) - len(traced.updated)]
         for buffer, value in zip(traced.updated, outputs[len(results) :], strict=True):
@@ -114,7 +118,8 @@ def _key(traced: Trace) -> Tensor:
 class _Planned:
     """A two-phase plan. Its memories are the inputs, the outputs, the gradients and the cotangents, one each."""
 
-    def __init__(self, traced: Trace, wanted: Sequence[bool], policy: str | None, budget: int | None) -> None:
+    def __init__(self, traced: Trace, wanted: Sequence[bool], policy: str | None, budget: int | None, age: int) -> None:
+        """`age` counts the earlier plans that went out of date, as a value changed that a user's op reads."""
         template, places = traced.template, map(Place, itertools.count())
         varies = varying(template.nodes, template.specs, itertools.compress(template.inputs, wanted))
         self.results = [template.specs[value] for value in template.outputs]
@@ -127,7 +132,9 @@ class _Planned:
             cotangents={i: next(places) for i in self.seeds},
             memories=next(places).memory,
         )
-        self.plan = Plan(template, ports, policy, budget, two_phase=True)
+        self.plan = Plan(template, ports, policy, budget, two_phase=True, interpreted=age >= RESTLESS)
+        forwards = {node.op.forward for node in template.nodes if not node.op.built_in and age < RESTLESS}
+        self.age, self.own_ops = age, Surroundings(*forwards, arrays=True)
         first_free = len(template.inputs) - len(traced.free)
         self.updated = {i for i, x in enumerate(traced.free, first_free) if x in set(traced.updated)}
         self.idle_arenas: list[np.ndarray] = []

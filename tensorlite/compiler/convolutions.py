@@ -1,4 +1,4 @@
-"""The step for a convolution, with its bias and a 2×2 max-pool after it: which kernels, on which tables."""
+"""The convolutions that have tuned kernels: Winograd's, and those that a 2×2 max-pool follows."""
 
 import functools
 import math
@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorlite.compiler.steps import Code, Step
+from tensorlite.compiler.code import Code
+from tensorlite.compiler.steps import Body
+from tensorlite.compiler.symbols import Symbol, Tracer
 from tensorlite.cpu.runtime.kernels import LANES, Place
-from tensorlite.cpu.tuned import matrices, pointwise, sparse, winograd
+from tensorlite.cpu.tuned import matrices, sparse, winograd
 from tensorlite.cpu.tuned.winograd import whole_registers
+from tensorlite.loops import FLOAT
 
 FIRST_CACHE, SECOND_CACHE = 3_200, 48_000  # floats of working set that we count on each to hold
 FORWARD_TILES, BACKWARD_TILES = 36, 66  # a block may have, whatever the cache; each rereads the filters
@@ -26,12 +29,12 @@ def grid(*axes: Pair) -> np.ndarray:
     return offsets
 
 
-def pooling_windows(image: Pair, channels: int, out: Pair, size: Pair, stride: Pair, padding: Pair) -> np.ndarray:
-    """The table of windows that the pooling kernels take."""
-    rows, columns = (np.add.outer(np.arange(out[a]) * stride[a] - padding[a], np.arange(size[a])) for a in (0, 1))
+def _pooled_outputs(out: Pair, pooled: Pair) -> np.ndarray:
+    """(windows, 4): the outputs in each pooling window. Where one is cut off, the window's first stands for it."""
+    rows, columns = (np.add.outer(2 * np.arange(count), [0, 1]) for count in pooled)
     rows, columns = rows[:, None, :, None], columns[None, :, None, :]
-    inside = (rows >= 0) & (rows < image[0]) & (columns >= 0) & (columns < image[1])
-    return np.where(inside, (rows * image[1] + columns) * channels, -1).astype(np.int32).ravel()
+    outputs = rows * out[1] + columns
+    return np.where((rows < out[0]) & (columns < out[1]), outputs, outputs[:, :, :1, :1]).reshape(-1, 4)
 
 
 class Geometry(NamedTuple):
@@ -82,29 +85,38 @@ class Geometry(NamedTuple):
         return grid((n, self.image), (out[0], down), (out[1], across))
 
 
-def convolution(step: Step, stride: Pair, padding: Pair, pooled: bool) -> None:
+def write(step: Body, stride: Pair, padding: Pair, pooled: bool) -> bool:
     """Inputs: images, filters and perhaps a bias, which is added after pooling since it cannot change a winner."""
     (n, ci, height, width), (co, _, *kernel) = step.shapes[:2]
     g = Geometry(n, ci, height, width, co, (kernel[0], kernel[1]), stride, padding)
-    step.multiply_adds = n * math.prod(g.out) * co * g.patch
-    winners = step.save(step.size + SPARE_BYTES, np.uint8) if pooled else None
     # With few channels or few outputs, Winograd's transforms cost more than they save.
     transformed = g.kernel == (3, 3) and stride == (1, 1) and min(ci, co) >= 8 and min(g.out) >= 3
-    (_winograd_forward if transformed else _direct_forward)(step, g, winners)
+    if not transformed and not pooled:
+        return False
+    winners = step.save(step.size + SPARE_BYTES, np.uint8) if pooled else None
+    _winograd_forward(step, g, winners) if transformed or not winners else _pooled_forward(step, g, winners)
+    if len(step.x) == 3:
+        y = _array(step.forward, step.y, *step.shape[:1], *step.shape[2:], co)
+        step.forward.store(y.factors, y.expr, (y + _array(step.forward, step.x[2], co)).expr)
+        if step.dx[2]:
+            dy = _array(step.backward, step.dy, *y.shape)
+            _array(step.backward, step.dx[2], co).assign(dy.sum((0, 1, 2)))
     if winners:
         _sparse_filter_gradient(step, g, winners)
         _sparse_input_gradient(step, g, winners)
-    else:
-        (_winograd_backward if transformed else _direct_backward)(step, g)
-    add_bias(step, co)
+    elif any(step.dx[:2]):
+        _winograd_backward(step, g)
+    step.forward.multiply_adds = n * math.prod(g.out) * co * g.patch
+    return True
 
 
-def add_bias(step: Step, channels: int) -> None:
-    """Finish a step with its third input, if it has one."""
-    if len(step.x) == 3:
-        step.forward(pointwise.add_bias, step.y, step.x[2], step.size // channels, channels)
-        if step.dx[2]:
-            step.backward(pointwise.sum_rows, step.dy, step.dx[2], 1, step.size // channels, channels, 1.0)
+def _array(code: Code, place: Place, *shape: int) -> Symbol:
+    return Tracer(code).array(place.memory, shape, FLOAT, range(len(shape)))
+
+
+def _inner(g: Geometry, padded: Place) -> tuple[Place, tuple[int, ...]]:
+    """Where the images lie within their padding, as (n, height, width × channels)."""
+    return padded.after(g.padding[0] * g.line + g.padding[1] * g.ci), (g.image, g.line, 1)
 
 
 def _padded(code: Code, g: Geometry, x: Place, always: bool = False) -> Place:
@@ -112,64 +124,23 @@ def _padded(code: Code, g: Geometry, x: Place, always: bool = False) -> Place:
         return x
     padded, row = code.scratch(g.n * g.image + sparse.MOST_REGISTERS * LANES), g.width * g.ci
     if g.padding != (0, 0):
-        code(pointwise.clear, padded, g.n * g.image)
-    inner = padded.after(g.padding[0] * g.line + g.padding[1] * g.ci)
-    code(matrices.copy_rows, x, g.height * row, row, inner, g.image, g.line, g.n, g.height, row)
+        code.clear(padded, g.n * g.image)
+    code.copy((g.n, g.height, row), x, (g.height * row, row, 1), *_inner(g, padded))
     return padded
 
 
-def _crop(code: Code, g: Geometry, padded: Place, x: Place) -> None:
-    if padded != x:
-        inner, row = padded.after(g.padding[0] * g.line + g.padding[1] * g.ci), g.width * g.ci
-        code(matrices.copy_rows, inner, g.image, g.line, x, g.height * row, row, g.n, g.height, row)
+def _transposed_filters(step: Body, g: Geometry, spare: int = 0) -> Place:
+    filters = step.forward.scratch(g.patch * g.co + spare)
+    step.forward.copy((g.co, g.patch), step.x[1], (g.patch, 1), filters, (1, g.co))
+    return filters
 
 
-def _direct_forward(step: Step, g: Geometry, winners: Place | None) -> None:
+def _pooled_forward(step: Body, g: Geometry, winners: Place) -> None:
     code, total = step.forward, whole_registers(g.co) // LANES
-    x, filters = _padded(code, g, step.x[0]), code.scratch(g.patch * g.co + 3 * LANES)
-    code(matrices.transpose, step.x[1], filters, 1, g.co, g.patch)
-    if not winners:
-        origins = g.origins(g.n, g.out)
-        out = step.y, grid((origins.size, g.co))
-        code(matrices.gathered_product, x, origins, g.taps(), filters, g.co, *out, origins.size, g.co, g.patch, False)
-        return
-    outputs = pooling_windows(g.out, 1, (step.shape[2], step.shape[3]), (2, 2), (2, 2), (0, 0)).reshape(-1, 4)
-    patches = g.origins(1, g.out)[np.where(outputs < 0, outputs[:, :1], outputs)]
+    x, filters = _padded(code, g, step.x[0]), _transposed_filters(step, g, 3 * LANES)
+    patches = g.origins(1, g.out)[_pooled_outputs(g.out, (step.shape[2], step.shape[3]))]
     kernel = sparse.forward(3 if total % 3 == 0 else min(total, 2))
     code(kernel, x, patches, g.taps(), filters, step.y, winners, g.n, g.image, len(patches), g.patch, g.co)
-
-
-def _direct_backward(step: Step, g: Geometry) -> None:
-    code, (dx, dw), origins = step.backward, step.dx[:2], g.origins(g.n, g.out)
-    if dw:
-        x, transposed, rows = _padded(code, g, step.x[0]), code.scratch(g.patch * g.co), grid((g.patch, g.co))
-        operands = x, g.taps(), origins, step.dy, g.co
-        code(matrices.gathered_product, *operands, transposed, rows, g.patch, g.co, origins.size, False)
-        code(matrices.transpose, transposed, dw, 1, g.patch, g.co)
-    if dx and g.stride == (1, 1) and g.ci >= LANES and min(margin := _margin(g)) >= 0:
-        _input_gradient_by_convolving(step, g, dx, margin)
-    elif dx:  # each output gives dy · filters back to its patch, a row of the patch at a time
-        padded = dx if g.padding == (0, 0) else x if dw else code.scratch(g.n * g.image)
-        code(pointwise.clear, padded, g.n * g.image)
-        dy = step.dy, grid((origins.size, g.co)), grid((g.co, 1))
-        for row in range(g.kernel[0]):
-            filters, target = step.x[1].after(row * g.run), padded.after(row * g.line)
-            code(matrices.gathered_product, *dy, filters, g.patch, target, origins, origins.size, g.run, g.co, 1)
-        _crop(code, g, padded, dx)
-
-
-def _margin(g: Geometry) -> Pair:
-    return g.kernel[0] - 1 - g.padding[0], g.kernel[1] - 1 - g.padding[1]
-
-
-def _input_gradient_by_convolving(step: Step, g: Geometry, dx: Place, margin: Pair) -> None:
-    """Without a stride, dx is the padded dy under the flipped filters, and each of its pixels is written once."""
-    code, back, taps = step.backward, Geometry(g.n, g.co, *g.out, g.ci, g.kernel, (1, 1), margin), math.prod(g.kernel)
-    dy, pitch, origins = _padded(code, back, step.dy), whole_registers(g.ci), back.origins(g.n, back.out)
-    filters, last_tap = code.scratch(back.patch * pitch), step.x[1].after(g.patch - g.ci)
-    code(matrices.copy_rows, last_tap, -g.ci, g.patch, filters, g.co * pitch, pitch, taps, g.co, g.ci)
-    out = dx, grid((origins.size, g.ci))
-    code(matrices.gathered_product, dy, origins, back.taps(), filters, pitch, *out, origins.size, g.ci, back.patch, 0)
 
 
 def _plane(floats: int) -> int:
@@ -189,17 +160,15 @@ def _winograd_arguments(
     return (x, shape, block, code.scratch(16 * v), v, code.scratch(16 * m), m), code.scratch(16 * u), u
 
 
-def _winograd_forward(step: Step, g: Geometry, winners: Place | None) -> None:
+def _winograd_forward(step: Body, g: Geometry, winners: Place | None) -> None:
     code = step.forward
     tiles = (step.shape[2], step.shape[3]) if winners else g.tiles
     arguments, u, plane = _winograd_arguments(code, g, step.x[0], tiles, FORWARD_TILES)
-    transposed = code.scratch(g.patch * g.co)
-    code(matrices.transpose, step.x[1], transposed, 1, g.co, g.patch)
-    code(winograd.transform_filters, transposed, g.ci * g.co, g.co, u, plane, g.ci, g.co)
+    code(winograd.transform_filters, _transposed_filters(step, g), g.ci * g.co, g.co, u, plane, g.ci, g.co)
     code(winograd.forward, *arguments, u, plane, step.y, winners or 0, bool(winners))
 
 
-def _winograd_backward(step: Step, g: Geometry) -> None:
+def _winograd_backward(step: Body, g: Geometry) -> None:
     code, (dx, dw) = step.backward, step.dx[:2]
     arguments, u, plane = _winograd_arguments(code, g, step.x[0], g.tiles, BACKWARD_TILES)
     du = code.scratch(16 * plane)
@@ -218,15 +187,15 @@ def _pieces(g: Geometry) -> tuple[int, list[tuple[int, int, int]]]:
     return registers, [(row, at, min(width, g.run - at)) for row in range(g.kernel[0]) for at in range(0, g.run, width)]
 
 
-def _winning(step: Step, g: Geometry, winners: Place) -> tuple[np.ndarray, np.ndarray, Place, Place]:
+def _winning(step: Body, g: Geometry, winners: Place) -> tuple[np.ndarray, np.ndarray, Place, Place]:
     return g.origins(g.n, (step.shape[2], step.shape[3]), every=2), g.origins(1, (2, 2)), step.dy, winners
 
 
-def _sparse_filter_gradient(step: Step, g: Geometry, winners: Place) -> None:
+def _sparse_filter_gradient(step: Body, g: Geometry, winners: Place) -> None:
     code, dw = step.backward, step.dx[1]
     if not dw:
         return
-    x, (registers, pieces) = _padded(code, g, step.x[0], always=step.external[0]), _pieces(g)
+    x, (registers, pieces) = _padded(code, g, step.x[0], always=step.inputs[0].external), _pieces(g)
     rows = g.kernel[0] if len(pieces) * registers <= sparse.MOST_REGISTERS else 1  # a small patch is one piece
     width, kernel = registers * LANES, sparse.filter_gradient(rows, registers)
     block = max(16, FIRST_CACHE // (4 * g.ci * math.prod(g.stride)))
@@ -237,20 +206,22 @@ def _sparse_filter_gradient(step: Step, g: Geometry, winners: Place) -> None:
     else:
         sums = code.scratch(g.co * rows * width)
         code(kernel, x, *operands, sums, rows * width, rows * width, *sizes)
-        code(matrices.copy_rows, sums, rows * width, width, dw, g.patch, g.run, g.co, rows, g.run)
+        code.copy((g.co, rows, g.run), sums, (rows * width, width, 1), dw, (g.patch, g.run, 1))
 
 
-def _sparse_input_gradient(step: Step, g: Geometry, winners: Place) -> None:
+def _sparse_input_gradient(step: Body, g: Geometry, winners: Place) -> None:
     code, dx = step.backward, step.dx[0]
     if not dx:
         return
     registers, pieces = _pieces(g)
     width, kernel = registers * LANES, sparse.input_gradient(registers)
-    padded = dx if g.padding == (0, 0) and not step.external[0] else code.scratch(g.n * g.image + width)
+    padded = dx if g.padding == (0, 0) and not step.inputs[0].external else code.scratch(g.n * g.image + width)
     filters = code.scratch(g.co * width)
-    code(pointwise.clear, padded, g.n * g.image)
+    code.clear(padded, g.n * g.image)
     for row, at, length in pieces:
-        code(matrices.copy_rows, step.x[1].after(row * g.run + at), 0, g.patch, filters, 0, width, 1, g.co, length)
+        code.copy((g.co, length), step.x[1].after(row * g.run + at), (g.patch, 1), filters, (width, 1))
         target = padded.after(row * g.line + at)
         code(kernel, target, *_winning(step, g, winners), filters, step.size // g.co, g.co, length)
-    _crop(code, g, padded, dx)
+    if padded != dx:
+        row = g.width * g.ci
+        code.copy((g.n, g.height, row), *_inner(g, padded), dx, (g.height * row, row, 1))

@@ -1,15 +1,18 @@
 """From a schedule to instructions on buffers: one for each copy of a value, each gradient and each scratch."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from tensorlite.compiler.steps import COTANGENT, SCRATCH, Code, Instruction, Step, size_of
-from tensorlite.cpu.runtime.arena import Buffer, pack
+from tensorlite.compiler.code import Code, Constant, Instruction, Name, renamed, writes
+from tensorlite.compiler.merging import Row
+from tensorlite.compiler.selecting import Selection
+from tensorlite.compiler.steps import Step, laid_out, size_of, usual_order
+from tensorlite.cpu.runtime.arena import Buffer
 from tensorlite.cpu.runtime.kernels import Place
-from tensorlite.cpu.tuned import pointwise
-from tensorlite.graph.template import Spec, Template
+from tensorlite.loops import Loop, Shape, Store, constant, dense_strides, load
 from tensorlite.recompute.orders import Backward, Forward, Order
 
 
@@ -21,113 +24,127 @@ class Ports:
     outputs: Sequence[Place]
     gradients: Mapping[int, Place]  # of the inputs that want one
     cotangents: Mapping[int, Place]  # of the outputs that are differentiated
-    memories: int  # how many there are; the constants are numbered after them
+    memories: int  # how many there are
     factored: bool = False  # whether dense layers may leave their gradients as factors; see `Plan.factors`
 
 
-class Part(NamedTuple):
-    """The instructions of one order. `homes` gives the buffer or the caller's place behind each name in them."""
+class Placing:
+    """Follows a schedule, and writes its `rows`."""
 
-    name: str
-    multiply_adds: int
-    instructions: list[Instruction]
-    homes: Mapping[Any, Buffer | Place]
-
-
-class Layout:
-    """The parts of each phase, and the size of the arena into which their buffers are packed."""
-
-    def __init__(
-        self,
-        template: Template,
-        ports: Ports,
-        specs: list[Spec],
-        steps: list[Step],
-        orders: Sequence[Order],
-        phases: int,
-    ) -> None:
-        self.specs, self.steps = specs, steps
-        self.buffers: list[Buffer] = []
-        self.phases: list[list[Part]] = [[]]
-        self.now = 0
-        self.values: dict[int, Buffer | Place] = dict(zip(template.inputs, ports.inputs, strict=True))
-        self.values |= {value: Place(ports.memories + i) for i, value in enumerate(template.constants)}
-        self.ports = {template.inputs[i]: place for i, place in ports.gradients.items()}
-        self.gradients: dict[int, Buffer | Place] = {}
+    def __init__(self, selection: Selection, ports: Ports, orders: Sequence[Order], phases: int) -> None:
+        self.specs, self.orders, self.steps = selection.specs, selection.orders, selection.steps
+        template = selection.template
+        self.rows: list[Row] = []
+        self.phase = 0
+        self.values = {
+            value: self.buffer(value, home) for value, home in zip(template.inputs, ports.inputs, strict=True)
+        }
+        self.values |= {value: self.buffer(value, laid_out(array)) for value, array in template.constants.items()}
+        self.ports = {template.inputs[i]: self.buffer(template.inputs[i], home) for i, home in ports.gradients.items()}
+        self.gradients: dict[int, Buffer] = {}
         self.turns: dict[int, list[tuple[int, int]]] = defaultdict(list)  # (op, input) yet to be summed, the next last
-        self.arrived: dict[tuple[int, int], Buffer | Place] = {}
-        for op, step in enumerate(steps):
-            for i in step.differentiated:
+        self.arrived: dict[tuple[int, int], Buffer] = {}
+        for op, step in enumerate(self.steps):
+            for i in step.body.differentiated:
                 self.turns[step.inputs[i]].append((op, i))
 
         undelivered = list(zip(template.outputs, ports.outputs, strict=True))
         seeds = [(template.outputs[i], place) for i, place in ports.cotangents.items()]
         for order in [None, *orders]:
             if isinstance(order, Forward):
-                self.forward(steps[order.op])
+                self.forward(self.steps[order.op])
             elif isinstance(order, Backward):
                 seeds = self.seed(seeds)
                 self.backward(order.op)
             for value, place in undelivered:
                 if value in self.values:
-                    self.move(Code.copy, self.values[value], place, self.specs[value])
+                    self.move(value, self.values[value], self.buffer(value, place), outside="target")
             undelivered = [(value, place) for value, place in undelivered if value not in self.values]
-            if not undelivered and len(self.phases) < phases:
-                self.phases.append([])
+            self.phase = min(phases - 1, not undelivered)
         self.seed(seeds)
         for value in self.ports.keys() - self.gradients.keys():  # an input that no differentiated output depends on
-            code = Code()
-            code(pointwise.clear, Place("target"), size_of(self.specs[value]) // 4)
-            self.emit("clear", code, {"target": self.ports[value]})
-        self.arena_bytes = pack(self.buffers)
+            self.move(value, None, self.ports[value])
 
-    def buffer(self, size: int) -> Buffer:
-        self.buffers.append(Buffer(size, self.now, self.now))
-        return self.buffers[-1]
+    def buffer(self, value: int, home: Any = None) -> Buffer:
+        return Buffer(size_of(self.specs[value]), home=home)
 
-    def emit(self, name: str, code: Code, homes: dict[Any, Buffer | Place], multiply_adds: int = 0) -> None:
-        if code.scratch_bytes:
-            homes[SCRATCH.memory] = self.buffer(code.scratch_bytes)
-        for memory in code.memories():
-            if isinstance(home := homes.get(memory), Buffer):
-                home.last = self.now
-        self.phases[-1].append(Part(name, multiply_adds, code.instructions, homes))
-        self.now += 1
+    def move(self, value: int, source: Buffer | None, target: Buffer, add: bool = False, outside: str = "") -> None:
+        """Copy or add a value, or clear it. The side that is `outside` lies as the caller has it."""
+        (shape, dtype), code = self.specs[value], Code([], "")
 
-    def move(self, write: Callable[..., None], source: Buffer | Place, target: Buffer | Place, spec: Spec) -> None:
-        write(code := Code(), Place("source"), Place("target"), spec)
-        self.emit(write.__name__, code, {"source": source, "target": target})
+        def strides(side: str) -> Shape:
+            return dense_strides(shape, usual_order(len(shape)) if side == outside else self.orders[value])
+
+        old, new = load(target, dtype, strides("target")), load(source, dtype, strides("source"))
+        code.store(shape, old, constant(0, dtype) if source is None else old + new if add else new)
+        self.rows += [Row(one, self.phase, ()) for one in code.instructions]
+
+    def emit(self, step: Step, name: str, instructions: list[Instruction], work: int, homes: dict[Any, Buffer]) -> None:
+        homes |= {Name("x", i): self.values[value] for i, value in enumerate(step.inputs)}
+        homes |= {Name("y", j): self.values[value] for j, value in enumerate(step.outputs)}
+
+        def home(memory: Name | Constant) -> Buffer:
+            if isinstance(memory, Constant):
+                return homes.setdefault(memory, Buffer(memory.array.nbytes, home=memory.array))
+            if memory not in homes:
+                homes[memory] = Buffer(step.body.scratch[memory.number])
+            return homes[memory]
+
+        for position, one in enumerate(instructions):
+            self.rows.append(Row(renamed(one, home), self.phase, (name,), 0 if position else work))
 
     def forward(self, step: Step) -> None:
-        self.values |= {value: self.buffer(size_of(self.specs[value])) for value in step.outputs}
-        self.emit(step.name, step.forward, self.staged(step), step.multiply_adds)
-
-    def staged(self, step: Step) -> dict[Any, Buffer | Place]:
-        return {value: self.values[value] for value in (*step.inputs, *step.outputs)}
+        self.values |= {value: self.buffer(value) for value in step.outputs}
+        self.emit(step, step.name, step.body.forward.instructions, step.body.forward.multiply_adds, {})
 
     def seed(self, seeds: list[tuple[int, Place]]) -> list[tuple[int, Place]]:
         """Start the gradients of the outputs from the caller's cotangents. Returns the seeds that are left: none."""
         for value, place in seeds:
-            write = Code.add if value in self.gradients else Code.copy
-            if value not in self.gradients:
-                self.gradients[value] = self.ports.get(value) or self.buffer(size_of(self.specs[value]))
-            self.move(write, place, self.gradients[value], self.specs[value])
+            add = value in self.gradients
+            target = self.gradients.setdefault(value, self.ports.get(value) or self.buffer(value))
+            self.move(value, self.buffer(value, place), target, add, outside="source")
         return []
 
     def backward(self, op: int) -> None:
         """Contributions to a gradient are summed in descending order of consumer, so one that comes early waits."""
         step = self.steps[op]
-        homes = self.staged(step) | {COTANGENT.memory: self.gradients[step.outputs[0]]}
-        for i in step.differentiated:
-            value = step.inputs[i]
-            opens_port = value in self.ports and value not in self.gradients and self.turns[value][-1] == (op, i)
-            home = self.ports[value] if opens_port else self.buffer(size_of(self.specs[value]))
-            homes["gradient", i] = self.arrived[op, i] = home
-        self.emit(
-            f"{step.name} backward", step.backward, homes, step.multiply_adds * len({0, 1} & {*step.differentiated})
-        )
+        body, instructions = step.body, step.body.backward.instructions
+        homes: dict[Any, Buffer] = {Name("dy"): self.gradients[step.outputs[0]]}
+        for i in body.differentiated:
+            value, name = step.inputs[i], Name("dx", i)
+            is_next, total = self.turns[value][-1] == (op, i), self.gradients.get(value)
+            if is_next and total and (adding := _adding(instructions, name, total.size)):
+                instructions, homes[name] = adding, total
+            else:
+                homes[name] = self.ports[value] if is_next and not total and value in self.ports else self.buffer(value)
+            self.arrived[op, i] = homes[name]
+        work = body.forward.multiply_adds * len({0, 1} & {*body.differentiated})
+        self.emit(step, f"{step.name} backward", instructions, work, homes)
         for value in step.inputs:
             while self.turns[value] and self.turns[value][-1] in self.arrived:
                 contribution = self.arrived.pop(self.turns[value].pop())
                 if self.gradients.setdefault(value, contribution) is not contribution:
-                    self.move(Code.add, contribution, self.gradients[value], self.specs[value])
+                    self.move(value, contribution, self.gradients[value], add=True)
+
+
+def _adding(instructions: list[Instruction], name: Name, size: int) -> list[Instruction] | None:
+    """The same instructions, adding to a gradient in place of writing it, if that saves a pass and changes no bit.
+
+    That is so for a short product, and for a slice. Without it, a recurrent network would clear and add an array of
+    its whole length at every time step.
+    """
+    found = [at for at, one in enumerate(instructions) if name in writes(one)]
+    own = [one for at in found if isinstance(one := instructions[at], Loop) and len(one.stores) == 1]
+    if not own or len(own) != len(found):
+        return None
+    first, (target, value, how, _) = own[0], own[-1].stores[0]
+    if len(own) == 1 and how == "product" and first.block == math.prod(first.shape[axis] for axis in first.pinned()):
+        store = Store(target, value, how, "add")
+    elif len(own) == 2 and how == "set" and first.stores[0].value is constant(0, target.dtype):
+        store = Store(target, target + value)
+        if math.prod(first.shape) * target.dtype.itemsize != size:
+            return None
+    else:
+        return None
+    replaced = {found[-1]: [own[-1]._replace(stores=(store,))]}
+    return [new for at, one in enumerate(instructions) for new in replaced.get(at, [] if at in found else [one])]

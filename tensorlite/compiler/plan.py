@@ -1,57 +1,97 @@
-"""A Plan: a template fused into steps, scheduled, and given a place for every buffer, so that it runs fast."""
+"""A Plan: a template selected into steps, scheduled, merged, placed in an arena and bound as one table of calls."""
 
 import itertools
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite.compiler.placing import Layout, Part, Ports
-from tensorlite.compiler.selecting import fuse
-from tensorlite.compiler.steps import FAULT, Stored, aligned, laid_out, size_of, view
-from tensorlite.cpu.runtime.arena import HEAD, TAIL, Buffer, allocate
-from tensorlite.cpu.runtime.kernels import ARENA, Call, Kernel, Place, Program, address_of
-from tensorlite.errors import ShapeError
+from tensorlite.compiler.aliasing import without_copies
+from tensorlite.compiler.merging import Row, merge, without_dead
+from tensorlite.compiler.packing import packed
+from tensorlite.compiler.placing import Placing, Ports
+from tensorlite.compiler.selecting import Selection
+from tensorlite.compiler.steps import size_of
+from tensorlite.cpu.codegen import binding
+from tensorlite.cpu.runtime.arena import HEAD, TAIL, Buffer, aligned, allocate, pack
+from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
+from tensorlite.cpu.runtime.kernels import ARENA, Call, Place, Program, address_of
 from tensorlite.graph.template import Template
+from tensorlite.loops import Loop
 from tensorlite.recompute.budgets import BudgetError
 from tensorlite.recompute.orders import Graph, Order
 from tensorlite.recompute.policies import Scheduler
 
-Runnable = Program | Callable[[Sequence[np.ndarray]], None]  # the second takes the memories, with the arena last
 Timer = Callable[[str, int, float, float], None]  # takes an op's name, its multiply-adds, its start and its end
 
 
+class Layout(NamedTuple):
+    rows: list[Row]
+    arena_bytes: int
+
+
+class SlowOp(NamedTuple):
+    """An op that runs in NumPy, and holds the GIL while it does."""
+
+    name: str
+    line: str  # where the model uses it
+    reason: str  # what has no kernel
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.line and f' at {self.line}'} (no kernel for {self.reason})"
+
+
+def describe_slow(ops: Sequence[SlowOp]) -> str:
+    if not ops:
+        return "Every op runs on a kernel."
+    return (
+        f"{'One op runs' if len(ops) == 1 else 'These ops run'} in NumPy, which is slower: {'; '.join(map(str, ops))}."
+    )
+
+
 class Plan:
-    """It holds no memory of its own but constants, so threads share a plan, each bringing an arena."""
+    """It holds no memory of its own but constants, so threads share a plan, each bringing an arena.
+
+    With `interpreted`, the user's own ops run in NumPy even if they could have kernels.
+    """
 
     def __init__(
         self, template: Template, ports: Ports, recompute: str | None = None, budget: int | None = None,
-        two_phase: bool = False,
+        two_phase: bool = False, interpreted: bool = False,
     ) -> None:  # fmt: skip
         self.template, self.ports, self.two_phase = template, ports, two_phase
         seeds = [template.outputs[i] for i in ports.cotangents]
-        self.specs = [template.specs[value] for value in range(len(template.specs))]
         homes = {template.inputs[i]: place for i, place in ports.gradients.items()}
-        self.steps = fuse(template, self.specs, homes, seeds, ports.factored)
-        self.factors = {homes[step.inputs[1]]: step.factors for step in self.steps if step.factors}
+        self._selection = selection = Selection(template, homes, seeds, ports.factored, interpreted)
+        self.steps, self.specs = selection.steps, selection.specs
+        self.factors = {homes[step.inputs[1]]: step.body.factors for step in self.steps if step.body.factors}
+        slow = (SlowOp(node.op.name, template.lines.get(node.output, ""), why) for node, why in selection.in_numpy)
+        self.slow_ops = list(dict.fromkeys(slow))
         self.graph = Graph(
-            [step.task() for step in self.steps],
+            [step.task(self.specs) for step in self.steps],
             {value: aligned(size_of(spec)) for value, spec in enumerate(self.specs)},
             template.inputs,
             template.outputs,
             tuple(seeds),
             frozenset([*template.inputs, *template.constants]),
         )
-        self._constants = [laid_out(constant) for constant in template.constants.values()]
-        self.orders, self._layout = self._schedule(recompute, budget)
-        self.arena_bytes = self._layout.arena_bytes
-        self._programs: list[list[Runnable]] = []
+        self.orders, (self.rows, self.arena_bytes) = self._schedule(recompute, budget)
+        self._calls: list[Call] = []
+        self._programs: dict[Any, Program] = {}
 
     def lay_out(self, orders: Sequence[Order]) -> Layout:
-        """Give every buffer of a schedule its place. Nothing is compiled or allocated."""
-        return Layout(self.template, self.ports, self.specs, self.steps, orders, 1 + self.two_phase)
+        """The instructions of a schedule, with a place for every buffer. Nothing is compiled or allocated."""
+        rows = optimised(Placing(self._selection, self.ports, orders, 1 + self.two_phase).rows)
+        buffers: dict[Buffer, None] = {}
+        for now, row in enumerate(rows):
+            for buffer in sorted(row.reads | row.writes, key=lambda buffer: buffer.serial):
+                if buffer.home is None:
+                    buffer.first, buffer.last = buffer.first if buffer in buffers else now, now
+                    buffers[buffer] = None
+        return Layout(rows, pack(list(buffers)))
 
     def _schedule(self, recompute: str | None, budget: int | None) -> tuple[list[Order], Layout]:
         """Packing can need more than the simulated peak, so tighten the scheduler's allowance until the arena fits."""
@@ -72,70 +112,56 @@ class Plan:
         self, memories: Sequence[np.ndarray], arena: np.ndarray, phase: int = 0, timer: Timer | None = None
     ) -> None:
         """Run the plan, or one of its two phases. Kernels check no bounds: the memories must be as the ports say."""
-        memories = [*memories, *self._constants, arena]
-        addresses = [address_of(memory) for memory in memories]
-
-        def run_all(runnables: list[Runnable]) -> None:
-            for runnable in runnables:
-                runnable(*addresses, arena=addresses[-1]) if isinstance(runnable, Program) else runnable(memories)
-
-        if timer is None:
-            run_all(self.compile()[phase])
-        else:
-            for part, runnables in self._timed_programs[phase]:
-                start = time.perf_counter()
-                run_all(runnables)
-                timer(part.name, part.multiply_adds, start, time.perf_counter())
+        self.program(phase, timer)(*map(address_of, memories), arena=address_of(arena))
         raise_fault(arena)
 
-    def bind(self, memories: Sequence[np.ndarray]) -> Call | None:
-        """`run` as one call on a worker's arena, or None if some op needs Python. `raise_fault` must follow it."""
-        match self.compile():
-            case [[Program() as program]]:
-                return program.bind(*memories, *self._constants)
-        return None
+    def program(self, phase: int = 0, timer: Timer | None = None) -> Program:
+        """A phase's table of calls. With a `timer`, rows between the ops tell it their times."""
+        if (phase, timer) not in self._programs:
+            pairs = [(row, call) for row, call in zip(self.rows, self.compile(), strict=True) if row.phase == phase]
+            self._programs[phase, timer] = Program(_timed(pairs, timer) if timer else [call for _, call in pairs])
+        return self._programs[phase, timer]
 
-    def compile(self) -> list[list[Runnable]]:
-        """Compile or load the kernels, and return for each phase the fewest calls that run it."""
-        self._programs = self._programs or [self._bind(parts) for parts in self._layout.phases]
-        return self._programs
-
-    @cached_property
-    def _timed_programs(self) -> list[list[tuple[Part, list[Runnable]]]]:
-        return [[(part, self._bind([part])) for part in parts] for parts in self._layout.phases]
-
-    def _bind(self, parts: list[Part]) -> list[Runnable]:
-        def resolve(argument: Any, part: Part) -> Any:
-            if isinstance(argument, Stored):
-                return Stored(resolve(argument.place, part), argument.spec)
-            if not isinstance(argument, Place):
-                return argument
-            home = ARENA if argument == FAULT else part.homes[argument.memory]
-            return Place((ARENA if isinstance(home, Buffer) else home).memory, home.offset + argument.offset)
-
-        calls: Iterator[tuple[Any, list[Any]]] = (
-            (function, [resolve(argument, part) for argument in arguments])
-            for part in parts
-            for function, arguments in part.instructions
-        )
-        runnables: list[Runnable] = []
-        for native, group in itertools.groupby(calls, lambda call: isinstance(call[0], Kernel)):
-            if native:
-                runnables.append(Program(function.bind(*arguments) for function, arguments in group))
-            else:
-                runnables += itertools.starmap(_in_numpy, group)
-        return runnables
+    def compile(self) -> list[Call]:
+        """Compile or load the kernels, and return each row's call."""
+        self._calls = self._calls or [bind_row(row) for row in self.rows]
+        return self._calls
 
 
-def raise_fault(arena: np.ndarray) -> None:
-    if arena[0]:
-        arena[0] = 0
-        raise ShapeError("cross_entropy got a label outside 0 to classes − 1; give the model an output for each class")
+def optimised(rows: list[Row]) -> list[Row]:
+    """The same results, to the bit, with fewer passes over memory."""
+    return without_dead(merge(packed(without_copies(without_dead(rows)))))
 
 
-def _in_numpy(function: Callable[..., None], arguments: list[Stored]) -> Runnable:
-    def run(memories: Sequence[np.ndarray]) -> None:
-        with np.errstate(all="ignore"):  # as silent about overflow as the kernels are
-            function(*(view(memories[place.memory], place.offset, spec) for place, spec in arguments))
+def _home(buffer: Buffer) -> Place | np.ndarray:
+    return ARENA._replace(offset=buffer.offset) if buffer.home is None else buffer.home
 
-    return run
+
+def bind_row(row: Row) -> Call:
+    if isinstance(instruction := row.instruction, Loop):
+        return binding.bind(instruction, _home)
+    given = (binding.pointer(_home(a.memory), a.offset) if isinstance(a, Place) else a for a in instruction.arguments)
+    call = instruction.function.bind(*given)
+    return call._replace(owners=(call.owners, instruction))
+
+
+def _timed(pairs: list[tuple[Row, Call]], timer: Timer) -> list[Call]:
+    """A thread's rows run one after another, so each op starts when the last one's time was told."""
+    clock = threading.local()
+
+    def tell(name: str, multiply_adds: int) -> None:
+        if name:
+            timer(name, multiply_adds, clock.start, time.perf_counter())
+        clock.start = time.perf_counter()
+
+    calls = [Callback(partial(tell, "", 0)).bind()]
+    for name, group in itertools.groupby(pairs, lambda pair: _label(pair[0].names)):
+        rows, own = zip(*group, strict=True)
+        calls += [*own, Callback(partial(tell, name, sum(row.multiply_adds for row in rows))).bind()]
+    return calls
+
+
+def _label(names: Sequence[str]) -> str:
+    """What a profile calls a row, into which several steps may have been merged."""
+    first, *others = dict.fromkeys(names or ["copying and adding"])
+    return first if not others else f"{first.removesuffix(' backward')}{',' if len(others) == 1 else ' …'} {others[-1]}"

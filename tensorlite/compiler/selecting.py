@@ -1,53 +1,81 @@
-"""From a template's nodes to a plan's steps. What matches a pattern runs on kernels, and the rest in NumPy."""
+"""From a template's nodes to a plan's steps: which nodes go together, and how their values lie in memory.
 
+The steps' numbers are released, since custom schedules name them. So a chain stays as it is, whatever merges later.
+"""
+
+import pickle
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler.chains import Chain, Wiring, name_of, suits_kernels
-from tensorlite.compiler.patterns import PATTERNS
-from tensorlite.compiler.steps import Step, Stored
-from tensorlite.graph.capture import rule_template
+from tensorlite.compiler.chains import Chain, Wiring, name_of
+from tensorlite.compiler.lowering import Lowering
+from tensorlite.compiler.patterns import extend, write_tuned
+from tensorlite.compiler.steps import Body, Operand, Step, usual_order
 from tensorlite.graph.template import Node, Spec, Template
+from tensorlite.loops import Shape
+
+ON_IMAGES = {"conv2d", "max_pool2d", "avg_pool2d", "batch_norm", "affine_norm"}  # these want the channels last
 
 
-def fuse(
-    template: Template, specs: list[Spec], wanted: Collection[int], seeds: Collection[int], factored: bool
-) -> list[Step]:
-    """Steps that compute the outputs, and the gradients of `seeds` for the `wanted` inputs. `specs` may grow."""
-    external = {*template.inputs, *template.constants}
-    nodes = _pool_before_relu(template, specs)
-    wiring, flows = Wiring(nodes, specs, external, template.outputs), _gradient_flows(nodes, specs, wanted, seeds)
-    factorable = {value for value in wanted if factored and len(wiring.readers[value]) == 1} - {*template.outputs}
-    steps = []
-    fused: set[int] = set()
-    for node in nodes:
-        if node.output in fused:
-            continue
-        chain = Chain(node, wiring, differentiated=bool(flows[node.output]))
-        pattern = PATTERNS.get(name_of(node)) if _suits_kernels(node, specs) else None
-        write = (pattern and pattern(chain)) or partial(_in_numpy, node)
-        # A later node's first input comes from within the chain; its others are the step's.
-        places = [(member, i) for member in chain.nodes for i in range(member is not node, len(member.inputs))]
-        differentiated = [at for at, (member, i) in enumerate(places) if i in flows[member.output]]
+class Selection:
+    """Steps that compute the outputs, and the gradients of `seeds` for the `wanted` inputs.
+
+    `specs` and `orders` describe the values, those that steps save too. `in_numpy` lists the nodes that are callbacks.
+    """
+
+    def __init__(
+        self, template: Template, wanted: Collection[int], seeds: Collection[int], factored: bool, interpreted: bool
+    ) -> None:
+        self.template, self.interpreted = template, interpreted
+        self.specs = specs = [template.specs[value] for value in range(len(template.specs))]
+        self.external = {*template.inputs, *template.constants}
+        nodes = _pool_before_relu(template, specs)
+        images = [value for node in nodes if name_of(node) in ON_IMAGES for value in (*node.inputs, node.output)]
+        self.orders: dict[int, Shape] = {v: usual_order(len(specs[v].shape)) for v in (*self.external, *images)}
+        wiring = Wiring(nodes, specs, self.external, template.outputs)
+        flows = _gradient_flows(nodes, specs, wanted, seeds)
+        self.factorable = {v for v in wanted if factored and len(wiring.readers[v]) == 1} - {*template.outputs}
+        self.steps: list[Step] = []
+        self.in_numpy: list[tuple[Node, str]] = []
+        self._bodies: dict[Any, Body] = {}
+        taken: set[int] = set()
+        for node in nodes:
+            if node.output not in taken:
+                extend(chain := Chain(node, wiring, flows))
+                self.steps.append(self._step(chain))
+                wiring.ready.update(self.steps[-1].outputs)
+                taken.update(member.output for member in chain.nodes)
+
+    def _step(self, chain: Chain) -> Step:
+        outputs, body = [chain.output, *chain.side_outputs], self._body(chain)
+        for operand in body.outputs[len(outputs) :]:
+            outputs.append(len(self.specs))
+            self.specs.append(operand.spec)
+        self.orders |= {value: operand.order or () for value, operand in zip(outputs, body.outputs, strict=True)}
+        self.in_numpy += [(chain.nodes[member], reason) for member, reason in body.in_numpy.items()]
         name = "+".join(member.op.name for member in chain.nodes if member.output not in chain.side_outputs)
-        step = Step(name.replace("add_bias", "bias"), chain.inputs, chain.output, specs, differentiated, external)
-        step.outputs += chain.side_outputs
-        step.may_factor = not factorable.isdisjoint(step.inputs[1:2])
-        write(step)
-        steps.append(step)
-        wiring.ready.update(step.outputs)
-        fused.update(member.output for member in chain.nodes)
-    return steps
+        return Step(name.replace("add_bias", "bias"), tuple(chain.inputs), tuple(outputs), body)
 
+    def _body(self, chain: Chain) -> Body:
+        inputs, outputs = (
+            [*map(self._operand, values)] for values in (chain.inputs, [chain.output, *chain.side_outputs])
+        )
+        if name_of(chain.nodes[0]) in ON_IMAGES:
+            outputs[0] = outputs[0]._replace(order=usual_order(len(outputs[0].spec.shape)))
+        may_factor, differentiated = not self.factorable.isdisjoint(chain.inputs[1:2]), chain.differentiated()
+        ours = [(node.op, pickle.dumps(node.settings) if node.op.built_in else node.output) for node in chain.nodes]
+        if (key := (*ours, *inputs, *outputs, may_factor, *differentiated)) not in self._bodies:
+            body = self._bodies[key] = Body(inputs, outputs, differentiated)
+            if not write_tuned(chain, body, may_factor):
+                Lowering(chain, body, self.interpreted).write()
+        return self._bodies[key]
 
-def _suits_kernels(node: Node, specs: list[Spec]) -> bool:
-    """Whether all is float32, but for the labels of a loss and the key of a dropout."""
-    given = [specs[value] for value in (*node.inputs, node.output)]
-    whole = {1} if node.op.name in ("cross_entropy", "dropout") else set()
-    types = all(spec.dtype == (np.int64 if i in whole else np.float32) for i, spec in enumerate(given))
-    return types and all(map(suits_kernels, given))
+    def _operand(self, value: int) -> Operand:
+        constant = self.template.constants.get(value, np.empty(0))
+        number = constant.tobytes() if constant.size == 1 else None
+        return Operand(self.specs[value], self.orders.get(value), value in self.external, number)
 
 
 def _pool_before_relu(template: Template, specs: list[Spec]) -> list[Node]:
@@ -86,25 +114,3 @@ def _gradient_flows(
         flows[node.output] = _passing(node, varies) if on_a_path else []
         matters.update(node.inputs[i] for i in flows[node.output])
     return flows
-
-
-def _in_numpy(node: Node, step: Step) -> None:
-    """The general step: the op's own forward, and the template of its own gradient rule."""
-    y, *x = (Stored(place, step.specs[place.memory]) for place in (step.y, *step.x))
-    step.forward(lambda out, *arrays: np.copyto(out, node.op.forward(*arrays, **node.settings)), y, *x)
-    if not step.differentiated:
-        return
-    rule = rule_template(node, step.specs, tuple(dx is not None for dx in step.dx))
-    read = {*rule.outputs, *(value for inner in rule.nodes for value in inner.inputs)}
-    given = {
-        value: at for value, at in zip(rule.inputs, (Stored(step.dy, y.spec), y, *x), strict=True) if value in read
-    }
-
-    def backward(*arrays: np.ndarray) -> None:
-        values = dict(zip(given, arrays, strict=False)) | dict(rule.constants)
-        for inner in rule.nodes:
-            values[inner.output] = inner.op.forward(*(values[value] for value in inner.inputs), **inner.settings)
-        for target, value in zip(arrays[len(given) :], rule.outputs, strict=True):
-            np.copyto(target, values[value])
-
-    step.backward(backward, *given.values(), *(Stored(dx, x[i].spec) for i, dx in enumerate(step.dx) if dx))

@@ -4,6 +4,8 @@ Capture is abstract. The function runs on placeholders that have a shape and a d
 in place of being computed, and the template is cut from those notes. So it costs neither arithmetic nor memory.
 """
 
+import os
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -25,11 +27,11 @@ __all__ = ["capture", "cut", "record"]
 class Placeholder(Tensor):
     """A tensor without values."""
 
-    __slots__ = ("dtype", "shape")
+    __slots__ = ("dtype", "line", "shape")
     role = "placeholder"
 
-    def __init__(self, spec: Spec, requires_grad: bool = False) -> None:
-        self.shape, self.dtype, self.requires_grad = spec.shape, spec.dtype, requires_grad
+    def __init__(self, spec: Spec, requires_grad: bool = False, line: str = "") -> None:
+        self.shape, self.dtype, self.requires_grad, self.line = spec.shape, spec.dtype, requires_grad, line
         self.grad, self.op, self.inputs, self.serial = None, None, (), 0
 
     @property
@@ -86,10 +88,21 @@ def record() -> Iterator[list[Tensor]]:
         yield results
 
 
+def _users_line() -> str:
+    """The innermost line of the captured code that is not ours; none, if it is all our own layers."""
+    for frame, number in traceback.walk_stack(None):
+        if frame.f_code in (capture.__code__, _trace.__code__):
+            break
+        package = frame.f_globals.get("__name__", "").split(".")
+        if package[0] not in ("tensorlite", "contextlib") or package[1:2] == ["models"]:
+            return f"{os.path.basename(frame.f_code.co_filename)}:{number}"
+    return ""
+
+
 @contextmanager
 def _tracing() -> Iterator[list[Tensor]]:
     def infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tensor:
-        return Placeholder(op.infer(*map(spec_of, inputs), **settings))
+        return Placeholder(op.infer(*map(spec_of, inputs), **settings), line=_users_line())
 
     with mode.set("tracer", infer), mode.set("grad_enabled", True), mode.set("recordings", ()), record() as results:
         yield results
@@ -137,7 +150,8 @@ def _assemble(inputs: list[Tensor], outputs: list[Tensor], outside: list[Tensor]
                 numbers[y] = append(detach, (numbers[y],), {}, y)
     constants = {numbers[x]: x.data.copy() for x in outside}
     results = tuple(numbers[y] for y in outputs)
-    return Template(specs, tuple(range(len(inputs))), results, constants, tuple(nodes), returns_tuple)
+    lines = {number: y.line for y, number in numbers.items() if isinstance(y, Placeholder)}
+    return Template(specs, tuple(range(len(inputs))), results, constants, tuple(nodes), returns_tuple, lines)
 
 
 def _ran_under_no_grad(y: Tensor) -> bool:

@@ -20,13 +20,15 @@ from tensorlite.autograd import Op, Tensor
 from tensorlite.random import stream
 
 LONGEST = 1024  # items; a longer container is taken for data
-PLAIN = (bool, int, float, str, np.number, np.bool_)
+PLAIN = (bool, int, float, str, bytes, np.number, np.bool_)
 ENTROPY_SOURCES = {"default_rng", "RandomState", "SeedSequence", "SystemRandom", "Generator", "secrets"}
 _seeding = threading.RLock()  # over the global generators
 
 
 class Surroundings:
-    def __init__(self, *roots: Any) -> None:
+    def __init__(self, *roots: Any, arrays: bool = False) -> None:
+        """With `arrays`, the values in any arrays are watched too."""
+        self._arrays = arrays
         self._names, known = {"__call__", "__iter__", "__getitem__"}, 0
         while known < len(self._names):  # code that is found late names attributes of objects that were found early
             known = len(self._names)
@@ -86,6 +88,8 @@ class Surroundings:
 
     def _inside(self, value: Any) -> list[Any]:
         match value:
+            case np.ndarray() | Tensor() if self._arrays:
+                return self._watch(lambda: [(value.data if isinstance(value, Tensor) else value).tobytes()])
             case Tensor() | Op() | np.ndarray() | random.SystemRandom() | str() | float() | int() | None:
                 return []
             case np.random.Generator():

@@ -1,7 +1,7 @@
 """A Template: the part of a computation between chosen inputs and outputs, ready to be applied to new inputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class Template:
     constants: Mapping[int, np.ndarray]
     nodes: tuple[Node, ...]
     returns_tuple: bool = True  # or else its only output by itself
+    lines: Mapping[int, str] = field(default_factory=dict)  # by a node's output: the file and line that applied it
 
     def __call__(self, *arguments: Operand) -> Any:
         if len(arguments) != len(self.inputs):

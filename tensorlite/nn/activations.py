@@ -11,6 +11,11 @@ from tensorlite.autograd.shapes import resolve_axes
 from tensorlite.autograd.tensor import Operand
 from tensorlite.nn.module import Module
 
+NEGLIGIBLE = -60.0  # in float32, exp() of less counts as 0, which keeps slow denormal numbers out of the gradients
+MILLS = (  # Mills's ratio over t, from the highest power down; within 1.1e-7 of its size up to |x| = 11
+    0.0712899748, -0.418092877, 0.819244793, -0.609832573, 0.575451951,
+    0.0504423761, 0.268997862, 0.245567582, 0.250244915,
+)  # fmt: skip
 CDF_LIMIT, CDF_STEPS = 40, 128  # beyond ±40 the normal distribution is exactly 0 or 1 in float64; entries a unit
 
 
@@ -21,7 +26,15 @@ def _cdf_table() -> np.ndarray:
 
 
 def _cdf_forward(x: np.ndarray) -> np.ndarray:
-    """Φ(x) to float64's precision. NumPy has no erf: take the nearest entry of a table, and five terms of Taylor's."""
+    """Φ(x). NumPy has no erf.
+
+    In float32 the tail is the density times a fitted polynomial in 1 / (1 + |x| / 4). Float64 takes the nearest entry
+    of a table, and five terms of Taylor's.
+    """
+    if x.dtype == np.float32:
+        t = 1 / (abs(x) * 0.25 + 1)
+        tail = _density_forward(x) * (t * functools.reduce(lambda total, c: total * t + c, MILLS))
+        return np.where(x > 0, 1 - tail, tail)
     clipped = np.clip(x.astype(np.float64), -CDF_LIMIT, CDF_LIMIT)
     nearest = np.rint(np.nan_to_num(clipped) * CDF_STEPS)
     a = nearest / CDF_STEPS
@@ -31,8 +44,11 @@ def _cdf_forward(x: np.ndarray) -> np.ndarray:
     return cdf.astype(np.result_type(x.dtype, 1.0))
 
 
-def _density(x: Tensor) -> Tensor:
-    return exp(x * x * -0.5) / math.sqrt(math.tau)
+def _density_forward(x: np.ndarray) -> np.ndarray:
+    exponent = x * x * -0.5
+    if x.dtype == np.float32:
+        return np.where(exponent < NEGLIGIBLE, 0, np.exp(np.maximum(exponent, NEGLIGIBLE)) * math.tau**-0.5)
+    return np.exp(exponent) * math.tau**-0.5
 
 
 def _sigmoid_forward(x: np.ndarray) -> np.ndarray:
@@ -40,11 +56,17 @@ def _sigmoid_forward(x: np.ndarray) -> np.ndarray:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _softmax_forward(x: np.ndarray, axis: int) -> np.ndarray:
+    powers = np.exp(x - x.max(axis, keepdims=True) if x.size else x)
+    return powers * (1 / powers.sum(axis, keepdims=True)) if x.size else powers
+
+
 def _log_softmax_forward(x: np.ndarray, axis: int) -> np.ndarray:
     shifted = x - x.max(axis, keepdims=True) if x.size else x
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)) if x.size else x
 
 
+_density = Elementwise("normal_density", _density_forward, lambda g, y, x: -g * x * y)
 _cdf = Elementwise("normal_cdf", _cdf_forward, lambda g, y, x: g * _density(x))
 _gelu = Elementwise("gelu", lambda x: x * _cdf_forward(x), lambda g, y, x: g * (_cdf(x) + x * _density(x)))
 _relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y <= 0, 0, g))
@@ -52,7 +74,7 @@ sigmoid = Elementwise("sigmoid", _sigmoid_forward, lambda g, y, x: g * y * (1 - 
 softplus = Elementwise("softplus", lambda x: np.logaddexp(x, 0), lambda g, y, x: g * sigmoid(x))
 _softmax = Op(
     "softmax",
-    lambda x, axis: np.exp(_log_softmax_forward(x, axis)),
+    _softmax_forward,
     lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True)),
     shape=lambda x, axis: x,
 )

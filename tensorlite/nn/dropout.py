@@ -14,8 +14,7 @@ from tensorlite.nn.module import Module
 
 
 def _forward(x: np.ndarray, key: np.ndarray, p: float, site: int) -> np.ndarray:
-    stream, first_row = key.tolist()
-    draws = random.uniform(stream, site, first_row * math.prod(x.shape[1:]), x.size).reshape(x.shape)
+    draws = random.uniform(key[0], site, key[1] * math.prod(x.shape[1:]), x.size).reshape(x.shape)
     return x * (draws >= p) * (1 / (1 - p))
 
 

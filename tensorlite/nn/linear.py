@@ -64,9 +64,11 @@ class Linear(Module):
 def _check_indices(indices: np.ndarray, count: int, what: str) -> np.ndarray:
     if indices.dtype.kind not in "iu":
         raise UsageError(f"each {what} must be an integer, not {indices.dtype}")
-    if (wrong := indices[(indices < 0) | (indices >= count)]).size:
-        raise UsageError(f"each {what} must be from 0 to {count - 1}, and one is {wrong[0]}")
-    return indices
+    try:
+        return np.ravel_multi_index((indices.astype(np.int64),), (count,))
+    except ValueError:
+        wrong = indices[(indices < 0) | (indices >= count)]
+        raise ShapeError(f"each {what} must be from 0 to {count - 1}, and one is {wrong[0]}") from None
 
 
 # An op, so that a template checks each batch too: NumPy would count a negative index from the end.

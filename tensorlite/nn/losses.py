@@ -10,20 +10,24 @@ from tensorlite.autograd import Op, Tensor, square, where
 from tensorlite.autograd.engine import as_tensor
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.nn.activations import _log_softmax_forward, log_softmax, softmax, softplus
+from tensorlite.nn.activations import NEGLIGIBLE, _log_softmax_forward, log_softmax, softmax, softplus
 from tensorlite.nn.linear import check_indices
 from tensorlite.nn.module import Module
 
 
 def _cross_entropy_forward(logits: np.ndarray, labels: np.ndarray, label_smoothing: float) -> np.ndarray:
     surprise = -_log_softmax_forward(logits, axis=1)
-    losses = surprise[np.arange(len(labels)), check_indices.forward(labels, logits.shape[1], "label")]
+    wanted = check_indices.forward(labels, logits.shape[1], "label")[:, None] == np.arange(logits.shape[1])
+    losses = np.where(wanted, surprise, 0).sum(1)
     return (1 - label_smoothing) * losses + label_smoothing * surprise.mean(1) if label_smoothing else losses
 
 
 def _cross_entropy_rule(g: Tensor, y: Tensor, logits: Tensor, labels: Tensor, label_smoothing: float) -> Tensor:
     wanted = (labels[:, None] == np.arange(logits.shape[1])).astype(logits.dtype)
-    return g[:, None] * (softmax(logits, 1) - _smoothed(wanted, label_smoothing))
+    probabilities = softmax(logits, 1)
+    if logits.dtype == np.float32:
+        probabilities = where(probabilities < math.exp(NEGLIGIBLE), 0, probabilities)
+    return g[:, None] * (probabilities - _smoothed(wanted, label_smoothing))
 
 
 def _smoothed(probabilities: Tensor, amount: float) -> Tensor:

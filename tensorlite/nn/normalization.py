@@ -13,7 +13,7 @@ from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.context import latest, update_buffer
 from tensorlite.nn.module import Module, Parameter
 
-# These four take arrays in a forward, and tensors in a rule.
+# These take arrays in a forward, and tensors in a rule.
 
 
 def _pooled(x: Any) -> Shape:
@@ -25,41 +25,45 @@ def _by_channel(values: Any, x: Any) -> Any:
     return values.reshape(values.size, *[1] * (x.ndim - 2))
 
 
-def _standardise(x: Any, axes: Shape, eps: float) -> tuple[Any, Any]:
-    """(x − mean) / deviation, and the deviation."""
-    centred = x - x.mean(axes, keepdims=True)
-    deviation = ((centred * centred).mean(axes, keepdims=True) + eps) ** 0.5
-    return centred / deviation, deviation
+def _centred(x: Any, eps: float) -> tuple[Any, Any]:
+    """x − mean, and 1 / deviation by channel."""
+    centred = x - x.mean(_pooled(x), keepdims=True)
+    return centred, ((centred * centred).mean(_pooled(x)) + eps) ** -0.5
 
 
-def _standardise_with(x: Any, mean: Any, var: Any, eps: float) -> Any:
-    return (x - _by_channel(mean, x)) / _by_channel((var + eps) ** 0.5, x)
+def _scaled(centred: Any, inverse: Any, weight: Any, bias: Any) -> Any:
+    return centred * _by_channel(weight * inverse, centred) + _by_channel(bias, centred)
 
 
 def _batch_input_rule(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-    axes = _pooled(x)
-    standard, deviation = _standardise(x, axes, eps)
-    through_statistics = g.mean(axes, keepdims=True) + standard * (g * standard).mean(axes, keepdims=True)
-    return (g - through_statistics) * (_by_channel(weight, x) / deviation)
+    centred, inverse = _centred(x, eps)
+    level, slope = -g.mean(_pooled(x)), -(g * centred).mean(_pooled(x)) * inverse * inverse
+    return (centred * _by_channel(slope, x) + _by_channel(level, x) + g) * _by_channel(weight * inverse, x)
+
+
+def _weight_gradient(g: Tensor, centred: Tensor, inverse: Tensor) -> Tensor:
+    return (g * centred).sum(_pooled(g)) * inverse
+
+
+def _centred_with(x: Any, mean: Any, var: Any, eps: float) -> tuple[Any, Any]:
+    return x - _by_channel(mean, x), (var + eps) ** -0.5
 
 
 _batch_norm = Op(
     "batch_norm",
-    lambda x, weight, bias, eps: _standardise(x, _pooled(x), eps)[0] * _by_channel(weight, x) + _by_channel(bias, x),
+    lambda x, weight, bias, eps: _scaled(*_centred(x, eps), weight, bias),
     _batch_input_rule,
-    lambda g, y, x, weight, bias, eps: (g * _standardise(x, _pooled(x), eps)[0]).sum(_pooled(x)),
+    lambda g, y, x, weight, bias, eps: _weight_gradient(g, *_centred(x, eps)),
     lambda g, y, x, weight, bias, eps: g.sum(_pooled(x)),
     shape=lambda x, weight, bias, eps: x,
 )
 _affine_norm = Op(
     "affine_norm",
-    lambda x, mean, var, weight, bias, eps: (
-        _standardise_with(x, mean, var, eps) * _by_channel(weight, x) + _by_channel(bias, x)
-    ),
-    lambda g, y, x, mean, var, weight, bias, eps: g * _by_channel(weight / (var + eps) ** 0.5, x),
+    lambda x, mean, var, weight, bias, eps: _scaled(*_centred_with(x, mean, var, eps), weight, bias),
+    lambda g, y, x, mean, var, weight, bias, eps: g * _by_channel(weight * (var + eps) ** -0.5, x),
     None,
     None,
-    lambda g, y, x, mean, var, weight, bias, eps: (g * _standardise_with(x, mean, var, eps)).sum(_pooled(x)),
+    lambda g, y, x, mean, var, weight, bias, eps: _weight_gradient(g, *_centred_with(x, mean, var, eps)),
     lambda g, y, x, mean, var, weight, bias, eps: g.sum(_pooled(x)),
     shape=lambda x, *channels, eps: x,
 )
@@ -121,7 +125,9 @@ def layer_norm(
     x, shape = as_tensor(input), integers(normalized_shape)
     if x.shape[-len(shape) :] != shape:
         raise ShapeError(f"this layer norm needs an input whose shape ends in {shape}, not {x.shape}")
-    y, _ = _standardise(x, tuple(range(-len(shape), 0)), eps)
+    axes = tuple(range(-len(shape), 0))
+    centred = x - x.mean(axes, keepdims=True)
+    y = centred / ((centred * centred).mean(axes, keepdims=True) + eps) ** 0.5
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
 

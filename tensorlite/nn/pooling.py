@@ -19,7 +19,8 @@ def _shape(x: Shape, **geometry: Any) -> Shape:
 
 def _max_rule(g: Tensor, y: Tensor, x: Tensor, **geometry: Any) -> Tensor:
     patches = unfold(x, windows=Windows(**geometry), fill=-np.inf)
-    winners = patches.argmax(2, keepdims=True) == np.arange(patches.shape[2]).reshape(-1, 1, 1)
+    positions = np.arange(patches.shape[2], dtype=np.int32).reshape(-1, 1, 1)
+    winners = patches.argmax(2, keepdims=True).astype(np.int32) == positions
     return fold(where(winners, g[:, :, None], 0), windows=Windows(**geometry), shape=x.shape)
 
 

@@ -2,10 +2,12 @@
 `unfold` lays the windows side by side, `fold` adds them back in place, and each is the other's gradient rule.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorlite.autograd import Op
 from tensorlite.autograd.engine import Shape
@@ -46,32 +48,40 @@ class Windows(NamedTuple):
             )
         return tuple(counts)
 
-    def canvas(self, shape: Shape, fill: float, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """An array with room for the padding and any overhang, and the view of it where the images go."""
-        (batch, channels, height, width), (top, left) = shape, self.padding
-        below, beside = (stride - 1 if self.ceil_mode else 0 for stride in self.stride)
-        canvas = np.full((batch, channels, height + 2 * top + below, width + 2 * left + beside), fill, dtype)
-        return canvas, canvas[:, :, top : top + height, left : left + width]
-
-    def taps(self, canvas: np.ndarray, counts: Shape) -> Iterator[np.ndarray]:
-        """For each position within a window, the view (N, C, down, across) of the pixels that it falls on."""
-        for row, column in np.ndindex(*self.kernel_size):
-            pixels = canvas[:, :, row * self.dilation[0] :: self.stride[0], column * self.dilation[1] :: self.stride[1]]
-            yield pixels[:, :, : counts[0], : counts[1]]
+    def margins(self, shape: Shape) -> list[Pair]:
+        """The padding before and after each axis of the images, with room for any overhang."""
+        margins = [(0, 0), (0, 0)]
+        for size, count, kernel, stride, padding, dilation in zip(
+            shape[2:], self.counts(shape), *self[:4], strict=True
+        ):
+            margins.append((padding, max(padding, (count - 1) * stride + dilation * (kernel - 1) + 1 - size - padding)))
+        return margins
 
 
 def _unfold(x: np.ndarray, windows: Windows, fill: float) -> np.ndarray:
     """(N, C, H, W) → (N, C, positions in a window, windows down, windows across)."""
-    canvas, images = windows.canvas(x.shape, fill, x.dtype)
-    images[...] = x
-    return np.stack(list(windows.taps(canvas, windows.counts(x.shape))), axis=2)
+    (down, across), (stride_y, stride_x), (dilation_y, dilation_x) = windows.counts(x.shape), *windows[1::2]
+    if np.any(margins := windows.margins(x.shape)):
+        x = np.pad(x, margins, constant_values=fill)
+    spans = [dilation * (size - 1) + 1 for size, dilation in zip(windows.kernel_size, windows.dilation, strict=True)]
+    patches = sliding_window_view(x, spans, (2, 3))
+    patches = patches[:, :, ::stride_y, ::stride_x, ::dilation_y, ::dilation_x][:, :, :down, :across]
+    return patches.transpose(0, 1, 4, 5, 2, 3).reshape(*x.shape[:2], math.prod(windows.kernel_size), down, across)
 
 
 def _fold(patches: np.ndarray, windows: Windows, shape: Shape) -> np.ndarray:
-    canvas, images = windows.canvas(shape, 0, patches.dtype)
-    for position, pixels in enumerate(windows.taps(canvas, patches.shape[3:])):
-        pixels += patches[:, :, position]
-    return images
+    (down, across), (stride_y, stride_x), margins = patches.shape[3:], windows.stride, windows.margins(shape)
+    padded = tuple(before + size + after for size, (before, after) in zip(shape, margins, strict=True))
+    apart = windows.kernel_size == windows.stride and windows.dilation == (1, 1)
+    tiled = apart and padded[2:] == (down * stride_y, across * stride_x)  # every pixel is written once
+    canvas = (np.empty_like if tiled else np.zeros_like)(patches, shape=padded)
+    for position, (row, column) in enumerate(np.ndindex(*windows.kernel_size)):
+        pixels = canvas[:, :, row * windows.dilation[0] :: stride_y, column * windows.dilation[1] :: stride_x]
+        if apart:
+            pixels[:, :, :down, :across] = patches[:, :, position]
+        else:
+            pixels[:, :, :down, :across] += patches[:, :, position]
+    return canvas[tuple(slice(before, before + size) for size, (before, _) in zip(shape, margins, strict=True))]
 
 
 unfold: Op = Op(

@@ -1,59 +1,81 @@
-"""An optimizer over one flat float32 vector, whose update is cut into chunks and reaches all weights or none."""
+"""An optimizer over one flat float32 vector, whose update is cut into chunks and takes effect whole or not at all."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from tensorlite.compiler.functions import Generated
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.cpu.runtime.kernels import Call
-from tensorlite.cpu.tuned import optimizers
 from tensorlite.errors import ShapeError
 from tensorlite.optim.penalties import Penalties
-from tensorlite.optim.rules import Rule
+from tensorlite.optim.rules import SCALARS, Rule
+
+
+@functools.cache
+def update_kernel(rule: type[Rule], kept: tuple[bool, ...], penalised: bool, undoable: bool) -> Generated:
+    """(scalars, gradient, weights, *running values) → (a check, weights, *running values, and perhaps the old weights).
+
+    The check is NaN if any result is not finite. `kept` says which of the rule's three running values there are.
+    """
+
+    def update(scalars: Any, gradient: Any, weights: Any, *running: Any) -> list[Any]:
+        given = iter(running)
+        results = rule.update(weights, gradient, [next(given) if own else None for own in kept], [*scalars], penalised)
+        return [np.sum(sum(result * 0 for result in results)), *results, *[weights] * undoable]
+
+    return Generated(update)
 
 
 class FlatOptimizer:
     """Updates `weights` in place: `begin`, then the `calls` of every chunk on any threads, then `finish`.
 
-    If any of an update is not finite, the weights are put back. The running values are not, since a second copy
-    would slow every step: the run has to end without saving them.
+    The running values have two sides. An update reads the one and writes the other, so taking it back costs nothing.
     """
 
     def __init__(self, weights: np.ndarray, rule: Rule, penalties: Penalties | None = None) -> None:
         self.weights, self.rule, self.penalties = weights, rule, penalties or Penalties()
         self.count = 0  # updates that have taken effect
-        names = [name for name in rule.slots() if name]
-        self._kernel = optimizers.update_kernel(rule.formula, tuple(name is not None for name in rule.slots()))
-        self._running = floats(len(names), weights.size)
-        self.state = dict(zip(names, self._running, strict=True))  # the running values, each flat like the weights
+        self.side = 0  # of the running values, the one that is valid
+        self._names = [name for name in rule.slots() if name]
+        penalised = any(vars(self.penalties).values()) or bool(rule.decay(1)[0])
+        self._kernel = update_kernel(type(rule), tuple(name is not None for name in rule.slots()), penalised, True)
+        self._running = floats(2, len(self._names), weights.size)
         self._old_weights = floats(weights.size)
-        self._scalars = np.zeros(optimizers.SCALARS, np.float32)
+        self._scalars = np.zeros(SCALARS, np.float32)
         self._settable: Any = np.ctypeslib.as_ctypes(self._scalars)  # quiet about overflow, which `finish` reports
-        self._failed = np.zeros(1, np.int32)
+        self._checks, self._chunks = np.zeros(weights.size, np.float32), dict[int, int]()  # one for each chunk's start
         for name, values in self.state.items():
             values.fill(rule.initial(name))
 
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """The running values, each flat like the weights. They are valid until the next update."""
+        return dict(zip(self._names, self._running[self.side], strict=True))
+
     def begin(self, rate: float, gradient: np.ndarray) -> None:
         """Fix this update's numbers. Only clipping reads `gradient`: without it, it may still be unwritten."""
-        scale, l1, pull = self.penalties.factors([self.weights], [gradient])
-        decay, shrink = self.rule.decay(rate)
-        scalars = (scale, l1, pull + decay, shrink, *self.rule.constants(rate, self.count + 1))
+        scalars = self.rule.scalars(rate, self.count + 1, self.penalties.factors([self.weights], [gradient]))
         self._settable[: len(scalars)] = scalars
-        self._failed[0] = 0
 
     def calls(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:
-        """The update of weights[start:stop] from the same part of `gradient`; bind it once and run it every step."""
-        size = self.weights.size
+        """The update of weights[start:stop] from the same part of `gradient`. Bind it once for each `side`."""
+        size, part = self.weights.size, slice(start, stop)
         for array in (self.weights, gradient):
             if array.shape != (size,) or array.dtype != np.float32 or not 0 <= start <= stop <= size:
                 raise ShapeError(f"cannot update {start}:{stop} of {size} float32 from {array.dtype} {array.shape}")
-        arrays = (self.weights, gradient, self._old_weights, self._running, self._scalars, self._failed)
-        return [self._kernel.bind(*arrays, size, start, stop)]
+        if start == stop:
+            return []
+        weights, check = self.weights[part], self._checks[self._chunks.setdefault(start, len(self._chunks)), ...]
+        old, new = self._running[self.side, :, part], self._running[1 - self.side, :, part]
+        inputs = self._scalars, gradient[part], weights, *old
+        return [self._kernel.bind(inputs, (check, weights, *new, self._old_weights[part]))]
 
     def finish(self) -> bool:
-        """Whether the update took effect. If any of it was not finite, the weights are as they were before `begin`."""
-        if self._failed[0]:
-            self.weights[:] = self._old_weights
+        """Whether the update took effect. If any of it was not finite, all is as it was before `begin`."""
+        if (checks := self._checks[: len(self._chunks)]).any():
+            self.weights[:], checks[:] = self._old_weights, 0
             return False
-        self.count += 1
+        self.count, self.side = self.count + 1, 1 - self.side
         return True

@@ -76,19 +76,15 @@ class Optimizer:
         """Update, in place, every parameter that has a gradient. Returns what `closure` does, called first."""
         loss = closure() if closure else None
         moving = [(p.data, p.grad.data) for p in self._parameters() if p.grad is not None]
-        scale, l1, pull = self._penalties.factors([w for w, _ in moving], [g for _, g in moving])
+        factors = self._penalties.factors([w for w, _ in moving], [g for _, g in moving])
         position = 0
         for group, rate in zip(self.param_groups, self.rates(), strict=True):
             rule = self._rule_of(group)
-            decay, shrink = rule.decay(rate)
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    weights, gradient = parameter.data, parameter.grad.data
-                    gradient = -gradient if group.get("maximize") else gradient
-                    if (scale, l1, pull + decay) != (1, 0, 0):
-                        gradient = scale * gradient + l1 * np.sign(weights) + (pull + decay) * weights
-                    change = _advance(self._state.setdefault(position, {"step": 0}), rule, rate, gradient)
-                    writes.assign(parameter, shrink * weights - change)
+                    gradient = -parameter.grad.data if group.get("maximize") else parameter.grad.data
+                    state = self._state.setdefault(position, {"step": 0})
+                    writes.assign(parameter, _advance(state, rule, rate, factors, parameter.data, gradient))
                 position += 1
         self.steps += 1
         return loss
@@ -144,16 +140,16 @@ def _listed(params: Iterable[Any]) -> list[Any]:
     return listed
 
 
-def _advance(state: dict[str, Any], rule: rules.Rule, rate: float, gradient: np.ndarray) -> np.ndarray:
-    """Move one parameter's running values on by a step, and return the change of its weights."""
+def _advance(
+    state: dict[str, Any], rule: rules.Rule, rate: float, factors: Any, weights: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
+    """Move one parameter's running values on by a step, and return its new weights."""
     state["step"] += 1
-    running = [state.get(name, rule.initial(name)) if name else 0.0 for name in rule.slots()]
-    constants = [float(constant) for constant in rule.constants(rate, state["step"])]
-    change, *running = rule.formula(gradient, running[0], running[1], running[2], constants)
-    for name, values in zip(rule.slots(), running, strict=True):
-        if name:
-            state[name] = np.where(np.abs(values) < np.finfo(gradient.dtype).smallest_normal, 0, values)
-    return change
+    scalars, names = rule.scalars(rate, state["step"], factors), rule.slots()
+    running = [state.get(name, rule.initial(name)) if name else None for name in names]
+    weights, *running = rule.update(weights, gradient, running, scalars, penalised=scalars[:3] != [1, 0, 0])
+    state.update(zip(filter(None, names), running, strict=True))
+    return weights
 
 
 class SGD(Optimizer):

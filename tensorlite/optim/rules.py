@@ -1,12 +1,13 @@
 """The update rules, with PyTorch's formulas and defaults. A rule's fields are the options behind its name.
 
 A `formula` maps a gradient and up to three running values to the change of the weight and the new running values.
-It is plain arithmetic, so NumPy applies it to arrays and Numba compiles the same text for single numbers. Its
-constants all come from `constants`, because a literal would widen a float32 kernel to float64.
+It is plain NumPy: `optim` runs it on arrays, and the trainer and genetic SGD have it lowered to a kernel. Whatever
+changes from step to step must come from `constants`, since a kernel keeps any other number.
 """
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,6 +17,7 @@ from tensorlite.choices import choose
 from tensorlite.errors import UsageError
 
 Slots = tuple[str | None, str | None, str | None]
+SCALARS = 10  # the three factors of the penalties, the shrinking of the weights, then the formula's constants
 FRACTIONS = {"momentum", "dampening", "beta1", "beta2", "rho", "alpha"}
 
 
@@ -50,6 +52,28 @@ class Rule(ABC):
     def decay(self, rate: float) -> tuple[float, float]:
         """The multiple of a weight that joins its gradient, and the factor that the weight shrinks by."""
         return (0.0, 1 - rate * self.weight_decay) if self.decoupled else (self.weight_decay, 1.0)
+
+    def scalars(self, rate: float, count: int, penalties: tuple[float, float, float]) -> list[float]:
+        """What `update` takes, from what `Penalties.factors` gives."""
+        (scale, l1, pull), (decay, shrink) = penalties, self.decay(rate)
+        return [*map(float, (scale, l1, pull + decay, shrink, *self.constants(rate, count)))]
+
+    @classmethod
+    def update(cls, weights: Any, gradient: Any, running: Sequence[Any], scalars: Any, penalised: bool) -> list[Any]:
+        """The new weights, and the new running values that are kept; the others are given as None.
+
+        Denormals are flushed, as they would slow every later step. The CPU's flush mode is set thread by thread.
+        """
+        scale, l1, pull, shrink, *constants = scalars
+        if penalised:
+            gradient = scale * gradient + l1 * np.sign(weights) + pull * weights
+        first, second, third = (0.0 if values is None else values for values in running)
+        change, *moved = cls.formula(gradient, first, second, third, constants)
+        results = [
+            shrink * weights - change,
+            *(new for new, old in zip(moved, running, strict=True) if old is not None),
+        ]
+        return [np.where(abs(result) < np.finfo(result.dtype).smallest_normal, 0, result) for result in results]
 
 
 @dataclass(frozen=True, kw_only=True)

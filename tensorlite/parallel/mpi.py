@@ -92,7 +92,7 @@ class Ranks(Team):
         bounds = np.arange(self.ranks + 1) * count // self.ranks
         error = None
         try:
-            self._run_here(task, range(bounds[self.rank], bounds[self.rank + 1]), step, rows)
+            task.function(range(bounds[self.rank], bounds[self.rank + 1]), step, rows)
         except Exception as caught:
             error = caught
         failures = self._exchange(_describe(error) if error else "")

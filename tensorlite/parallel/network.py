@@ -10,12 +10,13 @@ import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.engine import Spec
+from tensorlite.compiler.functions import Generated, copy
 from tensorlite.compiler.placing import Ports
-from tensorlite.compiler.plan import Plan, Timer, raise_fault
-from tensorlite.compiler.steps import laid_out, size_of, view
+from tensorlite.compiler.plan import Plan, SlowOp, Timer, describe_slow
+from tensorlite.compiler.steps import lies_as_usual, size_of, view
 from tensorlite.cpu.runtime.arena import HEAD, allocate
-from tensorlite.cpu.runtime.kernels import Call, Place, address_of
-from tensorlite.cpu.tuned import matrices, pointwise
+from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
+from tensorlite.cpu.runtime.kernels import Call, Place, Program, address_of
 from tensorlite.cpu.tuned.factors import Factored
 from tensorlite.errors import CaptureError, ShapeError, UsageError
 from tensorlite.graph.capture import trace
@@ -28,7 +29,7 @@ EVALUATION_ROWS = 64  # at a time: more would leave the cache, fewer would lay o
 # The memories that a plan runs on. Any other tensors that the model reads follow them.
 INPUTS, TARGETS, KEY, PARAMETERS, BUFFERS, EXACT, FROZEN = range(7)
 GRADIENT, NEW_BUFFERS, NEW_EXACT, OUTPUTS, LOSS, COTANGENT, OTHERS = range(7, 14)
-_NOTHING = np.zeros(2, np.int64)
+_NOTHING, _ZERO = np.zeros(2, np.int64), np.zeros((), np.float32)
 
 
 # What a plan does: evaluate; or train, giving the gradient of the loss, the outputs alone, or a cotangent's gradient.
@@ -40,9 +41,6 @@ class Prepared(NamedTuple):
     one: np.ndarray  # the loss's cotangent
     others: list[Tensor]  # the memories from OTHERS on
     unreached: list[Tensor]  # parameters that the loss does not read
-
-    def last_memories(self, cotangent: np.ndarray | None = None) -> list[np.ndarray]:
-        return [self.one if cotangent is None else laid_out(cotangent), *(laid_out(x.data) for x in self.others)]
 
 
 class Network:
@@ -69,7 +67,8 @@ class Network:
         self._frozen_layers, self._own_loss, self._holding = list(frozen), loss is not None, False
         self._lock = threading.RLock()  # over the model, whose mode and tensors all threads share
         self._lay_out()
-        self.timers: list[Timer | None] = [None] * workers  # set to have a worker's ops timed
+        self.timer: Timer | None = None  # set to have the ops timed
+        self.slow_ops: list[SlowOp] = []  # of the plans so far
         self._arenas = [allocate(HEAD) for _ in range(workers)]
         self.arena_addresses = np.array([address_of(arena) for arena in self._arenas], np.int64)
         self._evaluation_rows = EVALUATION_ROWS
@@ -106,76 +105,71 @@ class Network:
             self._evaluation_rows = min(EVALUATION_ROWS, len(inputs))
             self._ready("evaluate", inputs[: self._evaluation_rows])
 
-    def gradient(
-        self,
-        worker: int,
-        inputs: np.ndarray,
-        targets: np.ndarray,
-        gradient_row: np.ndarray,
-        buffer_row: np.ndarray,
-        *,
-        key: int,
-        first_row: int,
-        exact_row: np.ndarray | None = None,
-        cotangent: np.ndarray | None = None,
-        factored: bool = False,
-        **vectors: np.ndarray,
-    ) -> tuple[float, int]:
-        """Fill the rows with a shard's gradient and its updated buffers. Return its loss and correct count.
-
-        If `factored`, the gradient's row holds factors where `factors` says. A `cotangent` of the outputs takes the
-        place of the loss, which is then given as 0.
-        """
-        weights, position = self.eager.weights(**vectors), np.array([key, first_row], np.int64)
-        exact_row = np.empty_like(weights[2]) if exact_row is None else exact_row
-        rows = self.eager.weights(gradient_row, buffer_row, exact_row)
-        buffer_row[:], exact_row[:] = weights[1:]
-        by_loss = cotangent is None
-        if prepared := self._ready("loss", inputs, targets, factored) if by_loss else self._ready("cotangent", inputs):
-            for tensor in prepared.unreached:
-                self._parameters.view(gradient_row, tensor).fill(0)
-            given = [laid_out(inputs), laid_out(targets), position]
-            results = self._run(worker, prepared, given, weights, rows, cotangent)
-        else:
-            results = self.eager.gradient(inputs, targets, position, weights, rows, cotangent)
-        outputs = results[0]
-        correct = np.count_nonzero(outputs.argmax(axis=1) == targets) if _classifies(outputs.shape, targets) else 0
-        return results[1].item() if by_loss else 0.0, int(correct)
-
     def bind_gradient(
         self, inputs: np.ndarray, targets: np.ndarray, position: np.ndarray, gradient_row: np.ndarray,
-        report: np.ndarray, exact_row: np.ndarray, factored: bool,
-    ) -> list[Call] | None:  # fmt: skip
-        """`gradient` as calls on these very arrays, for a worker's arena; None if any of it needs Python.
+        report: np.ndarray, exact_row: np.ndarray, *, cotangent: np.ndarray | None = None, factored: bool = False,
+        **vectors: np.ndarray,
+    ) -> list[Call]:  # fmt: skip
+        """Calls that fill the rows from a shard, on these very arrays and a worker's arena. `raise_faults` must follow.
 
-        `position` is (key, first row), and `report` gets the loss, the accuracy and then the buffers. The arrays are
-        laid out as plans need them. `raise_faults` must follow the calls.
+        `position` is (key, first row), and `report` gets the loss, the accuracy and then the updated buffers. If
+        `factored`, the gradient's row holds factors where `factors` says. A `cotangent` of the outputs takes the place
+        of the loss, which is then given as 0.
         """
-        if not (prepared := self._ready("loss", inputs, targets, factored)):
-            return None
-        plan, rows = prepared.plan, self.eager.weights(gradient_row, report[2:], exact_row)
-        outputs, loss = (plan.specs[value] for value in plan.template.outputs[:2])
-        logits, weights = np.empty(outputs.shape, np.float32), [flat.vector for flat in self.eager.flats]
-        call = plan.bind([inputs, targets, position, *weights, *rows, logits, report, *prepared.last_memories()])
-        if call is None or not outputs.dtype == loss.dtype == np.float32:
-            return None
-        for worker in range(len(self._arenas)):
-            self._arena(worker, plan)
-        unreached = (laid_out(self._parameters.view(gradient_row, tensor)) for tensor in prepared.unreached)
-        calls = [pointwise.clear.bind(part, part.size) for part in unreached]
-        for old, new in zip(weights[1:3], rows[1:], strict=True):
-            if size := old.nbytes // 4:
-                calls.append(
-                    matrices.copy_rows.bind(old.view(np.float32), 0, 0, new.view(np.float32), 0, 0, 1, 1, size)
-                )
-        calls.append(call)
-        if _classifies(outputs.shape, targets):
-            calls.append(pointwise.accuracy.bind(logits, targets, report[1:], *outputs.shape))
-        return calls
+        weights, rows = self.eager.weights(**vectors), self.eager.weights(gradient_row, report[2:], exact_row)
+        calls = [copy.bind([old], [new]) for old, new in zip(weights[1:], rows[1:], strict=True) if old.size]
+        by_loss = cotangent is None
+        if not (
+            prepared := self._ready("loss", inputs, targets, factored) if by_loss else self._ready("cotangent", inputs)
+        ):
+
+            def run_eagerly() -> None:
+                outputs, *loss = self.eager.gradient(inputs, targets, position, weights, rows, cotangent)
+                report[0], report[1] = loss[0].item() if loss else 0, _accuracy(outputs, targets)
+
+            return [*calls, Callback(run_eagerly).bind()]
+        for tensor in prepared.unreached:
+            calls.append(copy.bind([_ZERO], [self._parameters.view(gradient_row, tensor)]))
+        own, (outputs, *loss) = self._bind(prepared, [inputs, targets, position], weights, rows, cotangent)
+        loss_and_accuracy = _report.bind(
+            [outputs, targets, loss[0] if loss else _ZERO], [report[0, ...], report[1, ...]]
+        )
+        return [*calls, *own, loss_and_accuracy]
+
+    def bind_outputs(
+        self, inputs: np.ndarray, position: np.ndarray, out: np.ndarray, **vectors: np.ndarray
+    ) -> list[Call]:
+        """The same for the outputs alone, as the gradient's pass will compute them at this position."""
+        weights = self.eager.weights(**vectors)
+        if not (prepared := self._ready("outputs", inputs)):
+
+            def run_eagerly() -> None:
+                with self.eager.training_at(position, weights):
+                    out[...] = self.model(Tensor(inputs)).data
+
+            return [Callback(run_eagerly).bind()]
+        calls, (outputs,) = self._bind(prepared, [inputs, _NOTHING, position], weights, [_NOTHING] * 3)
+        _check_alike(outputs, out)
+        return [*calls, copy.bind([outputs], [out])]
+
+    def run(self, worker: int, calls: list[Call]) -> None:
+        arena = self._arenas[worker]
+        Program(calls)(arena=address_of(arena))
+        raise_fault(arena)
+
+    def gradient(
+        self, worker: int, inputs: np.ndarray, targets: np.ndarray, gradient_row: np.ndarray, buffer_row: np.ndarray,
+        *, key: int, first_row: int, exact_row: np.ndarray | None = None, **options: Any,
+    ) -> tuple[float, int]:  # fmt: skip
+        """`bind_gradient`, run at once. Return the shard's loss and its correct count."""
+        report, position = np.zeros(2 + buffer_row.size, np.float32), np.array([key, first_row], np.int64)
+        exact_row = np.empty_like(self.exact.vector) if exact_row is None else exact_row
+        self.run(worker, self.bind_gradient(inputs, targets, position, gradient_row, report, exact_row, **options))
+        buffer_row[:] = report[2:]
+        return float(report[0]), round(report[1] * len(inputs))
 
     def raise_faults(self) -> None:
-        for arena in self._arenas:
-            raise_fault(arena)
+        raise_fault(*self._arenas)
 
     def factors(self, inputs: np.ndarray, targets: np.ndarray) -> Factored:
         """Where a factored gradient of a shard like this one holds factors."""
@@ -194,48 +188,38 @@ class Network:
         starts = range(0, max(1, len(inputs) + 1 - self.least_evaluated), self._evaluation_rows)  # no row is left alone
         for piece in np.split(inputs, starts[1:]):
             if prepared := self._ready("evaluate", piece):
-                given = [laid_out(piece), _NOTHING, _NOTHING]
-                results.append(self._run(worker, prepared, given, weights, [_NOTHING] * 3)[0])
+                calls, (outputs,) = self._bind(prepared, [piece, _NOTHING, _NOTHING], weights, [_NOTHING] * 3)
+                self.run(worker, calls)
+                results.append(outputs)
             else:
                 with self.eager.borrowing(False, weights), no_grad():
                     results.append(self.model(Tensor(piece)).data)
         return np.concatenate(results)
 
-    def training_outputs(
-        self, worker: int, inputs: np.ndarray, *, key: int, first_row: int, **vectors: np.ndarray
-    ) -> np.ndarray:
-        """The outputs that `gradient` will compute at this position."""
-        weights, position = self.eager.weights(**vectors), np.array([key, first_row], np.int64)
-        if prepared := self._ready("outputs", inputs):
-            return self._run(worker, prepared, [laid_out(inputs), _NOTHING, position], weights, [_NOTHING] * 3)[0]
-        with self.eager.training_at(position, weights):
-            return self.model(Tensor(inputs)).data
-
-    def _run(
-        self,
-        worker: int,
-        prepared: Prepared,
-        given: list[np.ndarray],
-        weights: list[np.ndarray],
-        rows: list[np.ndarray],
+    def _bind(
+        self, prepared: Prepared, given: list[np.ndarray], weights: list[np.ndarray], rows: list[np.ndarray],
         cotangent: np.ndarray | None = None,
-    ) -> list[np.ndarray]:
-        """The outputs and, if the plan has one, the loss."""
-        plan = prepared.plan
+    ) -> tuple[list[Call], list[np.ndarray]]:  # fmt: skip
+        """A plan's calls, and the arrays in which they leave the outputs and, if the plan has one, the loss."""
+        plan, calls = prepared.plan, []
         ports = zip(plan.template.outputs, plan.ports.outputs, strict=True)
-        specs = [plan.specs[value] for value, place in ports if place.memory in (OUTPUTS, LOSS)]
-        if cotangent is not None and Spec(cotangent.shape, cotangent.dtype) != specs[0]:
-            raise ShapeError(f"the model gives {specs[0]} for a shard, which is not the same for every sample")
-        results = [np.empty(size_of(specs[0]), np.uint8), np.empty(8, np.uint8)]
-        memories = [*given, *weights, self._frozen.vector, *rows, *results, *prepared.last_memories(cotangent)]
-        plan.run(memories, self._arena(worker, plan), timer=self.timers[worker])
-        return [view(memory, 0, spec) for memory, spec in zip(results, specs, strict=False)]
+        results = [_empty(plan.specs[value]) for value, place in ports if place.memory in (OUTPUTS, LOSS)]
+        if cotangent is not None:
+            _check_alike(results[0], cotangent)
+        arrays = [*given, prepared.one if cotangent is None else cotangent, *(x.data for x in prepared.others)]
+        for at, array in enumerate(arrays):
+            if not lies_as_usual(array):
+                arrays[at] = _empty(Spec(array.shape, array.dtype))
+                calls.append(copy.bind([array], [arrays[at]]))
+        memories = [*arrays[:3], *weights, self._frozen.vector, *rows, results[0], results[-1], *arrays[3:]]
+        return [*calls, plan.program(timer=self.timer).bind(*memories)], results
 
-    def _arena(self, worker: int, plan: Plan) -> np.ndarray:
-        if self._arenas[worker].size < plan.arena_bytes:
-            self._arenas[worker] = plan.new_arena()
-            self.arena_addresses[worker] = address_of(self._arenas[worker])
-        return self._arenas[worker]
+    def _make_room(self, plan: Plan) -> None:
+        """A worker may be running on its old arena, which `run` keeps alive."""
+        for worker, arena in enumerate(self._arenas):
+            if arena.size < plan.arena_bytes:
+                self._arenas[worker] = plan.new_arena()
+                self.arena_addresses[worker] = address_of(self._arenas[worker])
 
     def _ready(
         self, kind: Pass, inputs: np.ndarray, targets: np.ndarray | None = None, factored: bool = False
@@ -256,7 +240,11 @@ class Network:
             if None not in self._prepared.values():
                 self._notify(f"The model runs eagerly, which is slower and uses one core: {error}")
             return None
+        if unreported := [op for op in prepared.plan.slow_ops if op not in self.slow_ops]:
+            self.slow_ops += unreported
+            self._notify(describe_slow(unreported))
         prepared.plan.compile()
+        self._make_room(prepared.plan)
         return prepared
 
     def _capture(self, kind: Pass, inputs: np.ndarray, targets: np.ndarray | None, factored: bool = False) -> Prepared:
@@ -296,5 +284,18 @@ class Network:
         return Place(NEW_EXACT if flat is self.exact else NEW_BUFFERS, flat.offsets[id(buffer)])
 
 
-def _classifies(outputs: tuple[int, ...], targets: np.ndarray) -> bool:
-    return len(outputs) == 2 and targets.shape == outputs[:1] and targets.dtype.kind in "iu"
+def _accuracy(outputs: Any, targets: Any) -> Any:
+    classifies = outputs.ndim == 2 and targets.shape == outputs.shape[:1] and targets.dtype.kind in "iu"
+    return (outputs.argmax(axis=1) == targets.astype(np.int64)).mean() if classifies else 0
+
+
+_report = Generated(lambda outputs, targets, loss: [loss.reshape(()), _accuracy(outputs, targets)])
+
+
+def _empty(spec: Spec) -> np.ndarray:
+    return view(np.empty(size_of(spec), np.uint8), 0, spec)
+
+
+def _check_alike(outputs: np.ndarray, expected: np.ndarray) -> None:
+    if (found := Spec(outputs.shape, outputs.dtype)) != (expected.shape, expected.dtype):
+        raise ShapeError(f"the model gives {found} for a shard, which is not the same for every sample")

@@ -12,22 +12,20 @@ import numpy as np
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.threads import Pool, usable_cores
 
-Shortcut = Callable[[range, int, np.ndarray], bool]
+Work = Callable[[range, int, np.ndarray], None]
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     """Work that comes in numbered items, each of which may run on any thread of any rank.
 
-    `function(worker, index, step, rows)` may read the `shared` arrays, which rank 0 sends to the others first, and
-    fills row `index` of each of the `results`, which rank 0 gathers afterwards. All of them are C-contiguous.
-    `shortcut(items, step, rows)` may do the same for a run of items at once, and tells whether it did.
+    `function(items, step, rows)` does one rank's items. It may read the `shared` arrays, which rank 0 sends to the
+    others first, and fills those rows of each of the `results`, which rank 0 gathers afterwards. All are C-contiguous.
     """
 
-    function: Callable[[int, int, int, np.ndarray], None]
+    function: Work
     shared: Sequence[np.ndarray]
     results: Sequence[np.ndarray]
-    shortcut: Shortcut | None
 
 
 class Team:
@@ -41,30 +39,20 @@ class Team:
         self.pool = pool
         self.tasks: list[Task] = []
 
-    def register(
-        self,
-        function: Callable[[int, int, int, np.ndarray], None],
-        shared: Sequence[np.ndarray] = (),
-        results: Sequence[np.ndarray] = (),
-        shortcut: Shortcut | None = None,
-    ) -> Task:
+    def register(self, function: Work, shared: Sequence[np.ndarray] = (), results: Sequence[np.ndarray] = ()) -> Task:
         """Make a task known, on every rank, before rank 0 runs it."""
-        self.tasks.append(Task(function, shared, results, shortcut))
+        self.tasks.append(Task(function, shared, results))
         return self.tasks[-1]
 
     def run(self, task: Task, count: int, step: int, rows: np.ndarray) -> None:
         """Do items 0 to `count` - 1 of a task. `step` and the batch's int64 `rows` are handed to each."""
-        self._run_here(task, range(count), step, rows)
+        task.function(range(count), step, rows)
 
     def agree(self, facts: Mapping[str, object]) -> None:
         """Raise on every rank unless all were given the same facts (by name: "data", "model", ...)."""
 
     def serve(self) -> None:
         """On the ranks other than 0: do their share of each task, until rank 0 leaves the team."""
-
-    def _run_here(self, task: Task, items: range, step: int, rows: np.ndarray) -> None:
-        if not (task.shortcut and task.shortcut(items, step, rows)):
-            self.pool.map(lambda worker, index: task.function(worker, index, step, rows), items, "computing shards")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorlite.compiler.plan import SlowOp
 from tensorlite.errors import UsageError, needing
 from tensorlite.nn import Module
 from tensorlite.parallel.network import Network
@@ -25,6 +26,7 @@ class Outcome(NamedTuple):
     extra_work: float
     elapsed: np.ndarray  # the work done before each order and after the last; a step with no recomputation is 1
     in_use: np.ndarray  # bytes during each order, in all arenas together
+    slow_ops: list[SlowOp]
 
 
 def try_policy(
@@ -40,7 +42,9 @@ def try_policy(
         return try_policy(model, shard_shape, workers, frozen, policy, error.least)
     _, extra_work, timeline, work = simulate(plan.graph, plan.orders)
     elapsed = np.append(0, work.cumsum()) * (1 + extra_work) / work.sum()
-    return Outcome(policy, plan.graph, workers * plan.arena_bytes, extra_work, elapsed, workers * timeline)
+    return Outcome(
+        policy, plan.graph, workers * plan.arena_bytes, extra_work, elapsed, workers * timeline, plan.slow_ops
+    )
 
 
 def sparkline(outcome: Outcome, width: int, plain: bool = False) -> str:

@@ -36,11 +36,11 @@ class Score:
 def outputs_of(network: Network, pool: Pool, examples: Examples, key: int = 0, **weights: np.ndarray) -> np.ndarray:
     """The model's outputs in evaluation mode, with its own weights or with the given `parameters` and `buffers`."""
 
-    def forward(worker: int, first: int) -> np.ndarray:
-        inputs, _ = examples.take(np.arange(first, min(first + PIECE, len(examples))), key, first)
-        return network.forward(worker, inputs, **weights)
+    def forward(worker: int, rows: np.ndarray) -> np.ndarray:
+        return network.forward(worker, examples.take(rows, key, int(rows[0]))[0], **weights)
 
-    return np.concatenate(pool.map(forward, range(0, len(examples), PIECE), "validating"))
+    starts = range(PIECE, len(examples) + 1 - network.least_evaluated, PIECE)  # no row is left alone
+    return np.concatenate(pool.map(forward, np.split(np.arange(len(examples)), starts), "validating"))
 
 
 def score(outputs: np.ndarray, examples: Examples, classes: int, loss: Loss | None = None) -> Score:

@@ -327,7 +327,7 @@ class Trainer:
 
 def _fitted(material: Material, model: Module, loss: Loss | None) -> Material:
     """Check that the model's outputs suit the targets. The classes of plain arrays are as many as the model has."""
-    inputs, targets = material.train.take(np.zeros(1, np.int64))
+    inputs, targets = material.train.take(np.zeros(2, np.int64))
     with no_grad(), in_mode(model, training=False):
         shape = model(Tensor(inputs)).shape[1:]
     fits = len(shape) == 1 and 0 < len(material.classes) <= shape[0]

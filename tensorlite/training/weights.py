@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tensorlite.cpu.tuned.averaging import move_towards
+from tensorlite.compiler.functions import Generated
 from tensorlite.errors import StateError
 from tensorlite.nn import Module
 from tensorlite.parallel.network import Network
 from tensorlite.store.state import State
 
 LIVE = "live/"  # with averaging, a state's weights are the averages, and those under training have this prefix
+_move_towards = Generated(lambda average, values, share: [average + share * (values - average)])
 
 
 class KeptWeights:
@@ -25,7 +26,8 @@ class KeptWeights:
         """Early on the average spans only the last tenth of the steps, so that the random start is soon forgotten."""
         share = 1 - min(self.decay, step / (step + 10))
         for average, values in ((self.parameters, self.network.parameters), (self.buffers, self.network.buffers)):
-            move_towards(average, values, values.size, share)
+            if values.size:
+                _move_towards((average, values, np.array(share, np.float32)), [average])
 
     def named(self) -> dict[str, np.ndarray]:
         """All of the model's weights, the frozen ones too, as views."""

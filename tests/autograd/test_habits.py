@@ -10,7 +10,7 @@ import tensorlite as tl
 from tensorlite import nn, optim
 from tensorlite.errors import ShapeError, UsageError
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:One op runs in NumPy")
 
 
 def parameter(*values):

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tests import twins
+from tests import twins, zoo
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 SETUPS = ("channels-last", "NCHW", "compiled")
@@ -29,16 +29,16 @@ with contextlib.suppress(OSError):
 
 
 @functools.cache
-def emnist(split):
-    def read(kind, header):
-        packed = Path(os.environ["TENSORLITE_DATA"], f"emnist-letters-{split}-{kind}-ubyte.gz").read_bytes()
-        return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
+def emnist(split, rows=None):
+    def read(kind, header, size):
+        with gzip.open(Path(os.environ["TENSORLITE_DATA"], f"emnist-letters-{split}-{kind}-ubyte.gz")) as file:
+            return np.frombuffer(file.read(-1 if rows is None else header + rows * size), np.uint8, offset=header)
 
-    x = read("images-idx3", 16).reshape(-1, 1, 28, 28).swapaxes(2, 3).astype(np.float32, order="C")
+    x = read("images-idx3", 16, 784).reshape(-1, 1, 28, 28).swapaxes(2, 3).astype(np.float32, order="C")
     x -= x.mean((2, 3), keepdims=True)
     x *= 0.25 / x.std((2, 3), keepdims=True)
     x += 0.172575
-    return torch.from_numpy(x), torch.from_numpy(read("labels-idx1", 8).astype(np.int64) - 1)
+    return torch.from_numpy(x), torch.from_numpy(read("labels-idx1", 8, 1).astype(np.int64) - 1)
 
 
 def layout(setup):
@@ -46,15 +46,19 @@ def layout(setup):
 
 
 @functools.cache
-def stepper(name, batch_size, threads, setup):
-    x, y = emnist("train")
+def stepper(name, batch_size, threads, setup, rows=None):
+    x, y = emnist("train", rows)
     if twins.image_shape(name) != x.shape[1:]:
         x = torch.nn.functional.pad(x[:16000], (2, 2, 2, 2)).repeat(1, 3, 1, 1)
     torch.manual_seed(0)
-    model = twins.NETWORKS[name](torch.nn).to(memory_format=layout(setup))
+    model = (twins.NETWORKS[name](torch.nn) if name in twins.NETWORKS else zoo.build(name, torch)).to(
+        memory_format=layout(setup)
+    )
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def loss(images, labels):
+        if name in zoo.RECONSTRUCTING:
+            return torch.nn.functional.mse_loss(model(images), images)
         return torch.nn.functional.cross_entropy(model(images), labels)
 
     if setup == "compiled":
@@ -81,8 +85,8 @@ def step_ms(name, batch_size, threads, setup, seconds=2.0):
     return 1000 * (now - start) / steps
 
 
-def fastest_setup(name, batch_size, threads):
-    return min(SETUPS, key=lambda setup: step_ms(name, batch_size, threads, setup, seconds=0.8))
+def fastest_setup(name, batch_size, threads, setups=SETUPS):
+    return min(setups, key=lambda setup: step_ms(name, batch_size, threads, setup, seconds=0.8))
 
 
 @functools.cache

@@ -174,7 +174,7 @@ def test_the_predicted_peak_is_what_the_process_gains(options):
     step(network, *data)
     assert resident() - before == pytest.approx(plan.arena_bytes, rel=0.1)
     wasted_by_packing = plan.arena_bytes - simulate(plan.graph, plan.orders).peak
-    assert 0 <= wasted_by_packing < 1.1 * data[0].nbytes  # one activation
+    assert abs(wasted_by_packing) < 1.1 * data[0].nbytes  # one activation; merging may also save one
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from tensorlite.compiler.functions import Generated
 from tensorlite.cpu.tuned.factors import weighted_products
-from tensorlite.cpu.tuned.matrices import product
 from tensorlite.cpu.tuned.rows import weighted_sum
 
 
@@ -14,7 +14,7 @@ def test_summing_factors_gives_the_bits_of_summing_their_products(rank, outputs,
     factors, products = np.full((2, 3, width), np.nan, np.float32)
     for i in range(3):
         factors[i, origin:][: rank * (outputs + inputs)] = np.append(dy[i].T, x[i])
-        product(dy[i], 1, outputs, x[i], inputs, products[i, origin:], inputs, outputs, inputs, rank)
+        Generated(lambda dy, x: [dy.T @ x])((dy[i], x[i]), [products[i, origin:][:size].reshape(outputs, inputs)])
     found, wanted = np.full((2, width), np.nan, np.float32)
     for start, stop in ((0, 6), (6, outputs)):
         columns = origin + start * inputs, origin + stop * inputs

@@ -17,14 +17,17 @@ def main(mishap):
             if mishap == name and team.rank == team.ranks - 1:
                 raise OSError("the disk is on fire")
 
-        def square(worker, index, step, rows):
+        def square(index, step, rows):
             strike("in-task")
             if mishap.startswith("SIG") and team.rank == team.ranks - 1:
                 os.kill(os.getpid(), getattr(signal, mishap))
             squares[index], owners[index] = (rows[index] * scale) ** 2 + step, team.rank
 
+        def squaring(items, step, rows):
+            team.pool.map(lambda worker, index: square(index, step, rows), items)
+
         scale, squares, owners = np.zeros(2), np.zeros((5, 2)), np.zeros((5, 1), np.int64)
-        task = team.register(square, shared=[scale, np.zeros(0)], results=[squares, owners, np.zeros((5, 0))])
+        task = team.register(squaring, shared=[scale, np.zeros(0)], results=[squares, owners, np.zeros((5, 0))])
         strike("before-agreeing")
         team.agree({"data": "letters", "settings": {"lr": 0.1, "seed": team.rank if mishap == "differ" else 0}})
         strike("after-agreeing")

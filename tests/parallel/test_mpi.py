@@ -91,13 +91,13 @@ from tensorlite.training.steps.shards import Shards
 def build(image_shape, classes, dropout):
     return nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.BatchNorm1d(16), nn.Dropout(0.2), nn.Linear(16, classes))
 
-def compute_or_die(self, items, step, rows, compute=Shards._compute_natively):
+def compute_or_die(self, kind, items, step, rows, compute=Shards._run):
     if step == 5:
         os.kill(os.getpid(), signal.SIGKILL)
-    return compute(self, items, step, rows)
+    return compute(self, kind, items, step, rows)
 
 if os.environ.get("DOOMED_RANK") == str(launched_as()[0]):
-    Shards._compute_natively = compute_or_die
+    Shards._run = compute_or_die
 """
 ROBUST = {"aggregator": "multi-krum", "faulty": 1, "worker_momentum": 0.5, "attack": "label-flip", "shards": 5}
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tensorlite import nn
+from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.errors import DivergedError
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.team import open_team
@@ -93,8 +94,11 @@ def test_races_match_a_naive_twin(team, settings):
 
 def test_with_one_inner_step_each_sample_is_differentiated_once(team):
     strategy, sizes = regression(team, candidates=8), []
-    network, gradient = strategy.job.network, strategy.job.network.gradient
-    network.gradient = lambda worker, x, *rest, **more: sizes.append(len(x)) or gradient(worker, x, *rest, **more)
+    network, bind = strategy.job.network, strategy.job.network.bind_gradient
+    network.bind_gradient = lambda x, *rest, **more: [
+        *bind(x, *rest, **more),
+        Callback(lambda: sizes.append(len(x))).bind(),
+    ]
     strategy.step(np.arange(64), 0)
     assert sum(sizes) == 64
 

@@ -1,15 +1,19 @@
 """Shards that run without Python, and gradients kept as factors, against the plain way of doing each."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.cpu.runtime import callbacks
+from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.tuned.factors import Factors
 from tensorlite.errors import ShapeError
 from tensorlite.nn import functional as F
 from tensorlite.parallel.network import Network
-from tensorlite.training.steps.shards import Shards
+from tensorlite.training.steps.feeding import Batch
 
 IMAGES = np.random.default_rng(0).integers(256, size=(45, 3, 10, 10), dtype=np.uint8)
 LABELS = np.arange(45) % 3
@@ -38,11 +42,20 @@ def train(tmp_path):
 
 
 @pytest.mark.parametrize(("inputs", "settings"), [(IMAGES, AUGMENTED), (IMAGES / 255, {})])
-def test_bound_shards_need_no_python_and_give_the_same_weights(train, monkeypatch, inputs, settings):
+def test_bound_shards_need_no_python_and_are_fed_what_the_feed_gives(train, monkeypatch, inputs, settings):
+    def feed_by_hand(batch, first, stop):
+        def fill():
+            batch.inputs[first:stop] = replace(batch.examples, rows=None).take(
+                batch.rows[first:stop], int(batch.key[0]), first
+            )[0]
+
+        return [Callback(fill).bind()]
+
     with monkeypatch.context() as patch:
-        patch.delattr(Network, "gradient")
+        patch.setattr(callbacks, "_callbacks", {})
         bound = train(inputs, **settings)
-    monkeypatch.setattr(Shards, "_compute_natively", lambda *_: False)
+        assert all(callback.guarded for callback in callbacks._callbacks.values())
+    monkeypatch.setattr(Batch, "calls", feed_by_hand)
     assert bound == train(inputs, **settings)
 
 
@@ -56,7 +69,7 @@ def test_only_a_wide_layer_that_is_used_once_is_factored_and_no_bit_changes(trai
 
 def test_a_label_out_of_range_is_refused_by_a_bound_shard(tmp_path):
     data, loss = (np.ones((8, 2), np.float32), np.arange(8)), lambda y, labels: F.cross_entropy(y, labels)
-    with pytest.raises(ShapeError, match="label outside"):
+    with pytest.raises(ShapeError, match="label must be from 0 to 6, and one is 7"):
         tl.fit(nn.Linear(2, 7), data, loss=loss, steps=1, shards=4, threads=2, out=tmp_path, quiet=True)
 
 

@@ -1,1 +1,1 @@
-"""Kernels that are generated: loops, written as LLVM IR on vectors of 16 logical lanes."""
+"""Kernels that are generated: a loop becomes LLVM IR, machine code, and a row in a table of calls."""

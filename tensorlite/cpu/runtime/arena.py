@@ -1,15 +1,17 @@
 """One block of memory for all of a plan's buffers: two share a place if they never live at the same time."""
 
 import contextlib
+import itertools
 import math
 import mmap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 ALIGNMENT = 64
-HEAD = ALIGNMENT  # the first word is where a kernel reports a fault
+HEAD = ALIGNMENT  # the first word is where a callback reports a fault
 HUGE_PAGE = 2 << 20
 TAIL = 1024  # the sparse kernels read, and ignore, up to 12 registers past the end of a buffer
 
@@ -21,9 +23,11 @@ def aligned(size: int) -> int:
 @dataclass(eq=False, slots=True)
 class Buffer:
     size: int
-    first: int  # the first and the last moment at which it is used
-    last: int
+    first: int = 0  # the first and the last moment at which it is used
+    last: int = 0
     offset: int = 0
+    home: Any = None  # a Place or an array, if it is the caller's or a constant and so lies in no arena
+    serial: int = field(default_factory=itertools.count().__next__)
 
 
 def pack(buffers: Sequence[Buffer]) -> int:

@@ -18,7 +18,7 @@ from typing import Any
 import platformdirs
 
 CHECKSUM_BYTES = 32
-KERNEL_IMPORT = re.compile(r"^from (tensorlite\.(?:cpu\.[\w.]+|random)) import", re.MULTILINE)
+KERNEL_IMPORT = re.compile(r"^from (tensorlite\.(?:cpu\.[\w.]+|loops|random)) import", re.MULTILINE)
 
 
 def folder() -> Path:

@@ -43,9 +43,10 @@ CODEGEN = cpu_target.target_context.codegen()
 _FEATURES = CODEGEN.magic_tuple()[2].split(",")
 _NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 LANES = int(os.environ.get("TENSORLITE_TEST_LANES", _NATIVE_LANES))  # floats in a register; tests try other CPUs' too
+REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
 # Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
-MOST_ARGUMENTS = 32
+MOST_ARGUMENTS = 512
 
 on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
 _unused = np.zeros(2, np.int64)
@@ -200,15 +201,24 @@ def new_row(typing: Any) -> Any:
     return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(builder, word, MOST_ARGUMENTS)
 
 
+@intrinsic
+def _byte_at(typing: Any, address: Any) -> Any:
+    pointer = ir.IntType(8).as_pointer()
+    return types.uint8(types.int64), lambda _, builder, __, given: builder.load(builder.inttoptr(given[0], pointer))
+
+
 @kernel
 def run_calls(words: Longs, bases_of: Longs, size: int, bases: Longs, arena: int) -> None:
+    """A negative entry runs only if its last argument points to a byte other than 0. A fault in the arena ends all."""
     at, row = 0, new_row()
-    while at < size:
-        for i in range(words[at + 1]):
+    while at < size and not (arena and _byte_at(arena)):
+        count = words[at + 1]
+        for i in range(count):
             base = bases_of[at + 2 + i]
             row[i] = words[at + 2 + i] + (arena if base < 0 else bases[base])
-        enter(words[at], row)
-        at += 2 + words[at + 1]
+        if words[at] > 0 or _byte_at(row[count - 1]):
+            enter(abs(words[at]), row)
+        at += 2 + count
 
 
 class Program:

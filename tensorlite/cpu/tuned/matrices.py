@@ -5,8 +5,8 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from tensorlite.cpu.runtime.kernels import LANES, Floats, Ints, advance, helper, kernel, subroutine
-from tensorlite.cpu.tuned.vectors import fma, load_first, load_like, store_first, transpose_block, zeros
+from tensorlite.cpu.runtime.kernels import LANES, Floats, advance, helper, subroutine
+from tensorlite.cpu.tuned.vectors import fma, load_like, store_first, zeros
 
 TILE_ROWS = 6  # × 2 registers of sums, and 3 for operands, fill the 16 registers of AVX2
 ROW_BLOCK, DEPTH_BLOCK = 16 * TILE_ROWS, 192  # what stays in the caches while it is needed
@@ -91,56 +91,3 @@ def multiply(
                 row += TILE_ROWS
             for row in range(first if wide < n else max(first, tall), min(m, first + ROW_BLOCK), TILE_ROWS):
                 _edge(left, (b, b_stride), (c, c_rows, adding, scale), row, m - 1, start, stop, wide * (row < tall), n)
-
-
-@kernel
-def product(
-    a: Floats, a_row: int, a_column: int, b: Floats, b_row: int, c: Floats, c_row: int, m: int, n: int, k: int
-) -> None:
-    """c (m, n) = a (m, k) @ b (k, n), each with the strides that follow it."""
-    multiply((a, a_row, a_column), b, b_row, c, c_row, m, n, k, False, None)
-
-
-@kernel
-def gathered_product(
-    a: Floats,
-    rows: Ints,
-    columns: Ints,
-    b: Floats,
-    b_row: int,
-    c: Floats,
-    c_rows: Ints,
-    m: int,
-    n: int,
-    k: int,
-    add: int,
-) -> None:
-    """As `product`, with a[i, j] at rows[i] + columns[j]: an image's patches need no copy. Rows of c may overlap."""
-    multiply((a, rows, columns), b, b_row, c, c_rows, m, n, k, add != 0, None)
-
-
-@kernel
-def transpose(source: Floats, target: Floats, count: int, rows: int, columns: int) -> None:
-    """source (count, rows, columns) → target (count, columns, rows)."""
-    whole_rows, whole_columns = rows - rows % LANES, columns - columns % LANES
-    for matrix in range(count):
-        a, b = advance(source, matrix * rows * columns), advance(target, matrix * rows * columns)
-        for j in range(0, whole_columns, LANES):
-            for i in range(0, whole_rows, LANES):
-                transpose_block(advance(a, i * columns + j), columns, advance(b, j * rows + i), rows)
-        for i in range(0 if whole_columns < columns else whole_rows, rows):
-            for j in range(whole_columns if i < whole_rows else 0, columns):
-                b[j * rows + i] = a[i * columns + j]
-
-
-@kernel
-def copy_rows(
-    source: Floats, source_outer: int, source_row: int, target: Floats, outer_step: int, row_step: int,
-    count: int, rows: int, length: int,
-) -> None:  # fmt: skip
-    """Copy (count, rows, length) floats between arrays that have the strides given after them."""
-    for outer in range(count):
-        for row in range(rows):
-            a, b = outer * source_outer + row * source_row, outer * outer_step + row * row_step
-            for i in range(0, length, LANES):
-                store_first(target, b + i, load_first(source, a + i, length - i), length - i)

@@ -1,6 +1,7 @@
 """Where a run's time goes: `--profile` sums it by op and by phase, and `--trace` writes each worker's spans."""
 
 import json
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.compiler.plan import describe_slow
 from tensorlite.errors import UsageError
 from tensorlite.parallel.threads import Jobs
 from tensorlite.training.run import Run
@@ -28,6 +30,7 @@ class Profile:
         self.map = self.pool.map
         self.began, self.first_step = time.perf_counter(), run.position.step
         self.listening = ""  # the phase of the listener that is running, if one is
+        self.thread = threading.local()
         self.spans: list[tuple[int, str, float, float]] = []
         # One counter for each worker, so that none needs a lock.
         self.op_s, self.op_work, self.phase_s = ([Counter[str]() for _ in range(self.pool.size)] for _ in range(3))
@@ -36,8 +39,8 @@ class Profile:
         if self.run.config.trace and len(self.spans) < MOST_SPANS:
             self.spans.append((worker, name, start, end))
 
-    def op(self, worker: int, name: str, multiply_adds: int, start: float, end: float) -> None:
-        self.span(worker, name, start, end)
+    def op(self, name: str, multiply_adds: int, start: float, end: float) -> None:
+        self.span(worker := getattr(self.thread, "worker", 0), name, start, end)
         if not self.listening:
             self.op_s[worker].update({name: end - start})
             self.op_work[worker][name] += multiply_adds
@@ -48,6 +51,7 @@ class Profile:
 
     def timed_map(self, function: Callable[[int, Any], Any], items: Any, name: str = "") -> list[Any]:
         def timed(worker: int, item: Any) -> Any:
+            self.thread.worker = worker
             start, result = time.perf_counter(), function(worker, item)
             if worker or not self.listening:  # worker 0 is the master, whose listener is being timed as a whole
                 self.phase(worker, name, start)
@@ -85,6 +89,7 @@ class Profile:
                 *(line(*entry) for entry in op_s.most_common()),
                 f"This machine's sgemm reaches {sgemm_gflops():.0f} GFLOP/s a core. Ops are credited with their dense "
                 "arithmetic, so those that skip some can pass that.",
+                describe_slow(self.run.job.network.slow_ops),
             ]
         )
 
@@ -123,13 +128,13 @@ def profiling(run: Run, listeners: Sequence[Listener], notify: Callable[[str], N
         except OSError as error:
             raise UsageError(f"--trace cannot write {config.trace}: {error.strerror}; name another file") from None
     profile = Profile(run)
-    network.timers = [partial(profile.op, worker) for worker in range(pool.size)]
+    network.timer = profile.op
     pool.map, pool.run = profile.timed_map, profile.timed_run  # type: ignore[method-assign]
     try:
         yield [partial(profile.listen, listener) for listener in listeners]
     finally:
         del pool.map, pool.run
-        network.timers = [None] * pool.size
+        network.timer = None
         if config.profile:
             notify(profile.report())
         if config.trace:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class DataParallel:
         self.gradient = self.shards.gradient
         rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=config.weight_decay)
         self.optimizer = FlatOptimizer(network.parameters, rule, Penalties(config.l1, config.l2, config.clip_norm))
+        self._updates = [partial(self._update_calls) for _ in range(2)]  # what is bound is found again by these
         self.schedule = Schedule(config.schedule, job.horizon, config.warmup, job.notify)
         self.momenta = np.zeros((config.shard_count if config.worker_momentum else 0, self.gradient.size), np.float32)
         self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
@@ -107,7 +109,7 @@ class DataParallel:
         """Reduce the rows and apply the optimizer. Return the rows that the rule chose, if it chooses."""
         if self._plain and not self.job.config.clip_norm:  # nothing needs the whole gradient, so one pass does both
             self.optimizer.begin(rate, self.gradient)
-            self.shards.average(then=self._update_calls)
+            self.shards.average(then=self._updates[self.optimizer.side])
             return None
         chosen = None
         if self._plain:
@@ -115,7 +117,7 @@ class DataParallel:
         else:
             chosen = self.aggregator(matrix)
         self.optimizer.begin(rate, self.gradient)
-        matrix.spread("update", lambda c: self._update_calls(*matrix.chunks[c]))
+        matrix.spread(("update", self.optimizer.side), lambda c: self._update_calls(*matrix.chunks[c]))
         return chosen
 
     def _update_calls(self, start: int, stop: int) -> list[Call]:

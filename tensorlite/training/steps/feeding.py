@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorlite.compiler.functions import copy
 from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime.arena import allocate
 from tensorlite.cpu.runtime.kernels import Call
-from tensorlite.cpu.tuned import matrices
 from tensorlite.datasets import augmentation
 from tensorlite.errors import UsageError
 from tensorlite.graph.template import Spec
@@ -71,10 +71,7 @@ class Batch:
         calls = augmentation.bind(
             examples.inputs, self.rows[first:stop], planes, examples.augmentation, self.key, first
         )
-        if planes is not inputs:
-            count, channels, height, width = inputs.shape
-            calls.append(matrices.transpose.bind(planes, inputs.transpose(0, 2, 3, 1), count, channels, height * width))
-        return calls
+        return calls if planes is inputs else [*calls, copy.bind([planes], [inputs])]
 
 
 def _as_plans_lay_out(spec: Spec) -> np.ndarray:

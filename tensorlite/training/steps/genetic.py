@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.cpu.tuned.optimizers import genetic_update
 from tensorlite.errors import DivergedError, UsageError
+from tensorlite.optim.flat import update_kernel
 from tensorlite.optim.penalties import Penalties
+from tensorlite.optim.rules import Sgd
 from tensorlite.random import stream
 from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
 from tensorlite.training.steps.rate_search import RateSearch, refuse_conflicts, trusted_rate
@@ -50,7 +51,7 @@ class Genetic:
         self._counts = np.zeros(2, np.int64)
         shared = [self.velocity, self.gradient, self._reports, self._exact] if self._single else list(self._start)
         results = [] if self._single else [*self._ends, self._gradients, self._reports]
-        self._race = job.team.register(self._compete, [*shared, self._rates, self._counts], [*results, self._fitness])
+        self._race = job.team.register(self._run_race, [*shared, self._rates, self._counts], [*results, self._fitness])
 
     def prepare(self, batch_size: int) -> None:
         self.shards.prepare(batch_size)
@@ -112,6 +113,9 @@ class Genetic:
         wanted = grown_batch_size(matrix.rows, shards.sizes, config.batch_theta, config.max_batch_size)
         return wanted if wanted > len(rows) else None
 
+    def _run_race(self, candidates: range, step: int, rows: np.ndarray) -> None:
+        self.job.team.pool.map(lambda worker, one: self._compete(worker, one, step, rows), candidates, "racing")
+
     def _compete(self, worker: int, candidate: int, step: int, rows: np.ndarray) -> None:
         job, batch_size = self.job, int(self._counts[BATCH])
         batch, judges = rows[:batch_size], rows[batch_size:]
@@ -163,7 +167,9 @@ class Genetic:
         cotangents, loss, direct = [], 0.0, None
         if self.shards.coupled:
             for (inputs, _), first in zip(shards, starts, strict=True):
-                cotangents.append(network.training_outputs(worker, inputs, key=key, first_row=first, **vectors).copy())
+                (count_each, *shape), dtype = self.shards.coupled
+                cotangents.append(outputs := np.empty((len(inputs) * count_each, *shape), dtype))
+                network.run(worker, network.bind_outputs(inputs, np.array([key, first], np.int64), outputs, **vectors))
             targets = np.concatenate([targets for _, targets in shards])
             loss_key = stream(job.config.seed, "loss", step, inner)
             loss, direct = to_cotangents(network, cotangents, targets, loss_key, **vectors)
@@ -183,13 +189,15 @@ class Genetic:
 
     def _update(self, candidate: int, gradient: np.ndarray, new_buffers: np.ndarray, seen: int) -> bool:
         """v ← μv + (1 − μ)g, the first v being g; w ← (1 − λ)w − rate·v. Return whether all of it is finite."""
-        config, failed = self.job.config, np.zeros(1, np.int32)
+        config, check = self.job.config, np.zeros((), np.float32)
         weights, velocity, buffers, _ = (end[candidate] for end in self._ends)
-        factors = (*self._penalties.factors([weights], [gradient]), 1 - (config.weight_decay or 0))
-        scalars = [*factors, config.momentum, 1 - config.momentum if seen else 1, self._decayed(candidate, seen)]
-        genetic_update(weights, velocity, gradient, np.array(scalars, np.float32), failed, weights.size)
+        rule, rate = Sgd(momentum=config.momentum, dampening=config.momentum), self._decayed(candidate, seen)
+        factors, shrink = self._penalties.factors([weights], [gradient]), 1 - (config.weight_decay or 0)
+        scalars = np.array([*factors, shrink, *rule.constants(rate, 1 + seen)], np.float32)
+        update = update_kernel(Sgd, (True, False, False), any(vars(self._penalties).values()), False)
+        update((scalars, gradient, weights, velocity), (check, weights, velocity))
         buffers[:] = new_buffers
-        return not failed[0] and bool(np.isfinite(buffers).all())
+        return not check and bool(np.isfinite(buffers).all())
 
     def _decayed(self, candidate: int, seen: int) -> float:
         return float(self._rates[candidate] / (1 + self.job.config.rate_decay * seen))

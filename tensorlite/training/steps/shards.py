@@ -1,14 +1,16 @@
 """Cutting a batch into shards, and having the team compute a gradient and a report for each."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorlite.cpu.runtime.arena import floats
-from tensorlite.cpu.runtime.kernels import Program
+from tensorlite.cpu.runtime.callbacks import Callback
+from tensorlite.cpu.runtime.kernels import Call, Program
 from tensorlite.cpu.tuned.rows import weighted_sum
 from tensorlite.errors import UsageError
-from tensorlite.parallel.network import Network
+from tensorlite.parallel.network import Network, Pass
 from tensorlite.parallel.threads import Jobs
 from tensorlite.random import stream
 from tensorlite.robust.attacks import Attack
@@ -33,7 +35,7 @@ class Cut:
         self.as_factors = False
         self.factored: Factored = ()
         self.batch: Batch | None = None
-        self.jobs: Jobs | None = None
+        self.jobs: dict[Any, Jobs] = {}
 
 
 class Shards:
@@ -77,13 +79,14 @@ class Shards:
         shared = [network.parameters, network.buffers, network.exact.vector]
         results = [self._gradients, self._reports, self._exact]
         if not self.coupled:
-            self._task = team.register(self._compute_one, shared, results, self._compute_natively)
+            self._task = team.register(partial(self._run, "loss"), shared, results)
             return
         self._room = batch_size + network.least_shard
         rows, (shape, dtype) = max(-(-self._room // self.count), 2 * network.least_shard), self.coupled
         self._outputs = np.zeros((self.count, rows * shape[0], *shape[1:]), dtype)  # and then their cotangents
-        self._first_round = team.register(self._output_one, shared, [self._outputs])
-        self._task = team.register(self._compute_one, [self._outputs], results)
+        self._cuts.clear()
+        self._first_round = team.register(partial(self._run, "outputs"), shared, [self._outputs])
+        self._task = team.register(partial(self._run, "cotangent"), [self._outputs], results)
 
     def prepare(self, batch_size: int) -> None:
         network, size = self.job.network, max(-(-batch_size // self.count), self.job.network.least_shard)
@@ -144,32 +147,9 @@ class Shards:
             self._cuts = dict(list(self._cuts.items())[-1:]) | {size: cut}
         return self._cuts[size]
 
-    def _take(self, index: int, step: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        """A shard's inputs, its targets and its position."""
-        first, stop = self._cut(len(rows)).bounds[index : index + 2]
-        inputs, targets = self.job.feed.take(rows[first:stop], step, first)
-        if index >= self.honest and self.attack.corrupt:
-            inputs, targets = self.attack.corrupt(inputs, targets, self.job.classes)
-        return inputs, targets, {"key": stream(self.job.config.seed, "dropout", step), "first_row": first}
-
-    def _compute_one(self, worker: int, index: int, step: int, rows: np.ndarray) -> None:
-        (inputs, targets, position), report = self._take(index, step, rows), self._reports[index]
-        loss, correct = self.job.network.gradient(
-            *(worker, inputs, targets, self._gradients[index], report[BUFFERS]),
-            exact_row=self._exact[index],
-            cotangent=self._outputs_of(index, len(inputs)) if self.coupled else None,
-            factored=self._cut(len(rows)).as_factors,
-            **position,
-        )
-        report[LOSS], report[ACCURACY] = loss, correct / len(inputs)
-
     def _outputs_of(self, index: int, size: int) -> np.ndarray:
         assert self.coupled
         return self._outputs[index, : size * self.coupled.shape[0]]
-
-    def _output_one(self, worker: int, index: int, step: int, rows: np.ndarray) -> None:
-        inputs, _, position = self._take(index, step, rows)
-        self._outputs_of(index, len(inputs))[...] = self.job.network.training_outputs(worker, inputs, **position)
 
     def _compute_coupled(self, cut: Cut, step: int, rows: np.ndarray) -> None:
         job, count = self.job, len(cut.sizes)
@@ -178,40 +158,44 @@ class Shards:
         examples = job.feed.examples(step)
         targets = examples.targets[rows if examples.rows is None else examples.rows[rows]]
         for index in range(self.honest, count) if self.attack.corrupt else ():
-            targets[slice(*cut.bounds[index : index + 2])] = self._take(index, step, rows)[1]
+            first, stop = cut.bounds[index : index + 2]
+            self._corrupt(job.feed.take(rows[first:stop], step, first)[0], targets[first:stop])
         loss, direct = to_cotangents(job.network, outputs, targets, stream(job.config.seed, "loss", step))
         job.team.run(self._task, count, step, rows)
         self._reports[:count, LOSS] = loss
         if direct is not None:
             self._gradients[:count] += direct
 
-    def _compute_natively(self, items: range, step: int, rows: np.ndarray) -> bool:
-        """The same for many shards, with no Python between them, unless the model, an attack or a profile needs it."""
+    def _run(self, kind: Pass, items: range, step: int, rows: np.ndarray) -> None:
+        """Each shard is one table of calls, from its stored pixels to its gradient, which any worker may take."""
         job, cut, examples = self.job, self._cut(len(rows)), self.job.feed.examples(step)
-        if self.attack.corrupt or any(job.network.timers):
-            return False
         if cut.batch is None or cut.batch.examples is not examples:
-            cut.batch = Batch(examples, len(rows))
-            cut.jobs = self._bind(cut, cut.batch, items)
-        if cut.jobs is None:
-            return False
-        cut.batch.load(rows, job.feed.key(step))
-        cut.positions[:, 0] = stream(job.config.seed, "dropout", step)
-        job.team.pool.run(cut.jobs, "computing shards")
+            cut.batch, cut.jobs = Batch(examples, len(rows)), {}
+        if (key := (kind, job.network.timer)) not in cut.jobs:
+            tables = [self._bind(kind, cut, cut.batch, index) for index in items]
+            cut.jobs[key] = Jobs(job.team.pool, tables, job.network.arena_addresses)
+        if kind != "cotangent":  # that goes on with the batch of the round before
+            cut.batch.load(rows, job.feed.key(step))
+            cut.positions[:, 0] = stream(job.config.seed, "dropout", step)
+        job.team.pool.run(cut.jobs[key], "computing shards")
         job.network.raise_faults()
-        return True
 
-    def _bind(self, cut: Cut, batch: Batch, items: range) -> Jobs | None:
-        network, jobs = self.job.network, []
-        for index in items:
-            first, stop = cut.bounds[index : index + 2]
-            given = batch.inputs[first:stop], batch.targets[first:stop], cut.positions[index]
-            results = self._gradients[index], self._reports[index], self._exact[index]
-            calls = network.bind_gradient(*given, *results, cut.as_factors)
-            if calls is None:
-                return None
-            jobs.append([*batch.calls(first, stop), *calls])
-        return Jobs(self.job.team.pool, jobs, network.arena_addresses)
+    def _bind(self, kind: Pass, cut: Cut, batch: Batch, index: int) -> list[Call]:
+        network, (first, stop) = self.job.network, cut.bounds[index : index + 2]
+        inputs, targets, position = batch.inputs[first:stop], batch.targets[first:stop], cut.positions[index]
+        feeding = batch.calls(first, stop)
+        if index >= self.honest and self.attack.corrupt:
+            feeding.append(Callback(partial(self._corrupt, inputs, targets)).bind())
+        if kind == "outputs":
+            return feeding + network.bind_outputs(inputs, position, self._outputs_of(index, stop - first))
+        given = inputs, targets, position, self._gradients[index], self._reports[index], self._exact[index]
+        if kind == "cotangent":
+            return network.bind_gradient(*given, cotangent=self._outputs_of(index, stop - first))
+        return feeding + network.bind_gradient(*given, factored=cut.as_factors)
+
+    def _corrupt(self, inputs: np.ndarray, targets: np.ndarray) -> None:
+        assert self.attack.corrupt
+        inputs[...], targets[...] = self.attack.corrupt(inputs, targets, self.job.classes)
 
 
 def to_cotangents(

@@ -1,85 +1,17 @@
-"""Every kernel, through the plan that uses it, against the eager ops in float64.
+"""The usual layers, through plans, against the eager ops in float64."""
 
-All buffers start as NaN and have a guard zone behind them, so a kernel that reads or writes out of bounds shows.
-"""
+import math
 
 import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.compiler import compiled, steps
-from tensorlite.compiler import placing as layout
-from tensorlite.compiler.plan import Plan
-from tensorlite.cpu.runtime import arena
-from tensorlite.cpu.runtime.kernels import Kernel
+from tensorlite import nn
+from tensorlite.loops import Loop
 from tensorlite.nn import functional as F
-
-GUARD = 128  # bytes
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    """The plans that ran, each in an arena that shares no memory between buffers and has its guard zones checked."""
-    ran, scratch_parts, buffers_seen = [], {}, []
-    scratch, run = steps.Code.scratch, Plan.run
-
-    def guarded_scratch(code, floats):
-        place = scratch(code, floats)
-        scratch_parts.setdefault(id(code.instructions), []).append((place.offset, 4 * floats))
-        code.scratch_bytes += GUARD
-        return place
-
-    def spread_out(buffers):
-        end = arena.HEAD + GUARD
-        for buffer in buffers:
-            buffer.offset, end = end, end + steps.aligned(buffer.size) + GUARD
-        buffers_seen[:] = buffers
-        return end + arena.TAIL
-
-    def checked_run(plan, memories, memory, phase=0):
-        if phase == 0:
-            memory[arena.HEAD :] = 255
-        run(plan, memories, memory, phase)
-        writable = np.arange(memory.size) < arena.HEAD
-        parts = {part.homes.get("scratch"): part for parts in plan._layout.phases for part in parts}
-        for buffer in buffers_seen:
-            pieces = scratch_parts[id(parts[buffer].instructions)] if buffer in parts else [(0, buffer.size)]
-            for offset, size in pieces:
-                writable[buffer.offset + offset : buffer.offset + offset + size] = True
-        assert (memory[~writable] == 255).all(), "a kernel wrote outside its buffers"
-        assert all((output.base[output.size :] == 255).all() for output in guarded_outputs)
-        ran.append(plan)
-
-    guarded_outputs = []
-
-    def guarded_empty(spec):
-        guarded_outputs.append(np.full(steps.size_of(spec) + GUARD, 255, np.uint8)[:-GUARD])
-        return guarded_outputs[-1]
-
-    monkeypatch.setattr(steps.Code, "scratch", guarded_scratch)
-    monkeypatch.setattr(layout, "pack", spread_out)
-    monkeypatch.setattr(compiled, "_empty", guarded_empty)
-    monkeypatch.setattr(Plan, "run", checked_run)
-    return ran
-
-
-def agree(plans, function, *inputs, names, tolerance=2e-5):
-    """`inputs` are shapes or arrays. The plan must consist of the steps `names`, all on kernels."""
-    generator = np.random.default_rng(0)
-    arrays = [generator.standard_normal(x, np.float32) if isinstance(x, tuple) else x for x in inputs]
-    results = []
-    for run, dtype in ((tl.compile(function), np.float32), (function, np.float64)):
-        tensors = [tl.Tensor(x.astype(dtype), True) if x.dtype.kind == "f" else tl.Tensor(x) for x in arrays]
-        tl.manual_seed(1)
-        y = run(*tensors)
-        y.backward(np.random.default_rng(1).standard_normal(y.shape))
-        results.append([y.numpy(), *(x.grad.numpy() for x in tensors if x.requires_grad)])
-    for found, wanted in zip(*results, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * max(1, np.nanmax(abs(wanted))))
-    assert [step.name for step in plans[0].steps] == names
-    codes = [code for step in plans[0].steps for code in (step.forward, step.backward)]
-    assert all(isinstance(function, Kernel) for code in codes for function, _ in code.instructions)
-
+from tensorlite.parallel.network import Network
+from tests import zoo
+from tests.compiler.comparing import agree
 
 CONVOLUTIONS = [  # images, filters, stride, padding
     ((3, 1, 28, 28), (32, 1, 3, 3), 1, 0),
@@ -211,3 +143,70 @@ def test_a_label_out_of_range_is_refused(label):
     with pytest.raises(tl.TensorliteError, match="label"):
         loss(logits, np.array([0, label]))
     assert loss(logits, np.array([0, 2])).item() == pytest.approx(np.log(3))
+
+
+@pytest.mark.parametrize(
+    ("images", "filters", "stride", "dilation"),
+    [
+        ((2, 19, 7, 6), (19, 1, 3, 3), 1, 1),
+        ((2, 5, 9, 9), (10, 1, 7, 7), 2, 1),
+        ((2, 34, 6, 7), (18, 17, 3, 3), 2, 1),
+        ((3, 9, 8, 8), (21, 9, 3, 2), 1, (2, 3)),
+        ((2, 32, 9, 7), (16, 8, 3, 3), 1, 2),
+    ],
+)
+def test_grouped_depthwise_and_dilated_convolution(plans, images, filters, stride, dilation):
+    convolve = lambda x, w, b: F.conv2d(x, w, b, stride, 2, dilation, images[1] // filters[1])  # noqa: E731
+    agree(plans, convolve, images, filters, filters[:1], names=["conv2d", "bias"])
+
+
+def products(plan):
+    return [
+        row for row in plan.rows if isinstance(row.instruction, Loop) and row.instruction.stores[0].how == "product"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "left", "right"),
+    [
+        (tl.matmul, (3, 2, 13, 7), (2, 7, 21)),
+        (tl.matmul, (5, 701), (701, 419)),
+        (lambda a, b: tl.einsum("bqhd,bkhd->bhqk", a, b), (2, 9, 3, 8), (2, 11, 3, 8)),
+    ],
+)
+def test_batched_products_reach_the_product_kernel(plans, function, left, right):
+    agree(plans, function, left, right)
+    assert len(products(plans[0])) >= 3
+
+
+def test_a_chain_of_pointwise_ops_and_views_is_one_kernel_each_way(plans):
+    agree(plans, lambda x: (x * F.sigmoid(x) + 1)[:, None].T.tanh().T, (40, 33))
+    assert [row.phase for row in plans[0].rows] == [0, 1]
+
+
+@pytest.mark.parametrize("size", [3, 6, 21])
+def test_the_spare_lanes_of_a_tail_stay_out_of_a_sum(plans, size):
+    agree(plans, lambda a, b: (a / b).sum() + tl.log(b).mean(), (size,), np.linspace(1, 2, size))
+
+
+def test_the_gradient_of_relu_at_nan_is_the_eager_one(plans):
+    x = np.float32([np.nan, -1, 0, 2, np.inf, -np.inf])
+    for function in (F.relu, lambda x: F.relu(x + x)):
+        assert agree(plans, function, x)[1][0] != 0
+
+
+def test_a_recurrent_networks_backward_is_linear_in_its_length(plans):
+    def points(length):
+        tl.compile(lambda x: gru(x)[0])(np.ones((length, 2, 3), np.float32)).sum().backward()
+        return sum(math.prod(row.instruction.shape) for row in plans[-1].rows if row.phase)
+
+    gru = nn.GRU(3, 4)
+    assert points(24) < 2.1 * points(12)
+
+
+@pytest.mark.parametrize("name", zoo.MODELS | zoo.UNSEEN)
+def test_every_op_of_a_model_has_a_kernel(name):
+    model = zoo.build(name, tl)
+    images = np.zeros((4, 1, 28, 28), np.float32)
+    loss, targets = (F.mse_loss, images) if name in zoo.RECONSTRUCTING else (None, np.zeros(4, int))
+    assert not Network(model, loss).plan(images, targets).slow_ops

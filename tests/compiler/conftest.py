@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from tensorlite.compiler import compiled, plan, steps
+from tensorlite.cpu.runtime import arena
+
+GUARD = 128  # bytes
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plans that ran. Every buffer starts as NaN, shares no memory, and lies between canaries that are checked."""
+    ran, outputs, run = [], [], plan.Plan.run
+
+    def spread_out(buffers):
+        end = arena.HEAD + GUARD
+        for buffer in buffers:
+            buffer.offset, end = end, end + arena.aligned(buffer.size) + GUARD
+        return end + arena.TAIL
+
+    def checked_run(self, memories, memory, phase=0):
+        if phase == 0:
+            memory[arena.HEAD :] = 255
+        run(self, memories, memory, phase)
+        writable = np.arange(memory.size) < arena.HEAD
+        for buffer in {buffer for row in self.rows for buffer in row.writes if buffer.home is None}:
+            writable[buffer.offset : buffer.offset + buffer.size] = True
+        assert (memory[~writable] == 255).all(), "a kernel wrote outside its buffers"
+        assert all((output.base[:GUARD] == 255).all() and (output.base[-GUARD:] == 255).all() for output in outputs)
+        ran.append(self)
+
+    def guarded_empty(spec):
+        outputs.append(np.full(steps.size_of(spec) + 2 * GUARD, 255, np.uint8)[GUARD:-GUARD])
+        return outputs[-1]
+
+    monkeypatch.setattr(plan, "pack", spread_out)
+    monkeypatch.setattr(compiled, "_empty", guarded_empty)
+    monkeypatch.setattr(plan.Plan, "run", checked_run)
+    return ran
