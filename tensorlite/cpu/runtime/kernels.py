@@ -23,6 +23,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from tensorlite.cpu.runtime import cache
+from tensorlite.errors import UsageError
 
 # Inside a kernel an array is a bare pointer: flat indices, no size, no slices.
 Floats = Annotated[Any, np.float32]
@@ -31,10 +32,9 @@ Ints = Annotated[Any, np.int32]
 Longs = Annotated[Any, np.int64]
 Bytes = Annotated[Any, np.uint8]
 
-# No other fast-math flag: NaN must survive, and sums must keep their order.
+# No fast-math flag: NaN must survive, sums must keep their order, and only `multiply_add` may skip a rounding.
 OPTIONS = {
     "error_model": "numpy",
-    "fastmath": {"contract"},
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "_nrt": False,
@@ -131,6 +131,8 @@ class Kernel:
         return self._address
 
     def _load(self) -> int:
+        if numba.config.DISABLE_JIT:
+            raise UsageError("NUMBA_DISABLE_JIT is set, but tensorlite's kernels only run compiled; unset it")
         facts = (cache.describe(self.function), self.kinds, numba.__version__, CODEGEN.magic_tuple(), LANES)
         key = f"{self.name}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
         if stored := cache.read(key):
@@ -178,6 +180,19 @@ def _unpacker(kinds: list[Any]) -> Any:
 def advance(typing: Any, pointer: Any, count: Any) -> Any:
     """The pointer `count` elements on: a kernel's `array[count:]`."""
     return pointer(pointer, types.int64), lambda context, builder, signature, given: builder.gep(given[0], given[1:])
+
+
+@intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c for scalars, in the widest of their types. It is rounded once on every CPU that has the instruction."""
+    kind = typing.unify_types(a, b, c)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scalar = arguments[0].type
+        fused = builder.module.declare_intrinsic("llvm.fmuladd", [scalar], ir.FunctionType(scalar, [scalar] * 3))
+        return builder.call(fused, arguments)
+
+    return kind(kind, kind, kind), emit
 
 
 @intrinsic

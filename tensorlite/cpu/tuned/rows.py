@@ -6,10 +6,10 @@ the first cache. Nothing here names a lane count or a precision, so `in_doubles`
 
 import functools
 
-import numba
 import numpy as np
 
-from tensorlite.cpu.runtime.kernels import OPTIONS, Doubles, Floats, Kernel, Longs, advance, helper, kernel
+from tensorlite.cpu.runtime.kernels import Doubles, Floats, Kernel, Longs, advance, helper, kernel, multiply_add
+from tensorlite.cpu.tuned.squares import squared_distance
 
 TILE = 256  # columns that are sorted side by side
 LONG_TILE = 1024  # columns for the passes that need no scratch
@@ -48,7 +48,7 @@ def weighted_sum(rows: Floats, count: int, width: int, start: int, stop: int, we
             row, weight = advance(rows, i * width + at), weights[i]
             if weight != 0:
                 for k in range(size):
-                    total[k] += weight * row[k]
+                    total[k] = multiply_add(weight, row[k], total[k])
 
 
 @kernel
@@ -75,18 +75,9 @@ def blend_momenta(rows: Floats, count: int, width: int, start: int, stop: int, m
         row, momentum = advance(rows, i * width + start), advance(momenta, i * width + start)
         for k in range(stop - start):
             old = momentum[k]
-            new = beta * old + (ONE - beta) * row[k]
+            new = multiply_add(beta, old, (ONE - beta) * row[k])
             new = ZERO if abs(new) < TINY else new  # denormals are slow
             row[k], momentum[k] = new, new if abs(new) < INFINITY else old
-
-
-# The compiler may split this one sum over lanes. It does so in the same way on every thread.
-@numba.njit(forceinline=True, **OPTIONS | {"fastmath": {"contract", "reassoc"}})
-def _squared_distance(a: Floats, b: Floats, size: int) -> np.float32:
-    total = ZERO
-    for k in range(size):
-        total += (a[k] - b[k]) * (a[k] - b[k])
-    return total
 
 
 @kernel
@@ -98,7 +89,7 @@ def pair_distances(rows: Floats, count: int, width: int, start: int, stop: int, 
         size, tile = min(LONG_TILE, stop - at), advance(rows, at)
         for i in range(count):
             for j in range(i):
-                squares[i * count + j] += _squared_distance(advance(tile, i * width), advance(tile, j * width), size)
+                squares[i * count + j] += squared_distance(advance(tile, i * width), advance(tile, j * width), size)
 
 
 @kernel
@@ -107,7 +98,7 @@ def point_distances(
 ) -> None:
     """Squared distances from each row to `point` (width,), into `squares` (count,)."""
     for i in range(count):
-        squares[i] = _squared_distance(advance(rows, i * width + start), advance(point, start), stop - start)
+        squares[i] = squared_distance(advance(rows, i * width + start), advance(point, start), stop - start)
 
 
 @helper
