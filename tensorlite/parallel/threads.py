@@ -1,46 +1,23 @@
 """Worker threads, fed through queues: Python functions through their own, and bound kernel calls through a board."""
 
-import functools
-import math
-import os
+import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from tensorlite.cpu.runtime import dispatch
 from tensorlite.cpu.runtime.kernels import Call, Program, address_of
 from tensorlite.errors import RunError
+from tensorlite.parallel.cores import serial_accelerate, serial_blas, usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 GLANCES = 2_000  # a few milliseconds
 FEW_GLANCES = 20  # with more workers than cores, watching would take a core from one that has work
 WAKE = object()
-CGROUP = Path("/sys/fs/cgroup")
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer under a container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((CGROUP / name).read_text() for name in files).split())
-        except (OSError, ValueError):  # no such controller, or a quota of "max"
-            continue
-        if quota > 0:
-            cores = min(cores, math.ceil(quota / period))
-    return cores
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    """Looking for the libraries takes milliseconds. NumPy's BLAS, the one that matters, is loaded by now."""
-    return ThreadpoolController().select(user_api="blas")
 
 
 class Channel:
@@ -93,7 +70,8 @@ class Pool:
         ]
 
     def __enter__(self) -> Self:
-        self._blas_limit = _thread_pools().limit(limits=1)  # BLAS sums in another order on more threads
+        self._blas_limit = contextlib.ExitStack()
+        self._blas_limit.enter_context(serial_blas())
         for started, thread in enumerate(self._threads):
             try:
                 thread.start()
@@ -111,7 +89,7 @@ class Pool:
             inbox.put(None)
         for thread in self._threads:
             thread.join()
-        self._blas_limit.restore_original_limits()
+        self._blas_limit.close()
 
     def run(self, jobs: Jobs, name: str = "") -> None:
         """Run each of the jobs once. No worker needs the GIL for it, unless it has gone to sleep."""
@@ -150,6 +128,7 @@ class Pool:
             raise errors[0]
         return results
 
+    @serial_accelerate()
     def _serve(self, worker: int) -> None:
         while work := self._inboxes[worker - 1].get():
             if work is not WAKE:

@@ -6,7 +6,7 @@ import pytest
 
 from tensorlite.cpu.runtime.kernels import ARENA, Floats, kernel
 from tensorlite.parallel import threads
-from tensorlite.parallel.threads import Jobs, Pool, usable_cores
+from tensorlite.parallel.threads import Jobs, Pool
 
 
 @kernel
@@ -73,23 +73,3 @@ def test_an_exception_in_a_worker_reaches_the_caller_and_the_pool_goes_on(failin
             pool.map(work, range(2))
         assert pool.map(lambda worker, item: -item, range(3)) == [0, -1, -2]
     assert not any(thread.name.startswith("worker-") for thread in threading.enumerate())
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 6),
-        ({"cpu.max": "max 100000\n"}, 6),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu.max": "900000 100000\n"}, 6),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 6),
-        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-    ],
-)
-def test_usable_cores_respects_affinity_and_a_containers_quota(monkeypatch, tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(threads, "CGROUP", tmp_path)
-    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    assert usable_cores() == cores

@@ -1,0 +1,77 @@
+"""How many cores there are to use, and keeping BLAS from starting threads of its own on them."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from threadpoolctl import ThreadpoolController
+
+PROCESS = Path("/proc/self")
+QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}  # by file system
+ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+SINGLE_THREADED = 1  # Accelerate's BLAS_THREADING_SINGLE_THREADED
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer under a CPU quota on its control group or on one above it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group, files in _control_groups():
+        with contextlib.suppress(OSError, ValueError):  # no such controller, or a quota of "max"
+            quota, period = map(int, " ".join((group / name).read_text() for name in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _control_groups() -> Iterator[tuple[Path, list[str]]]:
+    """The folders of this process's groups and of all their visible parents, each with the names of its quota files."""
+    try:
+        memberships, mounts = (os.fsdecode((PROCESS / name).read_bytes()) for name in ("cgroup", "mountinfo"))
+    except OSError:  # not Linux
+        return
+    own = {}
+    for line in memberships.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = Path(path)
+    for line in mounts.splitlines():
+        mount, _, source = (part.split(" ") for part in line.partition(" - "))
+        if (kind := source[0]) in own:
+            root, top = mount[3:5]  # in a container, the mount shows only the groups from `root` down
+            inside = own[kind].relative_to(root) if own[kind].is_relative_to(root) else Path()
+            yield from ((top / group, QUOTA_FILES[kind]) for group in (inside, *inside.parents))
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Looking for the libraries takes milliseconds. NumPy's BLAS, the one that matters, is loaded by now."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def _accelerate() -> ctypes.CDLL | None:
+    """Apple's BLAS, if it can be told how to thread: from macOS 15 on."""
+    library = ctypes.CDLL(ACCELERATE) if sys.platform == "darwin" else None
+    return library if hasattr(library, "BLASSetThreading") else None
+
+
+@contextlib.contextmanager
+def serial_accelerate() -> Iterator[None]:
+    """threadpoolctl does not reach Accelerate, whose setting belongs to the calling thread."""
+    with contextlib.ExitStack() as undo:
+        if library := _accelerate():
+            undo.callback(library.BLASSetThreading, library.BLASGetThreading())
+            library.BLASSetThreading(SINGLE_THREADED)
+        yield
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """BLAS sums in another order on more threads. Each further thread needs a `serial_accelerate` of its own."""
+    with _thread_pools().limit(limits=1), serial_accelerate():
+        yield
