@@ -220,7 +220,10 @@ class Store(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """At each point, all values are computed before any is stored. No axis has size 1."""
+    """At each point, all values are computed before any is stored. No axis has size 1.
+
+    If it is no product, a `block` says that its stores read no target, and are best made so many at a time.
+    """
 
     shape: Shape
     stores: tuple[Store, ...]

@@ -35,8 +35,8 @@ def plan(
 ) -> None:
     """Show the peak memory and the extra work of each recomputation policy, without training."""
     from tensorlite.compiler.plan import describe_slow
+    from tensorlite.cpu.runtime.pool import usable_cores
     from tensorlite.nn import build_model
-    from tensorlite.parallel.threads import usable_cores
     from tensorlite.recompute.budgets import format_size, parse_size
     from tensorlite.recompute.policies import POLICIES, parse_policy
     from tensorlite.report import memory

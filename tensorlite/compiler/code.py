@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite import loops
-from tensorlite.cpu.runtime.kernels import Place
+from tensorlite.cpu.runtime.kernels import Place, Sharing
 from tensorlite.loops import FLOAT, Axis, Expr, Loop, Shape, Store, View, load
 
 # The most terms that are summed by themselves, before their sum joins the others'. Short sums lose fewer digits.
 COLUMN_BLOCK, PRODUCT_BLOCK, ROW_BLOCK = 64, 320, 4096
+LEAST_STAGED = 65_536  # points of a reduction
 MOST_UNROLLED = 25  # terms, such as a window's, that are written out and need no loop
 
 
@@ -44,6 +45,7 @@ class Native(NamedTuple):
     function: Any
     arguments: tuple[Any, ...]
     written: tuple[int, ...]
+    sharing: Sharing | None = None
 
 
 Instruction = Loop | Native
@@ -86,10 +88,10 @@ class Code:
         self.known: dict[Any, Expr] = {}  # what was computed into scratch, and its load
         self.multiply_adds = 0
 
-    def __call__(self, kernel: Any, *arguments: Any) -> None:
+    def __call__(self, kernel: Any, *arguments: Any, sharing: Sharing | None = None) -> None:
         """Add a call of a tuned kernel."""
         written = (i for i, a in enumerate(arguments) if isinstance(a, Place) and a.memory.kind in self.writable)
-        self.instructions.append(Native(kernel, arguments, tuple(written)))
+        self.instructions.append(Native(kernel, arguments, tuple(written), sharing))
 
     def memories(self) -> set[Any]:
         return {memory for one in self.instructions for memory in reads(one) | writes(one)}
@@ -155,10 +157,25 @@ class Code:
             target = self.fresh(tuple(1 if a in axes else size for a, size in enumerate(shape)), value.dtype, order)
             target = loops.reindexing([Axis(size, None if a in axes else a) for a, size in enumerate(shape)])(target)
             loop = Loop(shape, (Store(target, value, "reduce", combine),))
-            loop = _blocked(loop, order, ROW_BLOCK if order[-1] in axes else COLUMN_BLOCK)
-            self.instructions.append(loop.tidy())
+            self._in_stages(_blocked(loop, order, ROW_BLOCK if order[-1] in axes else COLUMN_BLOCK))
             self.known[key] = loops.reindexing(others)(target)
         return self.known[key]
+
+    def _in_stages(self, loop: Loop) -> None:
+        """A large reduction along its outermost axis goes along that last, so that workers can share the rest."""
+        (target, value, how, combine), size = loop.stores[0], math.prod(loop.shape)
+        sizes = (
+            loop.shape[0],
+            *(n if stride else 1 for n, stride in zip(loop.shape[1:], target.detail.strides[1:], strict=True)),
+        )
+        if target.detail.strides[0] or size < max(LEAST_STAGED, 8 * math.prod(sizes)):
+            self.instructions.append(loop.tidy())
+            return
+        parts = self.fresh(sizes, target.dtype, range(len(sizes)))
+        parts = loops.reindexing([Axis(n, axis if n > 1 else None) for axis, n in enumerate(sizes)])(parts)
+        self.instructions.append(loop._replace(stores=(Store(parts, value, how, combine),)).tidy())
+        rest = Loop(sizes, (Store(target, parts, how, combine),))
+        self.instructions.append(rest.moved([Axis(n, axis) for axis, n in enumerate(sizes) if n > 1]).tidy())
 
     def summed(self, shape: Shape, value: Expr, order: Sequence[int] | None = None) -> Expr:
         """A `dot` as an ordinary expression. If it takes a matrix product, its axes lie in `order`."""

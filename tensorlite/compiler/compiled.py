@@ -12,10 +12,12 @@ import numpy as np
 from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.engine import NUMBERS, Spec, as_tensor, mode
 from tensorlite.autograd.tensor import Operand
+from tensorlite.compiler.heavy import lying
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
-from tensorlite.compiler.selecting import varying
-from tensorlite.compiler.steps import count, laid_out, size_of, view
+from tensorlite.compiler.selecting import Options, varying
+from tensorlite.compiler.steps import count, size_of, view
+from tensorlite.cpu.runtime import helpers
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.errors import UsageError
 from tensorlite.graph import context
@@ -132,16 +134,18 @@ class _Planned:
             cotangents={i: next(places) for i in self.seeds},
             memories=next(places).memory,
         )
-        self.plan = Plan(template, ports, policy, budget, two_phase=True, interpreted=age >= RESTLESS)
+        first_free = len(template.inputs) - len(traced.free)
+        trains_alone = any(wanted) and not any(wanted[:first_free])  # parameters' gradients do not depend on a tie
+        options = Options(exact=not trains_alone, interpreted=age >= RESTLESS)
+        self.plan = Plan(template, ports, policy, budget, two_phase=True, options=options)
         forwards = {node.op.forward for node in template.nodes if not node.op.built_in and age < RESTLESS}
         self.age, self.own_ops = age, Surroundings(*forwards, arrays=True)
-        first_free = len(template.inputs) - len(traced.free)
         self.updated = {i for i, x in enumerate(traced.free, first_free) if x in set(traced.updated)}
         self.idle_arenas: list[np.ndarray] = []
 
 
 def _empty(spec: Spec) -> np.ndarray:
-    return np.empty(size_of(spec), np.uint8)
+    return helpers.empty(size_of(spec))
 
 
 def _refuse(*given: Any) -> Tensor:
@@ -153,9 +157,9 @@ class _Call:
 
     def __init__(self, planned: _Planned, inputs: list[Tensor]) -> None:
         self.planned, self.inputs = planned, inputs
-        self.memories = [laid_out(x.data) for x in inputs] + [_empty(spec) for spec in planned.results]
+        self.memories = [lying(x.data) for x in inputs] + [_empty(spec) for spec in planned.results]
         for i in planned.updated:  # the backward needs a buffer as it was before the call
-            self.memories[i] = self.memories[i].copy()
+            self.memories[i] = self.memories[i].copy("K")
         self.last: tuple[Tensor | None, dict[int, np.ndarray]] = None, {}  # a cotangent, and the gradients for it
         self._forward()
 
@@ -203,9 +207,7 @@ class _Call:
         if not self.release.alive:  # an earlier backward has used up the arena
             self._forward()
         specs, wanted = self.planned.results, self.planned.gradients
-        cotangents = [
-            laid_out(joined[part].reshape(specs[i].shape).astype(specs[i].dtype)) for i, part in self._parts()
-        ]
+        cotangents = [lying(joined[part].reshape(specs[i].shape).astype(specs[i].dtype)) for i, part in self._parts()]
         gradients = {i: _empty(spec) for i, spec in wanted.items()}
         self.planned.plan.run([*self.memories, *gradients.values(), *cotangents], self.arena, phase=1)
         self.release()

@@ -83,7 +83,8 @@ def fills_its_buffer(loop: Loop, store: Store) -> bool:
 
 
 def _mergeable(row: Row) -> bool:
-    return not isinstance(row.instruction, Native) and row.instruction.stores[0].how in ("set", "reduce")
+    loop = row.instruction
+    return not isinstance(loop, Native) and loop.stores[0].how in ("set", "reduce") and not loop.block
 
 
 def _crowded(loop: Loop, earlier: Row, last_read: dict[Any, int], now: int) -> bool:

@@ -13,7 +13,7 @@ HALVING = {"kernel_size": (2, 2), "stride": (2, 2), "padding": (0, 0)}
 def extend(chain: Chain) -> None:
     """Take in the nodes that belong to one step with the chain's first."""
     name, is_batch = _name(chain), len(chain.shape) in (2, 4)
-    if name == "conv2d":
+    if name == "conv2d" and chain.settings["dilation"] == (1, 1) and chain.settings["groups"] == 1:
         chain.then("add_bias")
         chain.then("max_pool2d", **HALVING)
     elif name == "linear":
@@ -28,24 +28,17 @@ def extend(chain: Chain) -> None:
         chain.then("relu")
 
 
-def write_tuned(chain: Chain, body: Body, may_factor: bool) -> bool:
-    """Fill the body, if tuned kernels are faster for it than generated ones."""
-    name, settings = _name(chain), chain.settings
-    if name == "conv2d":
-        pooled = name_of(chain.nodes[-1]) == "max_pool2d"
-        return convolutions.write(body, settings["stride"], settings["padding"], pooled)
-    return name == "linear" and may_factor and _write_factored(chain, body)
+def write_tuned(chain: Chain, body: Body, may_factor: bool, exact: bool) -> bool:
+    """Fill the body, if there is a faster way than the declarations' own."""
+    if _name(chain) == "conv2d":
+        return convolutions.write(body, chain.settings, name_of(chain.nodes[-1]) == "max_pool2d", exact)
+    return _name(chain) == "linear" and may_factor and _write_factored(chain, body)
 
 
 def _name(chain: Chain) -> str:
-    """The first node's name, if it is all float32 and no unusual convolution."""
+    """The first node's name, if it is all float32."""
     node = chain.nodes[0]
-    plain = (
-        node.settings.get("dilation", (1, 1)) == (1, 1) and node.settings.get("groups", 1) == 1
-        if name_of(node)
-        else False
-    )
-    return name_of(node) if plain and all(suits_kernels(chain.specs[v]) for v in (*node.inputs, node.output)) else ""
+    return name_of(node) if all(suits_kernels(chain.specs[v]) for v in (*node.inputs, node.output)) else ""
 
 
 def _write_factored(chain: Chain, body: Body) -> bool:

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tensorlite.compiler.code import Code, Constant, Instruction, Name, renamed, writes
 from tensorlite.compiler.merging import Row
 from tensorlite.compiler.selecting import Selection
-from tensorlite.compiler.steps import Step, laid_out, size_of, usual_order
+from tensorlite.compiler.steps import Step, size_of
 from tensorlite.cpu.runtime.arena import Buffer
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.loops import Loop, Shape, Store, constant, dense_strides, load
@@ -21,11 +23,10 @@ class Ports:
     """Where a plan meets its caller: places in the memories that `run` gets, by position in the template."""
 
     inputs: Sequence[Place]
-    outputs: Sequence[Place]
+    outputs: Sequence[Place | None]  # None: the caller does not want it
     gradients: Mapping[int, Place]  # of the inputs that want one
     cotangents: Mapping[int, Place]  # of the outputs that are differentiated
     memories: int  # how many there are
-    factored: bool = False  # whether dense layers may leave their gradients as factors; see `Plan.factors`
 
 
 class Placing:
@@ -33,13 +34,16 @@ class Placing:
 
     def __init__(self, selection: Selection, ports: Ports, orders: Sequence[Order], phases: int) -> None:
         self.specs, self.orders, self.steps = selection.specs, selection.orders, selection.steps
-        template = selection.template
+        template, self.outer_order = selection.template, selection.options.outer_order
         self.rows: list[Row] = []
         self.phase = 0
         self.values = {
             value: self.buffer(value, home) for value, home in zip(template.inputs, ports.inputs, strict=True)
         }
-        self.values |= {value: self.buffer(value, laid_out(array)) for value, array in template.constants.items()}
+        self.values |= {
+            value: self.buffer(value, np.asarray(array.transpose(self.outer_order(self.specs[value])), order="C"))
+            for value, array in template.constants.items()
+        }
         self.ports = {template.inputs[i]: self.buffer(template.inputs[i], home) for i, home in ports.gradients.items()}
         self.gradients: dict[int, Buffer] = {}
         self.turns: dict[int, list[tuple[int, int]]] = defaultdict(list)  # (op, input) yet to be summed, the next last
@@ -48,7 +52,7 @@ class Placing:
             for i in step.body.differentiated:
                 self.turns[step.inputs[i]].append((op, i))
 
-        undelivered = list(zip(template.outputs, ports.outputs, strict=True))
+        undelivered = [(value, place) for value, place in zip(template.outputs, ports.outputs, strict=True) if place]
         seeds = [(template.outputs[i], place) for i, place in ports.cotangents.items()]
         for order in [None, *orders]:
             if isinstance(order, Forward):
@@ -73,7 +77,7 @@ class Placing:
         (shape, dtype), code = self.specs[value], Code([], "")
 
         def strides(side: str) -> Shape:
-            return dense_strides(shape, usual_order(len(shape)) if side == outside else self.orders[value])
+            return dense_strides(shape, self.outer_order(self.specs[value]) if side == outside else self.orders[value])
 
         old, new = load(target, dtype, strides("target")), load(source, dtype, strides("source"))
         code.store(shape, old, constant(0, dtype) if source is None else old + new if add else new)

@@ -13,12 +13,13 @@ from tensorlite.compiler.aliasing import without_copies
 from tensorlite.compiler.merging import Row, merge, without_dead
 from tensorlite.compiler.packing import packed
 from tensorlite.compiler.placing import Placing, Ports
-from tensorlite.compiler.selecting import Selection
+from tensorlite.compiler.selecting import Options, Selection
 from tensorlite.compiler.steps import size_of
 from tensorlite.cpu.codegen import binding
+from tensorlite.cpu.runtime import helpers
 from tensorlite.cpu.runtime.arena import HEAD, TAIL, Buffer, aligned, allocate, pack
-from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
-from tensorlite.cpu.runtime.kernels import ARENA, Call, Place, Program, address_of
+from tensorlite.cpu.runtime.callbacks import Callback
+from tensorlite.cpu.runtime.kernels import ARENA, Call, Place, Program
 from tensorlite.graph.template import Template
 from tensorlite.loops import Loop
 from tensorlite.recompute.budgets import BudgetError
@@ -53,19 +54,16 @@ def describe_slow(ops: Sequence[SlowOp]) -> str:
 
 
 class Plan:
-    """It holds no memory of its own but constants, so threads share a plan, each bringing an arena.
-
-    With `interpreted`, the user's own ops run in NumPy even if they could have kernels.
-    """
+    """It holds no memory of its own but constants, so threads share a plan, each bringing an arena."""
 
     def __init__(
         self, template: Template, ports: Ports, recompute: str | None = None, budget: int | None = None,
-        two_phase: bool = False, interpreted: bool = False,
+        two_phase: bool = False, options: Options | None = None,
     ) -> None:  # fmt: skip
         self.template, self.ports, self.two_phase = template, ports, two_phase
         seeds = [template.outputs[i] for i in ports.cotangents]
         homes = {template.inputs[i]: place for i, place in ports.gradients.items()}
-        self._selection = selection = Selection(template, homes, seeds, ports.factored, interpreted)
+        self._selection = selection = Selection(template, homes, seeds, options or Options())
         self.steps, self.specs = selection.steps, selection.specs
         self.factors = {homes[step.inputs[1]]: step.body.factors for step in self.steps if step.body.factors}
         slow = (SlowOp(node.op.name, template.lines.get(node.output, ""), why) for node, why in selection.in_numpy)
@@ -108,12 +106,9 @@ class Plan:
     def new_arena(self) -> np.ndarray:
         return allocate(self.arena_bytes)
 
-    def run(
-        self, memories: Sequence[np.ndarray], arena: np.ndarray, phase: int = 0, timer: Timer | None = None
-    ) -> None:
+    def run(self, memories: Sequence[np.ndarray], arena: np.ndarray, phase: int = 0) -> None:
         """Run the plan, or one of its two phases. Kernels check no bounds: the memories must be as the ports say."""
-        self.program(phase, timer)(*map(address_of, memories), arena=address_of(arena))
-        raise_fault(arena)
+        helpers.run(self.program(phase), memories, arena)
 
     def program(self, phase: int = 0, timer: Timer | None = None) -> Program:
         """A phase's table of calls. With a `timer`, rows between the ops tell it their times."""
@@ -142,7 +137,7 @@ def bind_row(row: Row) -> Call:
         return binding.bind(instruction, _home)
     given = (binding.pointer(_home(a.memory), a.offset) if isinstance(a, Place) else a for a in instruction.arguments)
     call = instruction.function.bind(*given)
-    return call._replace(owners=(call.owners, instruction))
+    return call._replace(owners=(call.owners, instruction), sharing=instruction.sharing)
 
 
 def _timed(pairs: list[tuple[Row, Call]], timer: Timer) -> list[Call]:

@@ -5,7 +5,7 @@ The steps' numbers are released, since custom schedules name them. So a chain st
 
 import pickle
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,24 +19,33 @@ from tensorlite.loops import Shape
 ON_IMAGES = {"conv2d", "max_pool2d", "avg_pool2d", "batch_norm", "affine_norm"}  # these want the channels last
 
 
+class Options(NamedTuple):
+    factored: bool = False  # whether dense layers may leave their gradients as factors; see `Plan.factors`
+    exact: bool = False  # whether convolutions must keep exact ties and the reach of a NaN; see `winograd.cheapest`
+    interpreted: bool = False  # whether the user's own ops run in NumPy even if they could have kernels
+    channels_last: bool = True  # how the caller's 4-dimensional values lie; False only if no op on images meets them
+
+    def outer_order(self, spec: Spec) -> Shape:
+        return usual_order(len(spec.shape)) if self.channels_last else tuple(range(len(spec.shape)))
+
+
 class Selection:
     """Steps that compute the outputs, and the gradients of `seeds` for the `wanted` inputs.
 
     `specs` and `orders` describe the values, those that steps save too. `in_numpy` lists the nodes that are callbacks.
     """
 
-    def __init__(
-        self, template: Template, wanted: Collection[int], seeds: Collection[int], factored: bool, interpreted: bool
-    ) -> None:
-        self.template, self.interpreted = template, interpreted
+    def __init__(self, template: Template, wanted: Collection[int], seeds: Collection[int], options: Options) -> None:
+        self.template, self.options = template, options
         self.specs = specs = [template.specs[value] for value in range(len(template.specs))]
         self.external = {*template.inputs, *template.constants}
         nodes = _pool_before_relu(template, specs)
         images = [value for node in nodes if name_of(node) in ON_IMAGES for value in (*node.inputs, node.output)]
-        self.orders: dict[int, Shape] = {v: usual_order(len(specs[v].shape)) for v in (*self.external, *images)}
+        self.orders = {value: usual_order(len(specs[value].shape)) for value in images}
+        self.orders |= {value: options.outer_order(specs[value]) for value in self.external}
         wiring = Wiring(nodes, specs, self.external, template.outputs)
         flows = _gradient_flows(nodes, specs, wanted, seeds)
-        self.factorable = {v for v in wanted if factored and len(wiring.readers[v]) == 1} - {*template.outputs}
+        self.factorable = {v for v in wanted if options.factored and len(wiring.readers[v]) == 1} - {*template.outputs}
         self.steps: list[Step] = []
         self.in_numpy: list[tuple[Node, str]] = []
         self._bodies: dict[Any, Body] = {}
@@ -68,8 +77,8 @@ class Selection:
         ours = [(node.op, pickle.dumps(node.settings) if node.op.built_in else node.output) for node in chain.nodes]
         if (key := (*ours, *inputs, *outputs, may_factor, *differentiated)) not in self._bodies:
             body = self._bodies[key] = Body(inputs, outputs, differentiated)
-            if not write_tuned(chain, body, may_factor):
-                Lowering(chain, body, self.interpreted).write()
+            if not write_tuned(chain, body, may_factor, self.options.exact):
+                Lowering(chain, body, self.options.interpreted).write()
         return self._bodies[key]
 
     def _operand(self, value: int) -> Operand:

@@ -131,7 +131,7 @@ class Conductor:
         self._line_at = time.monotonic() + LINE_EVERY_S
 
     def conduct(self, jobs: int | None) -> Sweep:
-        from tensorlite.parallel.threads import usable_cores
+        from tensorlite.cpu.runtime.pool import usable_cores
         from tensorlite.training.run import stopping_on_signals
 
         if jobs is not None and jobs < 1:

@@ -13,6 +13,7 @@ from tensorlite.autograd.engine import Spec
 from tensorlite.compiler.functions import Generated, copy
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, Timer, describe_slow
+from tensorlite.compiler.selecting import Options
 from tensorlite.compiler.steps import lies_as_usual, size_of, view
 from tensorlite.cpu.runtime.arena import HEAD, allocate
 from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
@@ -203,7 +204,7 @@ class Network:
         """A plan's calls, and the arrays in which they leave the outputs and, if the plan has one, the loss."""
         plan, calls = prepared.plan, []
         ports = zip(plan.template.outputs, plan.ports.outputs, strict=True)
-        results = [_empty(plan.specs[value]) for value, place in ports if place.memory in (OUTPUTS, LOSS)]
+        results = [_empty(plan.specs[value]) for value, place in ports if place and place.memory in (OUTPUTS, LOSS)]
         if cotangent is not None:
             _check_alike(results[0], cotangent)
         arrays = [*given, prepared.one if cotangent is None else cotangent, *(x.data for x in prepared.others)]
@@ -268,11 +269,10 @@ class Network:
             },
             cotangents={len(examples) - 1: Place(COTANGENT)} if backward else {},
             memories=OTHERS + len(others),
-            factored=factored,
         )
         share = self._budget and self._budget // len(self._arenas)
         try:
-            plan = Plan(template, ports, self._recompute if backward else None, share)
+            plan = Plan(template, ports, self._recompute if backward else None, share, options=Options(factored))
         except BudgetError as error:
             raise BudgetError(self._budget or 0, error.least * len(self._arenas), error.policy) from None
         one, reached = np.ones(1, template.specs[template.outputs[len(examples) - 1]].dtype), set(map(id, traced.free))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorlite.cpu.runtime.pool import Pool, usable_cores
 from tensorlite.parallel.launcher import launched_as
-from tensorlite.parallel.threads import Pool, usable_cores
 
 Work = Callable[[range, int, np.ndarray], None]
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorlite.choices import choose
+from tensorlite.cpu.runtime.pool import Pool, usable_cores
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.parallel.threads import Pool, usable_cores
 from tensorlite.robust.matrix import Matrix
 
 __all__ = ["aggregate"]

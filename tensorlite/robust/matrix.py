@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from tensorlite.cpu.runtime.kernels import Call, Kernel
+from tensorlite.cpu.runtime.pool import Jobs, Pool
 from tensorlite.cpu.tuned import rows as kernels
-from tensorlite.cpu.tuned.factors import Factored, weighted_products
-from tensorlite.cpu.tuned.matrices import TILE_ROWS
-from tensorlite.parallel.threads import Jobs, Pool
+from tensorlite.cpu.tuned.factors import TILE_ROWS, Factored, weighted_products
 
 CHUNK = 4096  # columns in a piece of work; fixed, so that no sum depends on the number of threads
 Sequel = Callable[[int, int], list[Call]]

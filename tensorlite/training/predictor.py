@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from tensorlite import datasets
+from tensorlite.cpu.runtime.pool import Pool, usable_cores
 from tensorlite.datasets import Dataset, Split
 from tensorlite.datasets.options import Options
 from tensorlite.datasets.photographs import open_any
@@ -19,7 +20,6 @@ from tensorlite.exchange.weights import open_state
 from tensorlite.nn import Module
 from tensorlite.nn.loading import build_model
 from tensorlite.parallel.network import Network
-from tensorlite.parallel.threads import Pool, usable_cores
 from tensorlite.store.housekeeping import find_state
 from tensorlite.store.state import State
 from tensorlite.training.assessment import Assessment, assess

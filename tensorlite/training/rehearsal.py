@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tensorlite.cpu.runtime.pool import Pool, usable_cores
 from tensorlite.nn.loading import blame
 from tensorlite.parallel.team import Team
-from tensorlite.parallel.threads import Pool, usable_cores
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.scoring import PIECE
 from tensorlite.training.start.resuming import Start

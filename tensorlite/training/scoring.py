@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
+from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.parallel.network import Network
-from tensorlite.parallel.threads import Pool
 from tensorlite.training.start.material import Examples
 
 PIECE = 256  # rows; fixed, so that the outputs do not depend on the number of threads

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
+from tensorlite.cpu.runtime.helpers import MOST_WORKERS
+from tensorlite.cpu.runtime.pool import usable_cores
 from tensorlite.errors import DivergedError, RunError, ShapeError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
 from tensorlite.nn.loading import blame, build_model
@@ -17,7 +19,6 @@ from tensorlite.nn.module import in_mode
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.network import Network
 from tensorlite.parallel.team import Team, open_team
-from tensorlite.parallel.threads import usable_cores
 from tensorlite.random import generator, manual_seed
 from tensorlite.store.keeping import keep_copy, rescue
 from tensorlite.store.metrics import Metrics, left_unfinished
@@ -81,16 +82,17 @@ def _advising() -> Iterator[None]:
 
 
 def _threads(config: Config, display: Display) -> int | None:
-    """No more threads than there is work for. Under MPI the team shares out the cores."""
+    """Every thread helps, even within one shard. But each needs an arena, so a budget is shared among no more than the
+    shards. Under MPI the team shares out the cores."""
     if launched_as()[1] > 1:
         return config.threads
     threads, most = config.threads or usable_cores(), max(config.shard_count, config.genetic * config.candidates)
-    if threads > most:
-        cure = (
-            "more --shards would use them all" if config.shards else "a larger --batch-size or more --shards uses more"
+    if config.memory_budget and threads > most:
+        display.notify(
+            f"Within a memory budget a step uses only {most} of the {threads} threads; more --shards use more."
         )
-        display.notify(f"A step has work for only {most} of the {threads} threads; {cure}.")
-    return min(threads, most)
+        return most
+    return config.threads or min(threads, max(most, MOST_WORKERS))
 
 
 class Trainer:

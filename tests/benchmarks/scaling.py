@@ -1,60 +1,77 @@
-"""The serial share of a step and the time that the GIL is held, on one thread, and the scaling that they predict."""
+"""What a second thread gains with four shards and with one; and what the serial share predicts for more cores."""
 
-import math
 import statistics
 import tempfile
 import time
-from collections import Counter
+from functools import partial
 from unittest import mock
 
+import numpy as np
+
 import tensorlite as tl
-from tensorlite.cpu.runtime import kernels as compiler
-from tensorlite.parallel.threads import Pool
+from tensorlite.cpu.runtime.kernels import LEAST_SHARE, Program, address_of
+from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.training.listeners.recording import Logger
+from tests import twins
 from tests.benchmarks.steps import emnist
+from tests.benchmarks.timing import interleaved, seconds
+
+CASES = [("letters", 4), ("letters", 1), ("batch_norm", 4), ("batch_norm", 1)]
 
 
-def step_parts(batch_size, steps):
-    """Median milliseconds a step: in all, in the two phases that workers share, and in kernels, without the GIL."""
-    spent, marks, entry, pool_run, log = Counter(), [], compiler.ENTRY, Pool.run, Logger.__call__
+def steps(name, shards, threads, count=50):
+    """The median milliseconds of a step of 64, and of its two phases; and the tables of its shards."""
+    spent, marks, tables, pool_run, log = {}, [], {}, Pool.run, Logger.__call__
 
-    def timed(name, function, *arguments):
-        start, result = time.perf_counter(), function(*arguments)
-        spent[name] += time.perf_counter() - start
-        return result
-
-    def timed_entry(address):
-        function = entry(address)
-        return lambda *arguments: timed("kernels", function, *arguments)
+    def timed_run(pool, jobs, phase):
+        spent[phase], tables[phase] = seconds(lambda: pool_run(pool, jobs)), jobs
+        if len(marks) == count - 1 and phase == "computing shards" and threads == 1:
+            tables["calls"] = call_times(jobs.programs[0], int(jobs.arenas[0]))
 
     def mark(logger, run):
-        marks.append({**spent, "all": time.perf_counter()})
+        marks.append({**spent, "now": time.perf_counter()})
         log(logger, run)
 
+    data = (emnist().train.images[: 64 * 60], emnist().train.labels[: 64 * 60])
     with (
-        mock.patch.object(compiler, "ENTRY", timed_entry),
-        mock.patch.object(Pool, "run", lambda *given: timed(given[2], pool_run, *given)),
+        mock.patch.object(Pool, "run", timed_run),
         mock.patch.object(Logger, "__call__", mark),
         tempfile.TemporaryDirectory() as out,
     ):
-        tl.fit("letters", emnist(), adam=True, batch_size=batch_size, steps=steps, threads=1, out=out, quiet=True)
-    ms = [{name: 1000 * (after[name] - before[name]) for name in before} for before, after in zip(marks, marks[1:])]  # noqa: B905, RUF007
-    shards, update = (
-        statistics.median(step[name] for step in ms) for name in ("computing shards", "reducing and updating")
-    )
-    serial = statistics.median(step["all"] - step["computing shards"] - step["reducing and updating"] for step in ms)
-    return shards, update, serial, statistics.median(step["all"] - step["kernels"] for step in ms)
+        settings = {"adam": True, "steps": count, "shards": shards, "threads": threads, "out": out, "quiet": True}
+        tl.fit(twins.NETWORKS[name](tl.nn), data, **settings)
+    phases = {phase: 1000 * statistics.median(one[phase] for one in marks) for phase in spent}
+    return 1000 * statistics.median(np.diff([one["now"] for one in marks])), phases, tables.get("calls")
+
+
+def call_times(program, arena, memories=()):
+    """(seconds, the most parts that it can be cut into) for each call of a table, and of the tables within it."""
+    found = []
+    for call in program.calls:
+        if isinstance(call.owners, tuple) and isinstance(call.owners[0], Program):
+            found += call_times(call.owners[0], arena, [address_of(memory) for memory in call.owners[1]])
+        else:
+            parts = min(call.sharing.units, call.sharing.cycles // LEAST_SHARE) if call.sharing else 1
+            found.append((seconds(partial(Program([call]), *memories, arena=arena)), max(1, parts)))
+    return found
 
 
 def run():
-    for batch_size, steps in ((64, 200), (512, 40), (2048, 12)):
-        shards_ms, update_ms, serial_ms, gil_ms = step_parts(batch_size, steps)
-        total, shards = shards_ms + update_ms + serial_ms, min(32, batch_size // 16)
+    for name, shards in CASES:
+        times = interleaved({n: lambda n=n: steps(name, shards, n)[0] for n in (1, 2)}, 5)  # noqa: B023
         print(
-            f"batch {batch_size}, {shards} shards: {total:.1f} ms a step; serial {serial_ms:.2f} ms "
-            f"({serial_ms / total:.1%}), GIL held {gil_ms:.2f} ms ({gil_ms / total:.1%})"
+            f"{name}, {shards} shard(s): {times[1]:.2f} ms, two threads {times[2]:.2f} ms: {times[1] / times[2]:.2f}×"
         )
-        for cores in (4, 8, 16, 32):
-            if cores <= shards:  # as if no work under the GIL ever overlapped with another worker's kernels
-                in_kernels = (total - gil_ms) * math.ceil(shards / cores) / shards
-                print(f"  predicted on {cores} cores: {total / (gil_ms + in_kernels):.1f}×")
+        total, phases, calls = steps(name, shards, 1)
+        master = total - sum(phases.values())
+
+        def predicted(cores, total=total, phases=phases, calls=calls, master=master, shards=shards):
+            share = sum(own / min(parts, max(1, cores // shards)) for own, parts in calls) / sum(
+                own for own, _ in calls
+            )
+            in_shards = phases["computing shards"] * share / min(cores, shards)
+            return total / (master + in_shards + phases["reducing and updating"] / cores)
+
+        whole = sum(own for own, parts in calls if parts == 1) / sum(own for own, _ in calls)
+        print(f"  master {master / total:.1%} of a step; calls that cannot be cut {whole:.1%} of a shard")
+        print("  predicted: " + ", ".join(f"{predicted(cores):.1f}× on {cores} cores" for cores in (2, 8, 16)))

@@ -1,8 +1,11 @@
+import contextlib
+
 import numpy as np
 import pytest
 
 from tensorlite.compiler import compiled, plan, steps
-from tensorlite.cpu.runtime import arena
+from tensorlite.cpu.runtime import arena, dispatch, helpers, kernels
+from tensorlite.cpu.runtime.pool import Pool
 
 GUARD = 128  # bytes
 
@@ -37,3 +40,20 @@ def plans(monkeypatch):
     monkeypatch.setattr(compiled, "_empty", guarded_empty)
     monkeypatch.setattr(plan.Plan, "run", checked_run)
     return ran
+
+
+@pytest.fixture
+def cut_finely(monkeypatch):
+    """A block in which every call that can be is cut in up to five, however small, and three workers take the parts."""
+
+    @contextlib.contextmanager
+    def block():
+        with monkeypatch.context() as patch, contextlib.ExitStack() as stack:
+            (pool := Pool(3)).start()
+            stack.callback(pool.stop)
+            pool.board[dispatch.CORES] = 5
+            patch.setattr(kernels, "LEAST_SHARE", 1)
+            patch.setattr(helpers, "_pool", lambda process: pool)
+            yield pool
+
+    return block

@@ -7,6 +7,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.compiler import winograd
 from tensorlite.loops import Loop
 from tensorlite.nn import functional as F
 from tensorlite.parallel.network import Network
@@ -46,6 +47,41 @@ def test_convolution_with_pooling(plans, images, filters, stride, padding, ceil_
         return F.max_pool2d(F.relu(F.conv2d(F.gelu(x), w, b, stride, padding)), 2, ceil_mode=ceil_mode)
 
     agree(plans, layer, images, filters, filters[:1], names=["gelu", "conv2d+bias+max_pool2d", "relu"])
+
+
+@pytest.mark.parametrize(
+    ("tile", "images", "filters", "padding", "dilation", "ceil_mode"),
+    [
+        ((4, 4), (7, 32, 13, 13), (64, 32, 3, 3), 0, 1, True),
+        ((4, 4), (1, 8, 6, 6), (9, 8, 3, 3), 0, 1, False),
+        ((4, 2), (3, 9, 7, 6), (11, 9, 3, 3), (2, 1), 1, False),
+        ((3, 4), (5, 18, 9, 7), (20, 9, 3, 3), 2, 2, None),
+        ((2, 2), (2, 8, 9, 8), (8, 8, 5, 5), 0, 1, True),
+        ((4, 1), (2, 8, 6, 5), (9, 8, 2, 1), 0, 1, None),
+    ],
+)
+def test_winograd_with_any_tile(plans, monkeypatch, tile, images, filters, padding, dilation, ceil_mode):
+    def layer(x, w, b):
+        y = F.conv2d(x, w, b, 1, padding, dilation, images[1] // filters[1])
+        return y if ceil_mode is None else F.max_pool2d(y, 2, ceil_mode=ceil_mode)
+
+    monkeypatch.setattr(winograd, "cheapest", lambda *given: (0.1, tile))
+    monkeypatch.setattr(winograd, "FEWEST_TILES", 16)  # several blocks, and a shorter last one
+    agree(plans, layer, images, filters, filters[:1], tolerance=4e-6)
+
+
+def test_large_tiles_may_break_a_tie_but_leave_the_parameters_gradients_as_they_are():
+    tl.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.MaxPool2d(2))
+    images = np.zeros((4, 1, 20, 20), np.float32)
+    images[:, :, 8:11, 6:9] = np.random.default_rng(0).random((4, 1, 3, 3))
+    gradients = []
+    for run in (tl.compile(model), model):
+        model.zero_grad()
+        (run(images) ** 2).sum().backward()
+        gradients.append([parameter.grad.numpy() for parameter in model.parameters()])
+    for found, wanted in zip(*gradients, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=2e-5 * abs(wanted).max())
 
 
 @pytest.mark.parametrize("channels", [1, 32])

@@ -34,6 +34,15 @@ def test_a_graph_matches_eager_mode_also_with_nan_and_infinities(plans, seed):
         assert not np.isfinite(found[~finite]).any()
 
 
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_sharing_calls_among_workers_changes_no_bit(cut_finely, seed):
+    graph = RandomGraph(seed)
+    whole = outcome(tl.compile(graph), inputs_for(graph))
+    with cut_finely():
+        for found, wanted in zip(outcome(tl.compile(graph), inputs_for(graph)), whole, strict=True):
+            np.testing.assert_array_equal(found, wanted)
+
+
 @pytest.mark.parametrize("seed", range(COUNT // 3))
 def test_neither_merging_nor_recomputing_changes_a_bit(monkeypatch, seed):
     graph = RandomGraph(seed)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.cpu.tuned.rows import sorting_network
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.parallel.threads import Pool
 from tensorlite.robust.aggregation import RULES, Aggregator, aggregate, krum_scores
 from tensorlite.robust.matrix import CHUNK, Matrix
 

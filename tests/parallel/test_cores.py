@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import threadpoolctl
 
-from tensorlite.parallel import cores
-from tensorlite.parallel.threads import Pool
+from tensorlite.cpu.runtime import cores
+from tensorlite.cpu.runtime.pool import Pool
 
 V2, V1 = "cgroup2 cgroup2 rw", "cgroup cgroup rw,cpu,cpuacct"
 

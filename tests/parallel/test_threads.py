@@ -4,9 +4,9 @@ import time
 import numpy as np
 import pytest
 
+from tensorlite.cpu.runtime import pool as threads
 from tensorlite.cpu.runtime.kernels import ARENA, Floats, kernel
-from tensorlite.parallel import threads
-from tensorlite.parallel.threads import Jobs, Pool
+from tensorlite.cpu.runtime.pool import Jobs, Pool
 
 
 @kernel
@@ -25,32 +25,32 @@ def test_results_come_in_the_order_of_the_items(count):
 @pytest.mark.parametrize(("workers", "count"), [(1, 3), (2, 0), (2, 7), (5, 3), (5, 40)])
 def test_each_job_runs_once_a_round_in_its_workers_own_arena(workers, count):
     size, rounds = 4096, 300
-    by_job, by_worker = np.zeros((count, size), np.float32), np.zeros((workers, 2 + size), np.float32)
+    by_job, by_worker = np.zeros((count, size), np.float32), np.zeros((workers, 16 + size), np.float32)
     ones, arenas = np.ones(size, np.float32), np.array([row.ctypes.data for row in by_worker], np.int64)
     with Pool(workers) as pool:
-        calls = [[add.bind(total, ones, size) for total in (row, ARENA.after(2))] for row in by_job]
+        calls = [[add.bind(total, ones, size) for total in (row, ARENA.after(16))] for row in by_job]
         jobs = Jobs(pool, calls, arenas)
         for done in range(1, rounds + 1):
             pool.run(jobs)
             assert (by_job == done).all()
             if done % 100 == 0:
                 assert pool.map(lambda worker, item: -item, range(3)) == [0, -1, -2]
-    assert (by_worker.sum(axis=0)[2:] == rounds * count).all()
+    assert (by_worker.sum(axis=0)[16:] == rounds * count).all()
 
 
 def test_a_worker_that_has_gone_to_sleep_is_woken_for_jobs(monkeypatch):
     monkeypatch.setattr(threads, "GLANCES", threads.FEW_GLANCES)
     size = 1 << 18
-    by_worker, ones = np.zeros((2, 2 + size), np.float32), np.ones(size, np.float32)
+    by_worker, ones = np.zeros((2, 16 + size), np.float32), np.ones(size, np.float32)
     with Pool(2) as pool:
-        call = add.bind(ARENA.after(2), ones, size)
+        call = add.bind(ARENA.after(16), ones, size)
         jobs = Jobs(pool, [[call]] * 200, np.array([row.ctypes.data for row in by_worker], np.int64))
         for _ in range(200):
             time.sleep(0.05)
             pool.run(jobs)
-            if by_worker[1, 2]:
+            if by_worker[1, 16]:
                 break
-    assert by_worker[1, 2]
+    assert by_worker[1, 16]
 
 
 def test_all_workers_run_at_once_each_under_its_own_number():

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from tensorlite.cpu.codegen import nests, products
 from tensorlite.cpu.codegen.writer import Writer
 from tensorlite.cpu.runtime import cache
-from tensorlite.cpu.runtime.kernels import CODEGEN, LANES, REGISTERS, Call, Place, address_of
+from tensorlite.cpu.runtime.kernels import CODEGEN, LANES, REGISTERS, Call, Place, Sharing, address_of
 from tensorlite.loops import Expr, Loop, View
 
 MOST_NUMBERS = 32
@@ -25,24 +26,51 @@ def bind(loop: Loop, home_of: Callable[[Any], Home] = lambda memory: memory) -> 
     """The call that runs a loop. `home_of` says where each of its memories starts."""
     is_product = loop.stores[0].how == "product"
     loop = loop if is_product else nests.arranged(loop)
-    names = _Naming(2 if is_product else 1)
-    general, extra = loop.rewritten(names.rename), []
+    names = _Naming(2 if is_product else 1, 0 if loop.block else MOST_NUMBERS)
+    general = loop.rewritten(names.rename)
+    homes = [(home_of(memory), offset) for memory, (_, offset) in names.memories.items()]
+    form: tuple
     if is_product:
         tiles = products.tiling(loop)
-        rows, extra = tiles.row_count(loop), [products.row_table(loop, tiles)]
+        rows = tiles.row_count(loop)
+        homes.append((products.row_table(loop, tiles), 0))
         shape = (*[2] * min(1, tiles.rows), *loop.shape[1 : tiles.rows], *[2] * (tiles.column - tiles.rows))
-        form: tuple = general._replace(shape=shape + loop.shape[tiles.column :]), tiles, rows % tiles.height
-        numbers = [loop.shape[0], rows]
+        form, sizes = (
+            (general._replace(shape=shape + loop.shape[tiles.column :]), tiles, rows % tiles.height),
+            [loop.shape[0], rows],
+        )
+        sharing = _product_sharing(general, tiles, len(homes))
     else:
-        form, numbers = (general._replace(shape=nests.fixed_shape(loop)),), [loop.shape[0]]
-    homes = [(home_of(memory), offset) for memory, (_, offset) in names.memories.items()] + [(x, 0) for x in extra]
-    pointers = [pointer(*pair) for pair in homes]
-    arguments = (*pointers, *numbers, *(int.from_bytes(c.detail, "little", signed=True) for c in names.numbers))
+        form, sizes = (general._replace(shape=nests.fixed_shape(loop)),), [loop.shape[0]]
+        cycles = math.prod(loop.shape) * nests.operations(loop) // 16
+        sharing = _sharing(general, 0, nests.unit(loop), cycles, len(homes))
+    numbers = [*sizes, *(int.from_bytes(c.detail, "little", signed=True) for c in names.numbers)]
     if form not in _addresses:
         with global_compiler_lock:
-            _addresses[form] = _addresses.get(form) or _load(form, len(pointers), len(arguments) - len(pointers))
+            _addresses[form] = _addresses.get(form) or _load(form, len(homes), len(numbers))
+    arguments = (*(pointer(*pair) for pair in homes), *numbers)
     words = [argument.offset if isinstance(argument, Place) else argument for argument in arguments]
-    return Call([_addresses[form], len(words), *words], arguments, homes)
+    return Call([_addresses[form], len(words), *words], arguments, homes, sharing)
+
+
+def _sharing(loop: Loop, axis: int, unit: int, cycles: int, counted: int) -> Sharing | None:
+    """Along an axis, `unit` points at a time. A pointer can move on only if all of its views do so alike."""
+    steps = {counted: unit}
+    for leaf in (*loop.loads(), *(store.target for store in loop.stores)):
+        step = leaf.detail.strides[axis] * leaf.dtype.itemsize * unit
+        if leaf.detail.memory is not None and steps.setdefault(leaf.detail.memory, step) != step:
+            return None
+    return Sharing(loop.shape[axis] // unit, cycles, counted, steps) if unit else None
+
+
+def _product_sharing(loop: Loop, tiles: products.Tiling, pointers: int) -> Sharing | None:
+    """By batches, or else by whole tiles of rows; no sum is cut."""
+    cycles, bands = math.prod(loop.shape) // 16, tiles.row_count(loop) // tiles.height
+    if tiles.rows and (loop.shape[0] % 2 == 0 or loop.shape[0] > min(bands, 8)):
+        return _sharing(loop, 0, 1, cycles, pointers)
+    if tiles.column - tiles.rows == 1:
+        return _sharing(loop, tiles.rows, tiles.height, cycles, pointers + 1)
+    return Sharing(bands, cycles, pointers + 1, {pointers - 1: 16 * tiles.height, pointers + 1: tiles.height})
 
 
 def pointer(home: Home, offset: int) -> Place | int:
@@ -52,7 +80,8 @@ def pointer(home: Home, offset: int) -> Place | int:
 class _Naming:
     """Numbers a loop's memories, from its first view of each, and its constants, which become arguments."""
 
-    def __init__(self, first_number: int) -> None:
+    def __init__(self, first_number: int, most_numbers: int) -> None:
+        self.most_numbers = most_numbers
         self.memories: dict[Any, tuple[int, int]] = {}  # its number, and the byte at which its pointer starts
         self.numbers: list[Expr] = []
         self.first_number, self.rename = first_number, functools.cache(self._rename)
@@ -60,7 +89,7 @@ class _Naming:
     def _rename(self, expr: Expr) -> Expr:
         detail = expr.detail
         changeable = expr.op == "constant" and expr.dtype.kind == "f" and 0 < abs(expr.value) < np.inf
-        if changeable and expr.value != 1 and len(self.numbers) < MOST_NUMBERS:
+        if changeable and expr.value != 1 and len(self.numbers) < self.most_numbers:
             self.numbers.append(expr)
             return Expr("number", expr.dtype, (), self.first_number + len(self.numbers) - 1)
         if expr.op == "load" and detail.memory is not None:

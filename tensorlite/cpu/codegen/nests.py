@@ -3,11 +3,12 @@
 A sum along that axis is kept in 16 lanes whatever the CPU's registers hold, so its order is the same everywhere.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensorlite.cpu.codegen.writer import I1, Lanes, Position, Value, Writer, register
+from tensorlite.cpu.codegen.writer import I1, Lanes, Position, Value, Writer, register, whole
 from tensorlite.cpu.runtime.kernels import LANES
 from tensorlite.loops import ON_FLOAT32, Axis, Expr, Loop, Store, constant
 
@@ -42,10 +43,16 @@ def write_nest(w: Writer, loop: Loop) -> None:
     if not reductions and (across := _transposed_axis(loop)) is not None:
         _transpose(w, loop, across, stops)
     elif not reductions:
+        scatters = (
+            loop.stores[0].how == "scatter" and not loop.block
+        )  # taps may overlap, so all 16 lanes take each in turn
+        size = 1 if scatters else loop.block or len(loop.stores)
         with w.loops(stops[:-1]) as outer:
-            for pieces in _turns(w, loop, stops[-1], LANES if _heavy(loop) else LOGICAL_LANES):
-                for start, width, _ in pieces:
-                    _store(Lanes(w, [*outer, start], width), loop.stores)
+            for pieces in _turns(w, loop, stops[-1], LANES if _heavy(loop) and not scatters else LOGICAL_LANES):
+                registers = [Lanes(w, [*outer, start], width) for start, width, _ in pieces]
+                for first, lanes in itertools.product(range(0, len(loop.stores), size), registers):
+                    _store(lanes, loop.stores[first : first + size])
+                    lanes.known = lanes.known if scatters else {}
     elif loop.pinned() == [last]:
         with w.loops(stops[:-1]) as outer:
             _reduce_row(w, loop, reductions, outer, stops[-1])
@@ -64,13 +71,31 @@ def fixed_shape(loop: Loop) -> tuple[int, ...]:
     return (min(first, LOGICAL_LANES + first % LOGICAL_LANES), *others)
 
 
-def _heavy(loop: Loop) -> bool:
-    """Whether a turn is so long that a second register in it would only take longer to compile."""
+def unit(loop: Loop) -> int:
+    """So many points of the first axis can run by themselves, to the same result as in one run; 0 if none can."""
+    for target, _, how, _ in loop.stores:
+        first, *others = map(abs, target.detail.strides)
+        span = sum((size - 1) * stride for size, stride in zip(loop.shape[1:], others, strict=True))
+        reach = max(abs(store.target.detail.offset - target.detail.offset) for store in loop.stores)
+        if not first or target.arguments or (how == "scatter" and span + reach >= first):
+            return 0
+    if any(view.memory is None and view.strides[0] for view in loop.views()):
+        return 0
+    return LOGICAL_LANES if len(loop.shape) == 1 or (not loop.pinned() and _transposed_axis(loop) == 0) else 1
+
+
+def operations(loop: Loop) -> int:
+    """Roughly how many instructions a register of points takes."""
     pending, seen = [store.value for store in loop.stores], set()
     while pending:
         seen.add(expr := pending.pop())
         pending += [argument for argument in expr.arguments if argument not in seen]
-    return len(seen) > 40 or any(expr.op in ON_FLOAT32 for expr in seen)
+    return len(loop.stores) + sum(40 if expr.op in ON_FLOAT32 else 1 for expr in seen)
+
+
+def _heavy(loop: Loop) -> bool:
+    """Whether a turn is so long that a second register in it would only take longer to compile."""
+    return operations(loop) > 40
 
 
 def _light(loop: Loop) -> bool:
@@ -81,12 +106,13 @@ def _light(loop: Loop) -> bool:
 def _turns(w: Writer, loop: Loop, stop: Value | int, step: int) -> Iterator[list[Piece]]:
     """The registers of a turn along the last axis, given within their loop; and then those of the tail."""
     tail = loop.shape[-1] % step
-    end = w.plus(stop, -tail)
+    end = stop - tail if isinstance(stop, int) else w.b.and_(stop, whole(-step))
     if loop.shape[-1] >= step:
         with w.loop(end, step) as start:
             yield [(w.plus(start, lane), LANES, lane) for lane in range(0, step, LANES)]
     if tail:
-        yield [(w.plus(end, lane), min(LANES, tail - lane), lane) for lane in range(0, tail, LANES)]
+        with w.if_short(end, stop):
+            yield [(w.plus(end, lane), min(LANES, tail - lane), lane) for lane in range(0, tail, LANES)]
 
 
 def _store(lanes: Lanes, stores: Sequence[Store]) -> None:

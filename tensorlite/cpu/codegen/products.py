@@ -74,11 +74,12 @@ class _Product:
             corner = [*batch, *[0] * (column + 1 - first_row), *blocks, *[0] * (len(shape) - self.inner)]
             self.starts = [w.place(leaf, corner) for leaf in (self.left, self.right, self.target)]
             self.fresh = False if self.adding else w.all_zero(blocks) if blocks else True
-            end = w.plus(w.numbers[1], -(self.rows % height))
+            end = w.b.sub(w.numbers[1], w.b.urem(w.numbers[1], I64(height)))
             with w.loop(end, height) as row:
                 self.band(row, height)
             if self.rows % height:
-                self.band(end, self.rows % height)
+                with w.if_short(end, w.numbers[1]):
+                    self.band(end, self.rows % height)
 
     def band(self, first: Value, height: int) -> None:
         """All the tiles of some rows. A last register that would overhang starts earlier, and keeps its new lanes."""

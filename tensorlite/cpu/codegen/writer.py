@@ -1,7 +1,7 @@
 """Writing one kernel's LLVM IR: its entry, counted loops, and expressions on one register's lanes at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,10 @@ class Writer:
     def loops(self, stops: Sequence[Value | int]) -> Iterator[list[Value | int]]:
         with ExitStack() as stack:
             yield [stack.enter_context(self.loop(stop)) for stop in stops]
+
+    def if_short(self, end: Value | int, stop: Value | int) -> AbstractContextManager[Any]:
+        """A block for a tail. Only the last part of a shared call has one."""
+        return nullcontext() if isinstance(stop, int) else self.b.if_then(self.b.icmp_signed("<", whole(end), stop))
 
     def variable(self, start: Value) -> Value:
         """A place that LLVM will keep in a register."""

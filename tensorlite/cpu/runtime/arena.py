@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64
-HEAD = ALIGNMENT  # the first word is where a callback reports a fault
+HEAD = ALIGNMENT  # for `run_calls`: where a callback reports a fault, and the worker's desk
 HUGE_PAGE = 2 << 20
 TAIL = 1024  # the sparse kernels read, and ignore, up to 12 registers past the end of a buffer
 

@@ -2,33 +2,54 @@
 
 Being woken, be it for work or for the GIL, takes longer than most waits within a step. The queue is a `board` of words
 that all workers share. A job is a row of JOB_WORDS words, as `Program.bind` gives them.
+
+Behind the board each worker has a desk. If there are more workers than jobs, one that runs a job lays out parts of its
+larger calls there, and those who are idle take them.
 """
 
 import os
+import sys
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tensorlite.cpu.runtime.kernels import Longs, advance, enter, helper, kernel, new_row
+from tensorlite.cpu.runtime.arena import allocate
+from tensorlite.cpu.runtime.kernels import Longs, address, advance, enter, helper, kernel, new_row, subroutine, words_at
 
-UNTAKEN, UNDONE, JOBS, ARENAS, BOARD_WORDS = range(5)  # two counts of jobs, and the addresses of two tables
-JOB_WORDS = 7
+LINE = 16  # words in the board and in each desk, so that no two share a cache line
+UNTAKEN, UNDONE, COUNT, JOBS, ARENAS, WORKERS, CORES = range(7)  # three counts of jobs, two tables, two counts more
+SHARE, BOARD, PARTS_UNTAKEN, PARTS_UNDONE, PARTS, ENTRY, ROW, ARGUMENTS, STEPS = range(9)  # a desk
+JOB_WORDS = 6
+LOOKS = 32  # at a counter, before the core is offered to others
+YIELD = "sched_yield" if hasattr(os, "sched_yield") else "SwitchToThread" if sys.platform == "win32" else None
+
+
+def new_board(workers: int, cores: int) -> np.ndarray:
+    board = allocate(8 * LINE * (1 + workers)).view(np.int64)
+    board[WORKERS], board[CORES] = workers, min(workers, cores)
+    board[LINE + SHARE :: LINE], board[LINE + BOARD :: LINE] = share.compile(), board.ctypes.data
+    return board
+
+
+@intrinsic
+def _yield_core(typing: Any) -> Any:
+    """Offer the core to any thread that wants it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if YIELD:
+            builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.IntType(32), []), YIELD), [])
+
+    return types.none(), emit
 
 
 @intrinsic
 def _glance(typing: Any, counter: Any) -> Any:
-    """Offer the core to any thread that wants it, where the system has a way to, and read the counter afresh."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if hasattr(os, "sched_yield"):
-            kind = ir.FunctionType(ir.IntType(32), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
-        return builder.load_atomic(arguments[0], "acquire", 8)
-
-    return types.int64(counter), emit
+    """Read the counter afresh."""
+    return types.int64(counter), lambda _, builder, __, given: builder.load_atomic(given[0], "acquire", 8)
 
 
 def _atomic(operation: str) -> Any:
@@ -43,42 +64,94 @@ def _atomic(operation: str) -> Any:
 _subtract, _exchange = _atomic("sub"), _atomic("xchg")
 
 
-@intrinsic
-def _table(typing: Any, address: Any) -> Any:
-    pointer = ir.IntType(64).as_pointer()
-    return types.CPointer(types.int64)(address), lambda _, builder, __, given: builder.inttoptr(given[0], pointer)
+@helper
+def _run_part(desk: Longs, part: int) -> None:
+    row, whole, steps = new_row(), words_at(desk[ROW]), words_at(desk[STEPS])
+    units, counted = steps[0], steps[1]
+    first, stop = part * units // desk[PARTS], (part + 1) * units // desk[PARTS]
+    for i in range(desk[ARGUMENTS]):
+        row[i] = whole[i] + first * steps[2 + i]
+    row[counted] = (whole[counted] if stop == units else stop * steps[2 + counted]) - first * steps[2 + counted]
+    enter(desk[ENTRY], row)
 
 
 @helper
-def _take_jobs(board: Longs, worker: int) -> bool:
-    """Run jobs until none is left. The tables are read only once a job is ours, since the master then waits for us."""
-    row, worked = new_row(), False
-    while True:
-        ticket = _subtract(advance(board, UNTAKEN), 1)
-        if ticket <= 0:
-            return worked
-        job = advance(_table(board[JOBS]), (ticket - 1) * JOB_WORDS)
-        for i in range(JOB_WORDS - 3):
-            row[i] = job[2 + i]
-        row[JOB_WORDS - 3] = _table(board[ARENAS])[worker]
-        enter(job[0], row)
-        _subtract(advance(board, UNDONE), 1)
-        worked = True
+def _take_part(desk: Longs) -> bool:
+    """The desk is read only once a part is ours, since its owner then waits for us."""
+    untaken = advance(desk, PARTS_UNTAKEN)
+    ticket = _subtract(untaken, 1) if _glance(untaken) > 0 else 0
+    if ticket > 0:
+        _run_part(desk, ticket)
+        _subtract(advance(desk, PARTS_UNDONE), 1)
+    return ticket > 0
+
+
+@kernel
+def share(desk: Longs, entry: int, row: Longs, arguments: int, steps: int, most_parts: int) -> None:
+    """Make one call, in as many parts as there are cores for each job that is not done."""
+    board = words_at(desk[BOARD])
+    jobs = max(1, _glance(advance(board, UNDONE)))
+    parts = min(most_parts, (board[CORES] + jobs - 1) // jobs)
+    if parts < 2:
+        enter(entry, row)
+        return
+    desk[PARTS], desk[ENTRY], desk[ROW], desk[ARGUMENTS], desk[STEPS] = parts, entry, address(row), arguments, steps
+    desk[PARTS_UNDONE], looks = parts - 1, 0
+    _exchange(advance(desk, PARTS_UNTAKEN), parts - 1)
+    _run_part(desk, 0)
+    while _glance(advance(desk, PARTS_UNDONE)):
+        looks += 1
+        if not _take_part(desk) and looks % (LOOKS * LOOKS) == 0:
+            _yield_core()
+
+
+@helper
+def _run_job(board: Longs, worker: int, ticket: int) -> None:
+    row, job = new_row(), advance(words_at(board[JOBS]), (ticket - 1) * JOB_WORDS)
+    for i in range(JOB_WORDS - 3):
+        row[i] = job[2 + i]
+    row[JOB_WORDS - 3] = arena = words_at(board[ARENAS])[worker]
+    if arena:
+        words_at(arena)[1] = address(advance(board, LINE * (1 + worker)))
+    enter(job[0], row)
+    if arena:
+        words_at(arena)[1] = 0
+    _subtract(advance(board, UNDONE), 1)
+
+
+@subroutine
+def _look_for_work(board: Longs, worker: int) -> bool:
+    """Run a job, or parts of others' calls, if there is any. Jobs stay with the first workers, whose arenas are warm.
+
+    The tables are read only once a job is ours, since the master then waits for us.
+    """
+    for _ in range(LOOKS):
+        wanted = _glance(advance(board, UNTAKEN)) > 0 and worker < board[COUNT]
+        ticket = _subtract(advance(board, UNTAKEN), 1) if wanted else 0
+        if ticket > 0:
+            _run_job(board, worker, ticket)
+            return True
+        for other in range(board[WORKERS]):
+            if _take_part(advance(board, LINE * (1 + (worker + other) % board[WORKERS]))):
+                return True
+    _yield_core()
+    return False
 
 
 @kernel
 def lead(board: Longs, jobs: int, count: int, arenas: int) -> None:
     """As worker 0: post `count` jobs, which are taken from the last to the first, and see them done."""
-    board[JOBS], board[ARENAS], board[UNDONE] = jobs, arenas, count
-    _exchange(advance(board, UNTAKEN), count)
-    _take_jobs(board, 0)
+    board[JOBS], board[ARENAS], board[COUNT], board[UNDONE] = jobs, arenas, count, count
+    if count:
+        _exchange(advance(board, UNTAKEN), count - 1)
+        _run_job(board, 0, count)
     while _glance(advance(board, UNDONE)):
-        pass
+        _look_for_work(board, 0)
 
 
 @kernel
 def watch(board: Longs, worker: int, counter: Longs, seen: Longs, glances: int) -> None:
-    """Take the jobs that are posted, until counter[0] is above seen[0] or so many glances in a row have found none."""
+    """Take the work that is posted, until counter[0] is above seen[0] or so many glances in a row have found none."""
     idle = 0
     while idle < glances and _glance(counter) <= seen[0]:
-        idle = 0 if board[UNTAKEN] > 0 and _take_jobs(board, worker) else idle + 1
+        idle = 0 if _look_for_work(board, worker) else idle + 1

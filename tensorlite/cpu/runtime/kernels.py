@@ -10,7 +10,7 @@ import inspect
 import marshal
 import os
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, NamedTuple
 
 import numba
@@ -47,6 +47,7 @@ REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
 # Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 MOST_ARGUMENTS = 512
+LEAST_SHARE = 20_000  # cycles; less work is done sooner than handed over
 
 on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
 _unused = np.zeros(2, np.int64)
@@ -81,12 +82,26 @@ class Place(NamedTuple):
 ARENA = Place(-1)  # the memory of whichever worker runs the call
 
 
+class Sharing(NamedTuple):
+    """How a call may be cut among idle workers with no change to its result: into runs of `units`.
+
+    For each unit, every argument moves on by its entry in `steps`. The one at position `counted` is a size, which is
+    cut instead; the last run gets what is left of it.
+    """
+
+    units: int
+    cycles: int  # roughly, of the whole call
+    counted: int
+    steps: Mapping[int, int]
+
+
 class Call(NamedTuple):
     """A kernel with its arguments: `words` is the entry's address, their number, and one word for each."""
 
     words: list[int]
     arguments: tuple[Any, ...]  # kept, so that the arrays outlive their addresses
     owners: Any = None  # and whatever else those arrays point to
+    sharing: Sharing | None = None
 
 
 class Kernel:
@@ -217,21 +232,41 @@ def new_row(typing: Any) -> Any:
 
 
 @intrinsic
+def words_at(typing: Any, address: Any) -> Any:
+    pointer = ir.IntType(64).as_pointer()
+    return types.CPointer(types.int64)(types.int64), lambda _, builder, __, given: builder.inttoptr(given[0], pointer)
+
+
+@intrinsic
+def address(typing: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda _, builder, __, given: builder.ptrtoint(given[0], ir.IntType(64))
+
+
+@intrinsic
 def _byte_at(typing: Any, address: Any) -> Any:
     pointer = ir.IntType(8).as_pointer()
     return types.uint8(types.int64), lambda _, builder, __, given: builder.load(builder.inttoptr(given[0], pointer))
 
 
 @kernel
-def run_calls(words: Longs, bases_of: Longs, size: int, bases: Longs, arena: int) -> None:
-    """A negative entry runs only if its last argument points to a byte other than 0. A fault in the arena ends all."""
-    at, row = 0, new_row()
-    while at < size and not (arena and _byte_at(arena)):
+def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
+    """`words` has three rows of `size`: the calls; their arguments' bases; and how they may be shared.
+
+    A negative entry runs only if its last argument points to a byte other than 0. A fault in the arena's first word
+    ends all. Its second word is 0, or points to a desk that starts with the entry of `dispatch.share`.
+    """
+    at, row, order, desk = 0, new_row(), new_row(), words_at(arena)[1] if arena else 0
+    bases_of, steps = advance(words, size), advance(words, 2 * size)
+    while at < size and not (arena and words_at(arena)[0]):
         count = words[at + 1]
         for i in range(count):
             base = bases_of[at + 2 + i]
             row[i] = words[at + 2 + i] + (arena if base < 0 else bases[base])
-        if words[at] > 0 or _byte_at(row[count - 1]):
+        if desk and bases_of[at] > 1:
+            order[0], order[1], order[2] = desk, words[at], address(row)
+            order[3], order[4], order[5] = count, address(advance(steps, at)), bases_of[at]
+            enter(words_at(desk)[0], order)
+        elif words[at] > 0 or _byte_at(row[count - 1]):
             enter(abs(words[at]), row)
         at += 2 + count
 
@@ -241,11 +276,10 @@ class Program:
 
     def __init__(self, calls: Iterable[Call]) -> None:
         self.calls = list(calls)
-        self._words = np.array([word for call in self.calls for word in call.words], np.int64)
-        bases = [base for call in self.calls for base in (0, 0, *map(_base, call.arguments))]
-        self._bases_of = np.array(bases, np.int64)
-        self._entry = ENTRY(run_calls.compile())
-        self._head = struct.pack("3q", address_of(self._words), address_of(self._bases_of), self._words.size)
+        self._words = np.array([column for call in self.calls for column in _columns(call)], np.int64).T.copy()
+        self._size, self._entry = self._words.size // 3, ENTRY(run_calls.compile())
+        self.is_shareable = any(call.sharing and call.sharing.cycles >= 2 * LEAST_SHARE for call in self.calls)
+        self._head = struct.pack("2q", address_of(self._words), self._size)
 
     def __call__(self, *addresses: int, arena: int = 0) -> None:
         """Run the calls. `addresses` are where the memories start that their `Place`s count from."""
@@ -255,8 +289,16 @@ class Program:
     def bind(self, *memories: np.ndarray) -> Call:
         """The whole program on these memories as one call, which may be part of another program."""
         bases = np.array([0, *map(address_of, memories)], np.int64)
-        call = run_calls.bind(self._words, self._bases_of, self._words.size, bases, ARENA)
-        return call._replace(owners=(self, memories))
+        call = run_calls.bind(self._words, self._size, bases, ARENA)
+        whole = Sharing(0, 2 * LEAST_SHARE, 0, {})  # it is not cut itself, but some of its calls may be
+        return call._replace(owners=(self, memories), sharing=whole if self.is_shareable else None)
+
+
+def _columns(call: Call) -> Iterable[tuple[int, int, int]]:
+    """Above the entry and the count stand the most parts to cut the call into, its units and its counted argument."""
+    units, cycles, counted, steps = call.sharing or Sharing(0, 0, 0, {})
+    bases = min(units, cycles // LEAST_SHARE), 0, *map(_base, call.arguments)
+    return zip(call.words, bases, (units, counted, *(steps.get(i, 0) for i in range(len(call.arguments)))), strict=True)
 
 
 def _base(argument: Any) -> int:

@@ -73,12 +73,12 @@ def filter_gradient(rows: int, registers: int) -> Kernel:
     @kernel
     def sparse_filter_gradient(
         x: Floats, origins: Ints, corners: Ints, dy: Floats, winners: Bytes, dw: Floats,
-        dw_row: int, length: int, windows: int, co: int, line: int, block: int,
+        dw_row: int, length: int, windows: int, co: int, line: int, block: int, channels: int,
     ) -> None:  # fmt: skip
-        """dw (co, length). The patches of `block` windows stay in the cache while the channels go by."""
+        """dw (channels, length), the first of co. The patches of `block` windows stay in the cache meanwhile."""
         for first in range(0, windows, block):
             stop = min(windows, first + block)
-            for c in range(co):
+            for c in range(channels):
                 sums = load_like(dw, c * dw_row, length, zeros(held)) if first else zeros(held)
                 for window in range(first, stop):
                     at = window * co + c

@@ -1,17 +1,16 @@
 """Explicit vectors for kernels.
 
 A `Vector` is a row of one or more native registers of float32; one wide LLVM vector would be taken apart across
-loop iterations and run several times slower. `+ - * /` work between vectors and with scalars, lane by lane.
+loop iterations and run several times slower.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, models, register_model
 
 from tensorlite.cpu.runtime.kernels import LANES
 
@@ -56,20 +55,6 @@ def _by_lane(emit: Emit, *operands: Any) -> Any:
     return result(*(kind if kind == result else types.float32 for kind in operands)), generate
 
 
-def _define_arithmetic(function: Any, instruction: str) -> None:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        return getattr(builder, instruction)(a, b)
-
-    type_callable(function)(lambda _: lambda a, b: _by_lane(emit, a, b)[0] if Vector in (type(a), type(b)) else None)
-    for kinds in ((Vector, Vector), (Vector, types.float32), (types.float32, Vector)):
-        lower_builtin(function, *kinds)(lambda *given: _by_lane(emit, *given[2].args)[1](*given))
-
-
-for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
-    _define_arithmetic(getattr(operator, _name), _instruction)
-    _define_arithmetic(getattr(operator, f"i{_name}"), _instruction)
-
-
 def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _llvm(builder, f"fmuladd.v{LANES}f32", REGISTER, a, b, c)
 
@@ -81,25 +66,9 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def sqrt(typing: Any, a: Any) -> Any:
-    return _by_lane(lambda builder, x: _llvm(builder, f"sqrt.v{LANES}f32", REGISTER, x), a)
-
-
-@intrinsic
-def absolute(typing: Any, a: Any) -> Any:
-    return _by_lane(lambda builder, x: _llvm(builder, f"fabs.v{LANES}f32", REGISTER, x), a)
-
-
-@intrinsic
 def if_greater(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
     """`yes` where a > b, else `no` (so also where either is NaN)."""
     return _by_lane(lambda builder, x, y, p, q: builder.select(builder.fcmp_ordered(">", x, y), p, q), a, b, yes, no)
-
-
-@intrinsic
-def if_equal(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    """`yes` where a == b, else `no`."""
-    return _by_lane(lambda builder, x, y, p, q: builder.select(builder.fcmp_ordered("==", x, y), p, q), a, b, yes, no)
 
 
 @intrinsic
@@ -110,17 +79,6 @@ def if_beats(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
         return builder.select(builder.or_(builder.fcmp_ordered(">", x, y), builder.fcmp_unordered("uno", x, x)), p, q)
 
     return _by_lane(emit, a, b, yes, no)
-
-
-@intrinsic
-def power_of_two(typing: Any, a: Any) -> Any:
-    """2 ** a, for whole numbers from -126 to 127. At -127 it gives 0."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        exponent = builder.add(builder.fptosi(x, WHOLES), WHOLES([127] * LANES))
-        return builder.bitcast(builder.shl(exponent, WHOLES([23] * LANES)), REGISTER)
-
-    return _by_lane(emit, a)
 
 
 @intrinsic(prefer_literal=True)
@@ -176,25 +134,9 @@ def _load_first(context: Any, builder: Any, signature: Any, arguments: Any) -> A
 
 
 @intrinsic
-def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
-    """One register, of which only the first `count` lanes touch memory; the others are 0."""
-    return Vector(1)(array, types.int64, types.int64), _load_first
-
-
-@intrinsic
 def load_like(typing: Any, array: Any, index: Any, count: Any, like: Any) -> Any:
-    """As `load_first`, but as wide as the vector `like`."""
+    """As wide as the vector `like`, but only the first `count` lanes touch memory; the others are 0."""
     return like(array, types.int64, types.int64, like), _load_first
-
-
-@intrinsic
-def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        places = _places(builder, arguments[0], arguments[1], vector.registers)
-        for place, register in zip(places, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
-            builder.store(register, place, align=4)
-
-    return types.none(array, types.int64, vector), emit
 
 
 @intrinsic
@@ -230,17 +172,6 @@ def _store_part(builder: Any, place: Any, register: Any, count: Any) -> None:
 
 
 @intrinsic
-def load_bytes(typing: Any, array: Any, index: Any) -> Any:
-    """LANES bytes as one register of floats."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (place,) = _places(builder, arguments[0], arguments[1], 1, ir.VectorType(I8, LANES))
-        return cgutils.pack_array(builder, [builder.uitofp(builder.load(place, align=1), REGISTER)])
-
-    return Vector(1)(array, types.int64), emit
-
-
-@intrinsic
 def store_bytes(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Store whole numbers from 0 to 255 as bytes; the array must have room for them all."""
 
@@ -268,24 +199,3 @@ def equal_bytes(typing: Any, array: Any, index: Any, value: Any) -> Any:
 def lowest_bit(typing: Any, word: Any) -> Any:
     """The position of the lowest 1 in a word that is not 0."""
     return word(word), lambda context, builder, signature, given: builder.cttz(given[0], cgutils.true_bit)
-
-
-@intrinsic
-def transpose_block(typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
-    """Copy LANES rows of LANES floats, transposed, by swapping each bit of the row's number with that of the lane's."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def places(array: Any, stride: Any) -> list[Any]:
-            return [_places(builder, array, builder.mul(stride, I64(row)), 1)[0] for row in range(LANES)]
-
-        rows = [builder.load(place, align=4) for place in places(*arguments[:2])]
-        for bit in (1 << power for power in range(LANES.bit_length() - 1)):
-            orders = [
-                WHOLES([lane & ~bit | side | (LANES if lane & bit else 0) for lane in range(LANES)])
-                for side in (0, bit)
-            ]
-            rows = [builder.shuffle_vector(rows[r & ~bit], rows[r | bit], orders[bool(r & bit)]) for r in range(LANES)]
-        for place, row in zip(places(*arguments[2:]), rows, strict=True):
-            builder.store(row, place, align=4)
-
-    return types.none(source, types.int64, target, types.int64), emit

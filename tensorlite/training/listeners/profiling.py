@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tensorlite.compiler.plan import describe_slow
+from tensorlite.cpu.runtime.pool import Jobs
 from tensorlite.errors import UsageError
-from tensorlite.parallel.threads import Jobs
 from tensorlite.training.run import Run
 
 Listener = Callable[[Run], None]

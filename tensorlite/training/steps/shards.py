@@ -8,10 +8,10 @@ import numpy as np
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.runtime.kernels import Call, Program
+from tensorlite.cpu.runtime.pool import Jobs
 from tensorlite.cpu.tuned.rows import weighted_sum
 from tensorlite.errors import UsageError
 from tensorlite.parallel.network import Network, Pass
-from tensorlite.parallel.threads import Jobs
 from tensorlite.random import stream
 from tensorlite.robust.attacks import Attack
 from tensorlite.robust.matrix import Factored, Matrix, Sequel

@@ -4,14 +4,14 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from tensorlite.cpu.runtime import dispatch
+from tensorlite.cpu.runtime.cores import serial_accelerate, serial_blas, usable_cores
 from tensorlite.cpu.runtime.kernels import Call, Program, address_of
 from tensorlite.errors import RunError
-from tensorlite.parallel.cores import serial_accelerate, serial_blas, usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,7 +37,7 @@ class Channel:
         if self._items.empty():
             self.watching = True
             self._watch()
-            self.watching = False
+        self.watching = False
         self._taken[0] += 1
         return self._items.get()
 
@@ -47,6 +47,7 @@ class Jobs:
 
     def __init__(self, pool: "Pool", jobs: Iterable[Iterable[Call]], arenas: np.ndarray | None = None) -> None:
         self.programs = [Program(calls) for calls in jobs]
+        self.with_arenas = arenas is not None  # only then can idle workers share their calls
         self.arenas = np.zeros(pool.size, np.int64) if arenas is None else arenas
         self._calls = [program.bind() for program in reversed(self.programs)]
         self._table = np.array([call.words for call in self._calls], np.int64)
@@ -57,46 +58,60 @@ class Jobs:
 class Pool:
     """`size` workers: the calling thread, which is worker 0, and threads of the pool's own."""
 
-    def __init__(self, threads: int) -> None:
+    entered: ClassVar[list["Pool"]] = []  # those that are in a `with` block, and so have the cores
+
+    def __init__(self, threads: int, name: str = "worker") -> None:
         self.size = threads
         dispatch.watch.compile()  # also for one worker, so that a later run with more has nothing to compile
         glances = GLANCES if 1 < threads <= usable_cores() else FEW_GLANCES
-        self.board = np.zeros(dispatch.BOARD_WORDS, np.int64)
+        self.board = dispatch.new_board(threads, usable_cores())
         self._inboxes = [Channel(self.board, worker, glances) for worker in range(1, threads)]
         self._outboxes = [Channel(self.board, 0, glances) for _ in range(1, threads)]
         self._threads = [
-            threading.Thread(target=self._serve, args=(worker,), name=f"worker-{worker}", daemon=True)
+            threading.Thread(target=self._serve, args=(worker,), name=f"{name}-{worker}", daemon=True)
             for worker in range(1, threads)
         ]
 
     def __enter__(self) -> Self:
+        self.start()
+        self.entered.append(self)
         self._blas_limit = contextlib.ExitStack()
         self._blas_limit.enter_context(serial_blas())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        self.entered.remove(self)
+        self._blas_limit.close()
+
+    def start(self) -> None:
         for started, thread in enumerate(self._threads):
             try:
                 thread.start()
             except RuntimeError:
                 del self._threads[started:]
-                self.__exit__()
+                self.stop()
                 raise RunError(
                     f"the system allowed only {started + 1} of {self.size} threads; give fewer --threads, "
                     "or raise the limits on processes and memory (ulimit -u, ulimit -v)"
                 ) from None
-        return self
 
-    def __exit__(self, *exception: object) -> None:
+    def stop(self) -> None:
         for inbox in self._inboxes:
             inbox.put(None)
         for thread in self._threads:
             thread.join()
-        self._blas_limit.close()
 
     def run(self, jobs: Jobs, name: str = "") -> None:
         """Run each of the jobs once. No worker needs the GIL for it, unless it has gone to sleep."""
-        for inbox in self._inboxes[: max(0, len(jobs.programs) - 1)]:
-            if not inbox.watching:
-                inbox.put(WAKE)
+        self.wake(self.size if jobs.with_arenas else len(jobs.programs))
         jobs.lead()
+
+    def wake(self, workers: int) -> None:
+        for inbox in self._inboxes[: max(0, workers - 1)]:
+            if not inbox.watching:
+                inbox.watching = True  # once is enough
+                inbox.put(WAKE)
 
     def map(self, function: Callable[[int, Item], Result], items: Iterable[Item], name: str = "") -> list[Result]:
         """`function(worker, item)` for each item, in the items' order. The first exception is raised here.

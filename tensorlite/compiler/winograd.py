@@ -1,0 +1,328 @@
+"""Convolution by Winograd's minimal filtering: m outputs of an r-tap filter take m + r − 1 products, not m·r.
+
+    Y = Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A
+
+Summed over channels, the ⊙ is one matrix product for each position in the transformed tile. The transforms are ordinary
+loops. Images go through a few at a time, so that the transformed tiles stay in the cache. A dilated convolution is an
+ordinary one on each of its interleaved grids, which here is one more axis.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorlite import loops
+from tensorlite.compiler.code import Code
+from tensorlite.compiler.geometry import Geometry, Pair
+from tensorlite.compiler.steps import Body
+from tensorlite.cpu.runtime.kernels import Place
+from tensorlite.loops import FLOAT, Axis, Expr, Loop, Shape, Store
+
+Matrix = Sequence[Sequence[float]]
+Tile = list[list[Expr]]
+
+# Where the polynomials are evaluated, besides at infinity. These lose few digits, and are exact in binary.
+POINTS = {1: "", 2: "0", 3: "0 1", 4: "0 1 -1", 5: "0 1 -1 1/2", 6: "0 3/4 -3/4 3/2 -3/2"}
+TILE_COST, FILTER_COST = 8, 10  # multiply-adds that take as long as one transformed element of a tile, and of a filter
+USUAL_SHARD = 16  # samples. Tiles are chosen for this many, so that no output depends on the size of its batch
+HELD, FEWEST_TILES, MOST_BLOCKS = 100_000, 48, 8  # floats that a block's tiles may take, unless these two forbid it
+
+
+@functools.cache
+def transforms(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
+    """Aᵀ, G and Bᵀ along one axis, by Toom and Cook's construction."""
+    size = outputs + taps - 1
+    points = [Fraction(point) for point in POINTS[size].split()]
+
+    def vanishing(roots: list[Fraction]) -> list[Fraction]:
+        coefficients = [Fraction(1)]
+        for root in roots:
+            coefficients = [
+                high - root * low
+                for high, low in zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
+            ]
+        return coefficients + [Fraction(0)] * (size - len(coefficients))
+
+    def powers(count: int) -> list[list[Fraction]]:
+        return [[point**k for k in range(count)] for point in points] + [
+            [Fraction(k == count - 1) for k in range(count)]
+        ]
+
+    others = [[other for other in points if other != point] for point in points]
+    scales = [math.prod(point - other for other in own) for point, own in zip(points, others, strict=True)]
+    g = [[power / scale for power in row] for row, scale in zip(powers(taps), [*scales, 1], strict=True)]
+    exact = np.array(powers(outputs)).T, g, [*map(vanishing, [*others, points])]
+    return tuple(np.array(matrix, float).tolist() for matrix in exact)
+
+
+def cheapest(g: Geometry, pooled: bool, exact: bool) -> tuple[float, Pair]:
+    """The best tile and its cost, in multiply-adds for each of the convolution's own; infinite if there is none.
+
+    If `exact`, only F(2, 3) will do. It keeps the ties of a blank background, and a NaN within its true reach.
+    """
+    ci, co = g.ci // g.groups, g.co // g.groups
+
+    def sizes(taps: int) -> list[int]:
+        return [
+            m
+            for m in range(1, 5)
+            if m + taps - 1 in POINTS and not (pooled and m % 2) and (not exact or (m, taps) == (2, 3))
+        ]
+
+    def cost(tile: Pair) -> float:
+        positions, tiles = (
+            math.prod(m + r - 1 for m, r in zip(tile, g.kernel, strict=True)),
+            USUAL_SHARD * math.prod(_grid(g, tile)),
+        )
+        total = positions * (tiles * (ci * co + TILE_COST * (ci + co)) + FILTER_COST * ci * co)
+        return total / (USUAL_SHARD * math.prod(g.out) * math.prod(g.kernel) * ci * co)
+
+    tiles = itertools.product(*map(sizes, g.kernel)) if g.stride == (1, 1) and min(ci, co) >= 8 else ()
+    return min(((cost((m, n)), (m, n)) for m, n in tiles), default=(math.inf, (0, 0)))
+
+
+def _grid(g: Geometry, tile: Pair) -> Shape:
+    """The tiles down, the interleaved grids down, and the same across."""
+    return tuple(n for out, m, d in zip(g.out, tile, g.dilation, strict=True) for n in (-(-out // (m * d)), d))
+
+
+def _combined(row: Sequence[float], values: Sequence[Expr]) -> Expr:
+    """Σ row · values. Terms whose coefficients have one size are added first, in a form that other rows can share."""
+    total = None
+    for size in sorted({abs(c) for c in row if c}, key=lambda size: size != 1):
+        (sign, part), *others = [(c, value) for c, value in zip(row, values, strict=True) if abs(c) == size]
+        for c, value in others:
+            part = part + value if c == sign else part - value
+        if total is None:
+            total = part if sign == 1 else part * sign
+        else:
+            total = loops.apply("fma", part, sign, total) if size != 1 else total + part if sign > 0 else total - part
+    assert total is not None
+    return total
+
+
+def _transformed(matrices: Iterable[Matrix], tile: Tile) -> Tile:
+    down, across = matrices
+    rows = [[_combined(row, column) for column in zip(*tile, strict=True)] for row in down]
+    return [[_combined(row, values) for row in across] for values in rows]
+
+
+def _turned(matrix: Matrix) -> Matrix:
+    return list(zip(*matrix, strict=True))
+
+
+class Images(NamedTuple):
+    """Channels-last images at a place."""
+
+    place: Place
+    size: Shape  # (height, width)
+    channels: int
+    dtype: np.dtype = FLOAT
+
+    def at(self, row: int, column: int, *steps: Pair, first: int = 0) -> Expr:
+        """A load from this pixel of image `first` on, with the axes: image, each of `steps` (down, across), channel."""
+        line = self.size[1] * self.channels
+        strides = (self.size[0] * line, *(down * line + across * self.channels for down, across in steps), 1)
+        offset = self.place.offset // self.dtype.itemsize + first * strides[0] + row * line + column * self.channels
+        return loops.load(self.place.memory, self.dtype, strides, offset)
+
+    def whole(self, corner: Pair = (0, 0), first: int = 0) -> Expr:
+        return self.at(*corner, (1, 0), (0, 1), first=first)
+
+
+class Winograd:
+    """Writes one direction of a step. Inputs: images, filters and perhaps a bias."""
+
+    def __init__(self, step: Body, code: Code, g: Geometry, tile: Pair) -> None:
+        self.step, self.code, self.g, self.tile, self.grid = step, code, g, tile, _grid(g, tile)
+        self.a, self.filter, self.b = zip(*map(transforms, tile, g.kernel), strict=True)
+        self.size = len(self.b[0]), len(self.b[1])  # of a transformed tile
+        self.out = self.grid[0] * self.grid[1] * tile[0], self.grid[2] * self.grid[3] * tile[1]  # of whole tiles
+        self.padded = tuple(out + (r - 1) * d for out, r, d in zip(self.out, g.kernel, g.dilation, strict=True))
+        each, held = math.prod(self.grid), HELD // (math.prod(self.size) * (g.ci + g.co))
+        blocks = min(MOST_BLOCKS, max(1, g.n * each // max(held, FEWEST_TILES)))
+        self.count = -(-g.n // blocks)  # images in a block
+        self.v, self.m = (self.planes(self.count * each, channels) for channels in (g.ci, g.co))
+
+    def blocks(self) -> Iterator[Pair]:
+        return ((first, min(self.count, self.g.n - first)) for first in range(0, self.g.n, self.count))
+
+    def images(self, size: Shape, channels: int, dtype: np.dtype = FLOAT) -> Images:
+        return Images(self.code.scratch(self.count * math.prod(size) * channels, dtype), size, channels, dtype)
+
+    def planes(self, rows: int, columns: int) -> Expr:
+        """A new array (position, row, column). Its planes lie an odd number of cache lines apart, to share no set."""
+        pitch = columns + -columns % 8
+        plane = (-(-rows * pitch // 16) | 1) * 16
+        return loops.load(self.code.scratch(math.prod(self.size) * plane).memory, FLOAT, (plane, pitch, 1))
+
+    def positions(self, planes: Expr, rows: Shape) -> Tile:
+        """A load from each plane, over the axes that its rows are split into and its columns."""
+        plane, pitch, _ = planes.detail.strides
+        strides = (*(pitch * stride for stride in loops.dense_strides(rows, range(len(rows)))), 1)
+        down, across = self.size
+        return [
+            [loops.load(planes.detail.memory, FLOAT, strides, (i * across + j) * plane) for j in range(across)]
+            for i in range(down)
+        ]
+
+    def pixels(self, images: Images, size: Sequence[int], first: int = 0, tile: Sequence[int] | None = None) -> Tile:
+        """A load of each pixel of a tile, over the axes: image, the four of the grid, channel."""
+        (m, n), (d, e) = tile or self.tile, self.g.dilation
+        steps = (m * d, 0), (1, 0), (0, n * e), (0, 1)
+        return [[images.at(i * d, j * e, *steps, first=first) for j in range(size[1])] for i in range(size[0])]
+
+    def write(self, shape: Shape, targets: Tile, values: Tile, add: bool = False) -> None:
+        """One loop, a row of the tile at a time: all of them at once would not fit the registers."""
+        how = ("scatter", "add") if add else ("set", None)
+        stores = tuple(
+            Store(*pair, *how) for pair in zip(itertools.chain(*targets), itertools.chain(*values), strict=True)
+        )
+        axes = [Axis(size, axis) for axis, size in enumerate(shape) if size > 1]
+        self.code.instructions.append(Loop(shape, stores, len(targets[0])).moved(axes))
+
+    def multiply(self, target: Expr, left: Expr, right: Expr, sizes: Shape, form: str, add: bool = False) -> None:
+        """For each position and group. `sizes` are of the axes t (tiles), i and o (a group's channels).
+
+        `form` names the rows and the columns of the target, the left and the right: "to ti io". In an array of tiles,
+        the groups lie side by side; in one of filters, one below the other.
+        """
+        size, names = dict(zip("tio", sizes, strict=True)), form.split()
+        (summed,) = set("tio") - set(names[0])
+
+        def spread(planes: Expr, own: str) -> tuple[Expr, int]:
+            plane, pitch, _ = planes.detail.strides
+            strides, group = {own[0]: pitch, own[1]: 1}, size[own[1]] if "t" in own else size[own[0]] * pitch
+            kept = plane, group, *(strides.get(axis, 0) for axis in names[0])
+            return loops.load(planes.detail.memory, FLOAT, kept), strides.get(summed, 0)
+
+        (result, _), (a, a_step), (b, b_step) = map(spread, (target, left, right), names)
+        shape = math.prod(self.size), self.g.groups, *(size[axis] for axis in names[0])
+        keep = loops.reindexing([Axis(n, axis) for axis, n in enumerate(shape) if n > 1])
+        terms = ((size[summed], a_step, b_step),) * (size[summed] > 1)
+        self.code.store(
+            tuple(n for n in shape if n > 1), keep(result), Expr("dot", FLOAT, (keep(a), keep(b)), terms), add
+        )
+
+    def taps(self, place: Place, *strides: int) -> Tile:
+        """A load of each tap of the filters. The strides are those of a tap, a row and a column."""
+        down, across = self.g.kernel
+        return [
+            [loops.load(place.memory, FLOAT, strides[1:], (i * across + j) * strides[0]) for j in range(across)]
+            for i in range(down)
+        ]
+
+    def inputs(self) -> Callable[[int, int], None]:
+        """A function that transforms a block of the images into `v`."""
+        g, x = self.g, Images(self.step.x[0], (self.g.height, self.g.width), self.g.ci)
+        padded = x if self.padded == (g.height, g.width) else self.images(self.padded, g.ci)
+        if padded is not x:
+            self.code.clear(padded.place, self.count * math.prod(self.padded) * g.ci)
+
+        def transform(first: int, count: int) -> None:
+            if padded is not x:
+                self.code.store((count, g.height, g.width, g.ci), padded.whole(g.padding), x.whole(first=first))
+            tile = _transformed(self.b, self.pixels(padded, self.size, first * (padded is x)))
+            self.write((count, *self.grid, g.ci), self.positions(self.v, (count, *self.grid)), tile)
+
+        return transform
+
+    def forward(self, winners: Place | None) -> None:
+        """With `winners`, a 2×2 max-pool follows. The bias is added after it, since it cannot change a winner."""
+        g, code, step, shrink = self.g, self.code, self.step, 2 if winners else 1
+        ci, co, taps = g.ci // g.groups, g.co // g.groups, math.prod(g.kernel)
+        turned, u = code.scratch(taps * g.ci * co), self.planes(g.ci, co)
+        code.copy(
+            (g.groups, co, taps, ci), step.x[1], (co * taps * ci, taps * ci, ci, 1), turned, (ci * co, 1, g.ci * co, co)
+        )
+        self.write(
+            (g.ci, co), self.positions(u, (g.ci,)), _transformed(self.filter, self.taps(turned, g.ci * co, co, 1))
+        )
+        results = [
+            Images(step.y, step.shape[2:], g.co),
+            *([Images(winners, step.shape[2:], g.co, np.dtype(np.uint8))] if winners else []),
+        ]
+        whole = self.out[0] // shrink, self.out[1] // shrink
+        staged = results if whole == step.shape[2:] else [self.images(whole, g.co, one.dtype) for one in results]
+        transform, size = self.inputs(), [m // shrink for m in self.tile]
+        for first, count in self.blocks():
+            transform(first, count)
+            self.multiply(self.m, self.v, u, (count * math.prod(self.grid), ci, co), "to ti io")
+            tiles = [_transformed(self.a, self.positions(self.m, (count, *self.grid)))]
+            tiles = self.pool(tiles[0]) if winners else tiles
+            if len(step.x) == 3:
+                bias = loops.load(step.x[2].memory, FLOAT, (0, 0, 0, 0, 0, 1))
+                tiles[0] = [[value + bias for value in row] for row in tiles[0]]
+            targets = [self.pixels(one, size, first * (staged is results), size) for one in staged]
+            side_by_side = [[[*itertools.chain(*rows)] for rows in zip(*own, strict=True)] for own in (targets, tiles)]
+            self.write((count, *self.grid, g.co), side_by_side[0], side_by_side[1])
+            for result, one in zip(results, staged, strict=True) if staged is not results else ():
+                code.store((count, *step.shape[2:], g.co), result.whole(first=first), one.whole())
+
+    def pool(self, tile: Tile) -> list[Tile]:
+        """The maximum of each 2×2 window, and its position. The first wins a tie, and NaN beats all."""
+        (down, across), beyond = self.tile, [whole > out for whole, out in zip(self.out, self.g.out, strict=True)]
+
+        def window(top: int, left: int) -> tuple[Expr, Expr]:
+            best, winner = tile[top][left], loops.constant(0, np.int32)
+            for position, (i, j) in enumerate([(0, 1), (1, 0), (1, 1)], 1):
+                rival = tile[top + i][left + j]
+                wins = (rival > best) | loops.apply("not_equal", rival, rival)
+                if i and beyond[0]:
+                    wins &= loops.load(None, np.int32, (0, down, 0, 0, 0, 0), top + i) < self.g.out[0]
+                if j and beyond[1]:
+                    wins &= loops.load(None, np.int32, (0, 0, 0, across, 0, 0), left + j) < self.g.out[1]
+                best, winner = loops.where(wins, rival, best), loops.where(wins, position, winner)
+            return best, winner.cast(np.uint8)
+
+        pairs = [[window(top, left) for left in range(0, across, 2)] for top in range(0, down, 2)]
+        return [[[pair[which] for pair in row] for row in pairs] for which in (0, 1)]
+
+    def backward(self, winners: Place | None) -> None:
+        g, code, step, (dx, dw) = self.g, self.code, self.step, self.step.dx[:2]
+        ci, co, taps = g.ci // g.groups, g.co // g.groups, math.prod(g.kernel)
+        dy = Images(step.dy, step.shape[2:], g.co)
+        dense = dy if self.out == g.out and not winners else self.images(self.out, g.co)
+        if self.out != tuple(size * (2 if winners else 1) for size in step.shape[2:]):
+            code.clear(dense.place, self.count * math.prod(self.out) * g.co)
+        if dx:
+            u, summed = self.planes(g.co, ci), self.images(self.padded, g.ci)
+            self.write(
+                (g.co, ci),
+                self.positions(u, (g.co,)),
+                _transformed(self.filter, self.taps(step.x[1], ci, taps * ci, 1)),
+            )
+        if dw:
+            du, transform = self.planes(g.co, ci), self.inputs()
+        for first, count in self.blocks():
+            rows, sizes = (count, *self.grid), (count * math.prod(self.grid), ci, co)
+            if winners:
+                self.unpool(dy, winners, dense, first, count)
+            elif dense is not dy:
+                code.store((count, *g.out, g.co), dense.whole(), dy.whole(first=first))
+            tile = _transformed(map(_turned, self.a), self.pixels(dense, self.tile, first * (dense is dy)))
+            self.write((*rows, g.co), self.positions(self.m, rows), tile)
+            if dw:
+                transform(first, count)
+                self.multiply(du, self.m, self.v, sizes, "oi to ti", add=first > 0)
+            if dx:
+                self.multiply(self.v, self.m, u, sizes, "ti to oi")
+                code.clear(summed.place, count * math.prod(self.padded) * g.ci)
+                tile = _transformed(map(_turned, self.b), self.positions(self.v, rows))
+                self.write((*rows, g.ci), self.pixels(summed, self.size), tile, add=True)
+                target = Images(dx, (g.height, g.width), g.ci).whole(first=first)
+                code.store((count, g.height, g.width, g.ci), target, summed.whole(g.padding))
+        if dw:
+            tile = _transformed(map(_turned, self.filter), self.positions(du, (g.co,)))
+            self.write((g.co, ci), self.taps(dw, ci, taps * ci, 1), tile)
+
+    def unpool(self, dy: Images, winners: Place, dense: Images, first: int, count: int) -> None:
+        winner = dy._replace(place=winners, dtype=np.dtype(np.uint8)).whole(first=first).cast(np.int32)
+        shares = [loops.where(loops.apply("equal", winner, k), dy.whole(first=first), 0) for k in range(4)]
+        targets = [dense.at(i, j, (2, 0), (0, 2)) for i, j in np.ndindex(2, 2)]
+        self.write((count, *dy.size, dy.channels), [targets], [shares])
