@@ -108,9 +108,12 @@ def show(
 ) -> None:
     """Draw images from every class with their labels, as the network will see them."""
     from tensorlite.datasets import balanced_sample, display, load
+    from tensorlite.store.keeping import protect
 
     if to and to.suffix.lower() != ".png":
         raise UsageError(f"--to names a PNG file, so it must end in .png, which {to} does not")
+    if to:
+        protect(to, source)
     dataset = load(
         source,
         transpose=transpose,
@@ -125,6 +128,9 @@ def show(
     )
     for sentence in dataset.assumptions + ["These letters are synthetic."] * dataset.synthetic:
         notify(sentence)
+    if to and dataset.source:
+        files = [file for each in (dataset.train, dataset.test) for file in each.facts.get("file", ())]
+        protect(to, *(Path(dataset.source, file) for file in files))
     split = dataset.test if test else dataset.train
     rows = sorted(balanced_sample(split.labels, count or (130 if to else 8), seed), key=split.labels.__getitem__)
     images, captions = split.images[rows], [printable(dataset.classes[label]) for label in split.labels[rows]]

@@ -73,7 +73,8 @@ def predict(
     )
     with contextlib.ExitStack() as stack, Display().announcing_compiles():
         places, readings = _read(images, predictor, single, stack, options)
-        drawings = _drawing_paths(annotate, [Path(place["file"]) for place in places]) if annotate else None
+        files = [Path(place["file"]) for place in places]
+        drawings = _drawing_paths(annotate, files, predictor.state.path, model) if annotate else None
         for index, (place, result) in enumerate(zip(places, readings, strict=True)):
             results.append(place | _answer(result))
             if isinstance(result, DataError):
@@ -160,13 +161,14 @@ def _as_text(cell: str) -> str:
     return "'" + cell if re.match(r"\s*[-+=@]", cell) and not re.fullmatch(r"[-+]?\d+", cell) else cell
 
 
-def _drawing_paths(target: Path, images: list[Path]) -> list[Path]:
+def _drawing_paths(target: Path, images: list[Path], *others: Path | str | None) -> list[Path]:
+    from tensorlite.store.keeping import protect
+
     if target.suffix.lower() != ".png":
         raise UsageError(f"--annotate writes a PNG file, so end its name with .png, unlike {target}")
     paths = [target.with_stem(f"{target.stem}-{n + 1}") for n in range(len(images))] if len(images) > 1 else [target]
-    for path in filter(Path.exists, paths):
-        if any(image.exists() and path.samefile(image) for image in images):
-            raise UsageError(f"--annotate would overwrite {path}, which is an image to read; choose another name")
+    for path in paths:
+        protect(path, *dict.fromkeys(images), *others)
     return paths
 
 

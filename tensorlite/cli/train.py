@@ -18,7 +18,19 @@ from tensorlite.training.start.config import SETTINGS, flag, read_recipe, value_
 if TYPE_CHECKING:
     from tensorlite.training.result import Result
 
-JSON_FIELDS = ("run_id", "status", "step", "state", "best_state", "split", "accuracy", "loss", "synthetic")
+JSON_FIELDS = (
+    "run_id",
+    "status",
+    "step",
+    "state",
+    "best_state",
+    "split",
+    "accuracy",
+    "loss",
+    "synthetic",
+    "checksum",
+    "caveats",
+)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

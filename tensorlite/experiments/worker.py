@@ -94,7 +94,8 @@ def serve() -> None:
 
 
 def carry_out(order: Order, stopping: threading.Event) -> str | None:
-    from tensorlite.training.trainer import OwnParts, train
+    from tensorlite.training.start.own import OwnParts
+    from tensorlite.training.trainer import train
 
     def listener(metrics: "Metrics", judge: "Judge") -> Callable[["Run"], None]:
         def after_step(run: "Run") -> None:

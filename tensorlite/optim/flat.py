@@ -8,7 +8,7 @@ import numpy as np
 from tensorlite.compiler.functions import Generated
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.cpu.runtime.kernels import Call
-from tensorlite.errors import ShapeError
+from tensorlite.errors import ShapeError, UsageError
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import SCALARS, Rule
 
@@ -38,6 +38,8 @@ class FlatOptimizer:
         self.weights, self.rule, self.penalties = weights, rule, penalties or Penalties()
         self.count = 0  # updates that have taken effect
         self.side = 0  # of the running values, the one that is valid
+        if len(rule.slots()) != 3:
+            raise UsageError(f"{type(rule).__name__}.slots must give three names, with None for each that is not kept")
         self._names = [name for name in rule.slots() if name]
         penalised = any(vars(self.penalties).values()) or bool(rule.decay(1)[0])
         self._kernel = update_kernel(type(rule), tuple(name is not None for name in rule.slots()), penalised, True)
@@ -57,6 +59,8 @@ class FlatOptimizer:
     def begin(self, rate: float, gradient: np.ndarray) -> None:
         """Fix this update's numbers. Only clipping reads `gradient`: without it, it may still be unwritten."""
         scalars = self.rule.scalars(rate, self.count + 1, self.penalties.factors([self.weights], [gradient]))
+        if len(scalars) > SCALARS:
+            raise UsageError(f"{type(self.rule).__name__}.constants may give six numbers at most")
         self._settable[: len(scalars)] = scalars
 
     def calls(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:

@@ -28,10 +28,11 @@ class Eager:
 
     def __init__(
         self, model: Module, loss: Callable[[Tensor, Tensor], Tensor], own_loss: bool, frozen: Iterable[str],
-        lock: "threading.RLock", notify: Callable[[str], None],
+        lock: "threading.RLock", notify: Callable[[str], None], call: Callable[[Tensor], Tensor],
     ) -> None:  # fmt: skip
         self.model, self.loss, self._own_loss, self._lock, self._notify = model, loss, own_loss, lock, notify
         self.parameters, self.buffers, self.exact, self.frozen = self.flats = flatten(model, frozen)
+        self.call, self.took_whole_loss = call, False
         self.surroundings = Surroundings(model, loss)
 
     def weights(
@@ -51,7 +52,7 @@ class Eager:
             return None
         with self.training_at(np.zeros(2, np.int64), self.weights()), self.surroundings.noting_entropy() as unseeded:
             with record() as forward:
-                outputs = outputs_and_loss(self.model, self.loss, Tensor(inputs))[0]
+                outputs = outputs_and_loss(self.call, self.loss, Tensor(inputs))[0]
             repeatable = not unseeded
             with record() as in_loss, suppress(Exception):  # it may need more rows; a real fault shows in the step
                 self.loss(outputs, Tensor(targets))
@@ -77,6 +78,7 @@ class Eager:
         self, outputs: np.ndarray, targets: np.ndarray, key: int, **vectors: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray | None]:
         """The loss, its gradient for the outputs, and its flat gradient for any parameters that it reads by itself."""
+        self.took_whole_loss = True
         given, tensors = Tensor(outputs, requires_grad=True), self.parameters.tensors.values()
         with self.training_at(np.array([key, 0], np.int64), self.weights(**vectors)):
             loss = _checked(self.loss(identity(given), Tensor(targets)))
@@ -100,7 +102,7 @@ class Eager:
     ) -> list[np.ndarray]:  # fmt: skip
         tensors, examples = self.parameters.tensors.values(), [inputs, targets] if cotangent is None else [inputs]
         with self.training_at(position, weights) as context:
-            results = outputs_and_loss(self.model, self.loss, *map(Tensor, examples))
+            results = outputs_and_loss(self.call, self.loss, *map(Tensor, examples))
             seed = np.ones_like(results[-1].data) if cotangent is None else cotangent
             gradients = _gradients(results[-1], seed, set(tensors))
             for tensor in tensors:
@@ -132,7 +134,10 @@ class Eager:
 
 
 def outputs_and_loss(
-    model: Module, loss: Callable[[Tensor, Tensor], Tensor], inputs: Tensor, targets: Tensor | None = None
+    model: Callable[[Tensor], Tensor],
+    loss: Callable[[Tensor, Tensor], Tensor],
+    inputs: Tensor,
+    targets: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     outputs = model(inputs)
     if not isinstance(outputs, Tensor):

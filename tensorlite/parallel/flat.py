@@ -36,7 +36,8 @@ class Flat:
                 part[...] = tensor.data
 
     def hold(self) -> None:
-        """Leave each tensor a view of its part of `vector`."""
+        """Leave each tensor a view of its part of `vector`, with the values that it has."""
+        self.refresh()
         for tensor, part in self._parts:
             tensor.data = part
             writes.note(part)
@@ -84,10 +85,10 @@ class Flat:
 
 
 def flatten(model: Module, frozen: Iterable[str]) -> list[Flat]:
-    """The parameters to train; the float32 buffers; the other buffers; and the frozen parameters."""
+    """The parameters to train; the finite float32 buffers; the others, such as masks; and the frozen parameters."""
     parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
     kept = _frozen_names(parameters, frozen)
-    plain = {name: x for name, x in buffers.items() if x.dtype == np.float32}
+    plain = {name: x for name, x in buffers.items() if x.dtype == np.float32 and not np.isinf(x.data).any()}
     return [
         Flat({name: x for name, x in parameters.items() if name not in kept}),
         Flat(plain),

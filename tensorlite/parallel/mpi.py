@@ -37,8 +37,8 @@ class Ranks(Team):
         self.agreed = self.dismissed = False
         self.talking = False  # an exchange is half done, so the others cannot be told anything
 
-    def agree(self, facts: Mapping[str, object]) -> None:
-        reports = self._meet({"facts": {"version of tensorlite": __version__, **facts}})
+    def agree(self, facts: Mapping[str, object], wishes: Mapping[str, object] | None = None) -> list[str]:
+        reports = self._meet({"facts": {"version of tensorlite": __version__, **facts}, "wishes": wishes or {}})
         for rank, report in enumerate(reports):
             if "failure" in report:
                 raise UsageError(f"rank {rank} could not start: {report['failure']}")
@@ -49,6 +49,13 @@ class Ranks(Team):
                         "give every machine the same files, settings and installation"
                     )
         self.dismissed = False
+        differing = {
+            name: f"{name}: {_contrast(wanted, found, rank)}"
+            for rank, report in reversed(list(enumerate(reports)))
+            for name, wanted in reports[0]["wishes"].items()
+            if (found := report["wishes"].get(name)) != wanted
+        }
+        return list(differing.values())
 
     def run(self, task: Task, count: int, step: int, rows: np.ndarray) -> None:
         self._pass_order(self.tasks.index(task), count, step, len(rows))

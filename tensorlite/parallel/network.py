@@ -61,7 +61,10 @@ class Network:
         recompute: str | None = None,
         memory_budget: str | int | None = None,
         notify: Callable[[str], None] = lambda message: None,
+        call: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        self._call = model if call is None else call  # how the model is run on one array of inputs
+        self.ran_eagerly, self.generation = False, 0  # what was bound in an earlier generation is void
         self.model, self.loss = model, loss or partial(functional.cross_entropy, label_smoothing=label_smoothing)
         self._notify, self._recompute = notify, recompute
         self._budget = None if memory_budget is None else parse_size(memory_budget)
@@ -75,7 +78,9 @@ class Network:
         self._evaluation_rows = EVALUATION_ROWS
 
     def _lay_out(self) -> None:
-        self.eager = Eager(self.model, self.loss, self._own_loss, self._frozen_layers, self._lock, self._notify)
+        self.eager = Eager(
+            self.model, self.loss, self._own_loss, self._frozen_layers, self._lock, self._notify, self._call
+        )
         self._parameters, self._buffers, self.exact, self._frozen = self.eager.flats
         self.parameters, self.parameter_views = self._parameters.vector, self._parameters.views
         self.buffers, self.buffer_views = self._buffers.vector, self._buffers.views
@@ -91,6 +96,10 @@ class Network:
         self._holding = True
         for flat in self.eager.flats:
             flat.hold()
+
+    def forget_plans(self) -> None:
+        """Capture anew, since something that the model or the loss reads has changed."""
+        self._prepared, self.generation = {}, self.generation + 1
 
     def plan(self, inputs: np.ndarray, targets: np.ndarray) -> Plan:
         """The plan for training on a shard like this one. Nothing is compiled yet."""
@@ -146,7 +155,7 @@ class Network:
 
             def run_eagerly() -> None:
                 with self.eager.training_at(position, weights):
-                    out[...] = self.model(Tensor(inputs)).data
+                    out[...] = self._call(Tensor(inputs)).data
 
             return [Callback(run_eagerly).bind()]
         calls, (outputs,) = self._bind(prepared, [inputs, _NOTHING, position], weights, [_NOTHING] * 3)
@@ -194,7 +203,7 @@ class Network:
                 results.append(outputs)
             else:
                 with self.eager.borrowing(False, weights), no_grad():
-                    results.append(self.model(Tensor(piece)).data)
+                    results.append(self._call(Tensor(piece)).data)
         return np.concatenate(results)
 
     def _bind(
@@ -238,7 +247,8 @@ class Network:
         except CaptureError as error:
             if self._budget or self._recompute not in (None, "none"):
                 raise UsageError(f"recomputing needs a model that can be captured, but {error}") from error
-            if None not in self._prepared.values():
+            if not self.ran_eagerly:
+                self.ran_eagerly = True
                 self._notify(f"The model runs eagerly, which is slower and uses one core: {error}")
             return None
         if unreported := [op for op in prepared.plan.slow_ops if op not in self.slow_ops]:
@@ -251,7 +261,7 @@ class Network:
     def _capture(self, kind: Pass, inputs: np.ndarray, targets: np.ndarray | None, factored: bool = False) -> Prepared:
         examples, backward = [inputs] if targets is None else [inputs, targets], kind in ("loss", "cotangent")
         with self.eager.borrowing(kind != "evaluate", self.eager.weights()):
-            traced = trace(partial(outputs_and_loss, self.model, self.loss), *examples)
+            traced = trace(partial(outputs_and_loss, self._call, self.loss), *examples)
         template, flats = traced.template, enumerate(self.eager.flats, PARAMETERS)
         homes = {key: Place(memory, at) for memory, flat in flats for key, at in flat.offsets.items()}
         others = [tensor for tensor in traced.free if id(tensor) not in homes]

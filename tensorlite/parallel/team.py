@@ -48,8 +48,12 @@ class Team:
         """Do items 0 to `count` - 1 of a task. `step` and the batch's int64 `rows` are handed to each."""
         task.function(range(count), step, rows)
 
-    def agree(self, facts: Mapping[str, object]) -> None:
-        """Raise on every rank unless all were given the same facts (by name: "data", "model", ...)."""
+    def agree(self, facts: Mapping[str, object], wishes: Mapping[str, object] | None = None) -> list[str]:
+        """Raise on every rank unless all were given the same facts (by name: "data", "model", ...).
+
+        Return a clause for each of the `wishes` in which they differ.
+        """
+        return []
 
     def serve(self) -> None:
         """On the ranks other than 0: do their share of each task, until rank 0 leaves the team."""

@@ -92,6 +92,27 @@ def learning(database: Database, colours: Mapping[int, str]) -> str:
     return svg(figure)
 
 
+def own_metrics(database: Database, run_id: int) -> str | None:
+    """A chart for each number of the user's, with a line for each split that has it."""
+    drawn = curves(database, "scalars", run_id, by="name", value="avg(value)") if database["scalars"].exists() else {}
+    names = sorted({series.partition("/")[2] for series in drawn}, key=in_natural_order)
+    if not names:
+        return None
+    rows = math.ceil(len(names) / 2)
+    figure = Figure(figsize=(5, 2.1 * rows))
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, min(2, len(names)), place)
+        for series, curve in drawn.items():
+            split, _, own = series.partition("/")
+            if own == name:
+                axes.plot(
+                    curve["step"], curve["value"], label=split, marker="." if curve["step"].size < MOST_DOTS else ""
+                )
+        _label(axes, name if len(name) <= 32 else name[:31] + "…", "step")
+        axes.legend()
+    return svg(figure)
+
+
 def layers(database: Database, run_id: int) -> str | None:
     """The size of each layer's weights and of its gradient."""
     sizes = {"weight": "avg(weight_std)", "gradient": "avg(grad_norm)"}

@@ -49,6 +49,7 @@ def write_report(
             run["colour"] = charts.COLOURS[index % len(charts.COLOURS)]
             run["command"], run["changes"] = summary.reproduction(database, run)
             run["confusion"] = _confusion(database, run)
+            run["own_metrics"] = charts.own_metrics(database, run["id"])
             run["layers"] = charts.layers(database, run["id"])
             run["candidates"] = charts.candidates(database, run["id"], run["colour"])
             run["rejections"] = charts.rejections(database, run["id"])

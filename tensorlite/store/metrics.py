@@ -31,7 +31,9 @@ from tensorlite.store.database import (
 from tensorlite.store.state import LAST, State, load_state, save_state, to_json, token_in
 
 Row = Mapping[str, Any]
-STEP_TABLES = ("starts", "steps", "evaluations", "confusion", "layer_stats", "candidates", "rejections", "weights")
+STEP_TABLES = (
+    "starts", "steps", "evaluations", "scalars", "confusion", "layer_stats", "candidates", "rejections", "weights",
+)  # fmt: skip
 COMMIT_EVERY_S = 1.0
 MOST_PENDING = 4  # jobs; past that, training waits for the disk rather than fill the memory
 LOCK_PATIENCE_S = 2.0  # a reader holds a dead run's lock for a moment
@@ -97,7 +99,7 @@ class Metrics:
         facts = {"model": model, "dataset": dataset, "synthetic": synthetic, "classes": to_json(classes)}
         facts |= {"name": config.get("name"), "seed": config.get("seed"), "config": to_json(config)}
         facts |= {"status": "running", "message": None, "ended_at": None, "version": __version__}
-        facts |= {"stopped_early": None, **(labels or {})}
+        facts |= {"stopped_early": None, "checksum": None, **(labels or {})}
         source = resume or weights_from
         start = {"step": step, "time": time.time(), "config": facts["config"]}
         with explained(self.out):
@@ -169,10 +171,10 @@ class Metrics:
         while self._pending:
             self._pending.popleft().result()
 
-    def finish(self, status: str, message: str | None = None) -> None:
+    def finish(self, status: str, message: str | None = None, checksum: str | None = None) -> None:
         """Flush, and record how the run ended."""
         self.flush()
-        self._set_status(status, message)
+        self._set_status(status, message, checksum)
 
     def __enter__(self) -> "Metrics":
         return self
@@ -225,10 +227,11 @@ class Metrics:
         identity = {"id": self.run_id, "parent_id": self.parent_id, "token": self._token, "started_at": _now()}
         self._database.table("runs").insert(facts | identity)
 
-    def _set_status(self, status: str, message: str | None) -> None:
+    def _set_status(self, status: str, message: str | None, checksum: str | None = None) -> None:
         self._check_database()
+        ending = {"status": status, "message": message, "checksum": checksum, "ended_at": _now()}
         with explained(self.out), transaction(self._database):
-            self._database.table("runs").update(self.run_id, {"status": status, "message": message, "ended_at": _now()})
+            self._database.table("runs").update(self.run_id, ending)
         self._running = False
 
     def _commit(self, then: Callable[[], object] | None = None) -> None:

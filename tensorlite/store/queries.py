@@ -19,6 +19,7 @@ Run = dict[str, Any]  # as `records` and `summaries` make them
 Curve = dict[str, np.ndarray]
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 READING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "integrity_check", "quick_check"}
+SINCE_VERSION_2 = ("tags", "note", "sweep", "trial", "stopped_early", "checksum")
 RECENT_STEPS = 1000  # a run's speed is taken over these, so that a long run is summarised as fast as a short one
 
 
@@ -97,7 +98,7 @@ def records(database: Database) -> list[Run]:
     for run in runs:
         del run["token"]
         run |= {name: json.loads(run[name]) for name in ("config", "classes")} | {"synthetic": bool(run["synthetic"])}
-        run |= {name: run.get(name) for name in ("tags", "note", "sweep", "trial", "stopped_early")}  # not in version 1
+        run |= {name: run.get(name) for name in SINCE_VERSION_2}
         run["tags"] = json.loads(run["tags"] or "[]")
         (final,) = (run["status"] == "finished" and list(database.query(last, [run["id"]]))) or [{}]
         run |= {f"final_{key}": final.get(key) for key in ("accuracy", "loss", "split")}

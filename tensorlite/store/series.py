@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlite_utils import Database
 
+from tensorlite.errors import UsageError
 from tensorlite.store.queries import curves
 
 AXES = {"steps": "Steps", "samples": "Samples seen", "time": "Time (s)", "epochs": "Epochs"}
@@ -34,7 +35,18 @@ def logged(database: Database, run_id: int) -> dict[str, Series]:
         found |= {f"winner/{c}": Series("candidates", f"avg(case when won then {c} end)") for c in ("rate", "fitness")}
     if keys("rejections", "''"):
         found["train/rejected_shards"] = Series("rejections", "1.0 * count(*) / count(distinct step)")
+    if database["scalars"].exists():
+        found |= {name: Series("scalars", "avg(value)", "name", name) for name in keys("scalars", "name")}
     return found
+
+
+def own_name(name: str, split: str) -> str:
+    """The series for a number of the user's."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise UsageError(f"a metric's name must be one line of printable text, not {name!r}")
+    if name in TRAINING or name == "rejected_shards":
+        raise UsageError(f"the trainer records {name!r} itself; give yours another name")
+    return f"{split}/{name}"
 
 
 def every_point(database: Database, run_id: int, series: Series) -> Iterator[tuple[int, float, float | None]]:

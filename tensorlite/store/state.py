@@ -27,6 +27,9 @@ FACTS = {
     "fingerprint": str,
     "progress": dict,
     "code": dict,
+    "installation": dict,
+    "layouts": dict,
+    "own": dict,
 }
 OTHER_FILES = {
     (b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x80\x05"): "a zip or pickle file, which is never loaded; "
@@ -56,6 +59,9 @@ class State:
     path: Path | None = None  # where it was loaded from
     checksum: str = ""  # as loaded
     code: dict[str, Any] = field(default_factory=dict)  # fingerprints of the model and of the user's functions
+    installation: dict[str, str] = field(default_factory=dict)  # the versions that saved it
+    layouts: dict[str, Any] = field(default_factory=dict)  # of the inputs, targets and outputs, if there are several
+    own: dict[str, Any] = field(default_factory=dict)  # what callbacks and an own optimizer remember
 
 
 def save_state(path: Path | str, state: State) -> None:
@@ -99,8 +105,14 @@ def to_json(value: Any) -> str:
 
 
 def not_finite(tensors: dict[str, np.ndarray]) -> str | None:
-    """The name of the first tensor that holds a NaN or an infinity."""
-    return next((name for name, array in tensors.items() if not np.isfinite(array).all()), None)
+    """The name of the first tensor that holds a NaN or an infinity, other than the -inf of a mask among weights."""
+    sound = {name: np.isfinite(array) if "/" in name else array < np.inf for name, array in tensors.items()}
+    return next((name for name, each in sound.items() if not each.all()), None)
+
+
+def weights_checksum(weights: dict[str, np.ndarray]) -> str:
+    """Twelve hexadecimal digits that follow from the weights' names, shapes, types and bits, and nothing else."""
+    return _checksum({name: np.asarray(array, order="C") for name, array in weights.items()}, {})[:12]
 
 
 def _checksum(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> str:

@@ -68,3 +68,13 @@ create view final_evaluations as
 select run_id, step, split, count, loss, accuracy from runs cross join evaluations on run_id = id and (step, split) = (
     select step, split from evaluations where run_id = id and split not like '%-sample' order by step desc limit 1
 ) where status = 'finished';
+
+alter table runs add column checksum text;
+
+create table scalars (
+    run_id integer not null references runs (id),
+    step integer not null,
+    name text not null,
+    value real,
+    primary key (run_id, step, name)
+) without rowid;

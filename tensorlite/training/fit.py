@@ -3,22 +3,26 @@
 import errno
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 from tensorlite.errors import UsageError
 from tensorlite.nn import Module
+from tensorlite.optim.rules import Rule
 from tensorlite.parallel.team import failing_together
+from tensorlite.training.listeners.callbacks import Step
 from tensorlite.training.result import Result
 from tensorlite.training.run import UNREAD
 from tensorlite.training.scoring import Loss
 from tensorlite.training.start.config import read_recipe
 from tensorlite.training.start.fingerprints import name_of
+from tensorlite.training.start.own import OwnParts
 from tensorlite.training.start.resuming import settle
-from tensorlite.training.trainer import OwnParts, train
+from tensorlite.training.trainer import train
 
 __all__ = ["fit"]
 
@@ -30,6 +34,11 @@ def fit(
     loss: Loss | None = None,
     aggregator: Callable[[np.ndarray], np.ndarray] | str | None = None,
     attack: Callable[[np.ndarray], np.ndarray] | str | None = None,
+    optimizer: Any = None,
+    schedule: Callable[[int], float] | str | None = None,
+    augment: Callable[..., Any] | str | EllipsisType | None = ...,
+    metrics: Mapping[str, Callable[[Any, Any], Any]] | None = None,
+    callbacks: Sequence[Callable[[Step], object]] | Callable[[Step], object] = (),
     resume: str | Path | None = None,
     config: str | Path | None = None,
     quiet: bool = False,
@@ -41,17 +50,40 @@ def fit(
     `(inputs, targets)` or `((inputs, targets), (test_inputs, test_targets))`; uint8 images are normalised, and other
     inputs go in as they are. `loss(outputs, targets)` returns a batch's loss; the default is cross-entropy.
     `aggregator(gradients)` maps (shards, d) to (d,), and `attack(honest_gradients)` gives what the attackers send.
+    `optimizer` is a name, a Rule, an optimizer, its class, or a function that makes one from the parameters.
+    `schedule(step)` gives the rate, and `augment(inputs, targets, generator)` a shard's new inputs and targets.
+    Each of `metrics` is called like the loss, at every validation, and each of `callbacks` with a `Step` after each.
+    Inputs, targets and outputs may each be a tuple or a dict of several.
     `resume` is a state file, `config` a TOML file, and `settings` are the flags: `batch_size=128, adam=True`.
     """
     if not isinstance(model, Module | str | os.PathLike | None):
         raise UsageError(f"the model must be a tensorlite Module, a name or a file, not {model!r:.60}")
-    parts = {"model": model, "data": data, "aggregator": aggregator, "attack": attack}
+    parts = {
+        "model": model,
+        "data": data,
+        "aggregator": aggregator,
+        "attack": attack,
+        "optimizer": optimizer,
+        "schedule": schedule,
+    }
     named = {name: part for name, part in parts.items() if isinstance(part, str | os.PathLike)}
     own: dict[str, Any] = {name: part for name, part in parts.items() if name not in named}
     named |= {name: name_of(part) for name, part in own.items() if name != "data" and part is not None}
+    if callable(augment):
+        own["augment"] = augment
+    elif augment is not ...:  # None turns off that of a resumed run
+        settings["augment"] = augment
+    own |= {"metrics": metrics or {}, "callbacks": [callbacks] if callable(callbacks) else list(callbacks)}
     with failing_together():
+        parts_given = OwnParts(loss=loss, **own)
+        if own.get("optimizer") is not None:
+            takes_rate = isinstance(optimizer, Rule | type)
+            for name in sorted(
+                settings.keys() & {"momentum", "weight_decay", *["lr", "learning_rate"] * (not takes_rate)}
+            ):
+                raise UsageError(f"{name}= would not reach your optimizer; give it to the optimizer itself")
         start = settle(resume, read_recipe(config) if config else {}, settings | named)
-    result = train(start, OwnParts(loss=loss, **own), quiet)
+    result = train(start, parts_given, quiet)
     if result and result.signal == UNREAD:
         raise BrokenPipeError(errno.EPIPE, f"nobody reads stderr any more; the run is saved as {result.state}")
     if result and result.signal:  # the state is saved, so now the signal may do what it usually does

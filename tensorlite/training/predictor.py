@@ -1,8 +1,10 @@
 """Using trained weights: `tl.load`."""
 
 import contextlib
+import math
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,8 @@ from tensorlite.store.housekeeping import find_state
 from tensorlite.store.state import State
 from tensorlite.training.assessment import Assessment, assess
 from tensorlite.training.scoring import PIECE, log_probabilities, outputs_of
-from tensorlite.training.start.material import Examples, model_inputs
+from tensorlite.training.start.material import Examples, model_inputs, several_inputs
+from tensorlite.training.start.packing import Forward, pack, unpack
 from tensorlite.training.start.preparing import (
     AS_GIVEN,
     data_to_score,
@@ -53,14 +56,24 @@ class Predictor:
         self.classes, self.image_shape = state.classes, state.image_shape
         self.preparation, self._find_letters = preparation_for_predicting(state, find_letters), find_letters
         self._threads = threads or usable_cores()
-        self._network = Network(model, workers=self._threads)
+        self._network = Network(model, workers=self._threads, call=Forward(model, state.layouts.get("inputs", [])))
 
-    def logits(self, inputs: Any) -> np.ndarray:
-        """The model's outputs, a row for each input."""
+    def logits(self, inputs: Any) -> Any:
+        """The model's outputs, a row for each input: an array, or a tuple or a dict of them if it has several."""
+        return unpack(self._outputs(inputs), self.state.layouts.get("outputs", []))
+
+    def _standard(self, inputs: Any) -> np.ndarray:
+        if layout := self.state.layouts.get("inputs"):
+            return np.asarray(
+                pack(several_inputs(inputs) if isinstance(inputs, Mapping | tuple | list) else None, layout)
+            )
         inputs = [inputs] if isinstance(inputs, PICTURES) else inputs
         if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], PICTURES):
             inputs = self._images_of(inputs)
-        inputs = model_inputs(inputs)
+        return model_inputs(inputs)
+
+    def _outputs(self, inputs: Any) -> np.ndarray:
+        inputs = self._standard(inputs)
         as_given = self.state.preprocessing == AS_GIVEN
         if self.image_shape and as_given == (inputs.dtype == np.uint8):
             wanted = "arrays that were not normalised for it" if as_given else "uint8 images, from 0 to 255"
@@ -68,7 +81,8 @@ class Predictor:
         if self.image_shape and inputs.shape[1:] != self.image_shape:
             raise ShapeError(f"this model takes a batch of inputs of shape {self.image_shape}, not {inputs.shape[1:]}")
         if not len(inputs):
-            return np.zeros((0, len(self.classes)), np.float32)
+            width = sum(math.prod(shape) for _, shape, _ in self.state.layouts.get("outputs", []))
+            return np.zeros((0, width or len(self.classes)), np.float32)
         with Pool(min(self._threads, -(-len(inputs) // PIECE))) as pool:
             return outputs_of(self._network, pool, Examples(inputs, np.zeros(len(inputs), np.int64)))
 
@@ -76,7 +90,7 @@ class Predictor:
         """(N, classes), each row summing to 1."""
         return np.exp(log_probabilities(self.logits(inputs)))
 
-    def predict(self, inputs: Any) -> list[str] | np.ndarray:
+    def predict(self, inputs: Any) -> Any:
         """The name of each input's likeliest class or, from a model that was not trained on classes, its outputs."""
         outputs = self.logits(inputs)
         if self.image_shape and not self.classes:

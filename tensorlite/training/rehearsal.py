@@ -10,8 +10,9 @@ from tensorlite.nn.loading import blame
 from tensorlite.parallel.team import Team
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.scoring import PIECE
+from tensorlite.training.start.own import OwnParts
 from tensorlite.training.start.resuming import Start
-from tensorlite.training.trainer import OwnParts, Trainer
+from tensorlite.training.trainer import Trainer
 
 
 class Relay(Display):

@@ -2,13 +2,25 @@
 
 import shlex
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from tensorlite.errors import UsageError
 from tensorlite.nn import Module
+from tensorlite.store.database import reading
+from tensorlite.store.series import every_point, logged
 from tensorlite.training.run import Run
 from tensorlite.training.start.config import Config
 
 __all__ = ["Result"]
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,24 @@ class Result:
     config: Config = field(repr=False)
     signal: int = field(repr=False)  # the one that interrupted it
     next_command: str = field(repr=False)  # resumes or extends it
+    checksum: str = ""  # of the weights
+    caveats: tuple[str, ...] = ()  # why another CPU may give another checksum
+    metrics: dict[str, float] = field(default_factory=dict)  # the caller's own, like `loss`
+    stopped: str | None = None  # why a callback finished it
+    out: Path = field(default=Path("runs"), repr=False)
+
+    @cached_property
+    def history(self) -> dict[str, Curve]:
+        """Every series, such as "train/loss", over all sittings so far. It is read from the database on first use."""
+        history = {}
+        with reading(self.out) as database:
+            if self.run_id is None or not database["runs"].count_where("id = ?", [self.run_id]):
+                raise UsageError(f"the history is kept in {self.out}, which does not have this run")
+            for name, series in logged(database, self.run_id).items():
+                points = [point[:2] for point in every_point(database, self.run_id, series) if point[0] <= self.step]
+                if points:
+                    history[name] = Curve(*map(np.array, zip(*points, strict=True)))
+        return history
 
 
 def next_command(run: Run, state: Path) -> str:

@@ -54,6 +54,7 @@ class Run:
     score: Score | None = None  # on the whole validation split, if this step ended with that
     sample_score: Score | None = None  # the latest on the sample
     signal: int = 0  # the one that asked the run to stop
+    stopped: str | None = None  # why a callback finished it
 
     @property
     def config(self) -> Config:
@@ -66,6 +67,7 @@ class Run:
             0 < config.epochs <= self.position.epoch
             or 0 < (config.steps or 0) <= self.position.step
             or self.out_of_patience
+            or bool(self.stopped)
         )
 
     @property

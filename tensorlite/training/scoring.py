@@ -1,12 +1,14 @@
 """Running a network over many examples, and judging what it says."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.cpu.runtime.pool import Pool
+from tensorlite.errors import UsageError
 from tensorlite.parallel.network import Network
 from tensorlite.training.start.material import Examples
 
@@ -23,6 +25,10 @@ class Score:
     loss: float
     accuracy: float | None = None
     confusion: np.ndarray | None = None
+    metrics: dict[str, float] = field(default_factory=dict, kw_only=True)  # the user's own
+
+    def named(self) -> dict[str, float]:
+        return ({} if self.accuracy is None else {"accuracy": self.accuracy}) | {"loss": self.loss} | self.metrics
 
     @property
     def merit(self) -> float:
@@ -30,7 +36,15 @@ class Score:
         return -self.loss if self.accuracy is None else self.accuracy
 
     def __str__(self) -> str:
-        return ("" if self.accuracy is None else f"accuracy {self.accuracy:.2%}, ") + f"loss {self.loss:.4g}"
+        return ", ".join(f"{name} {x:{'.2%' if name == 'accuracy' else '.4g'}}" for name, x in self.named().items())
+
+
+def as_number(value: Any, name: str) -> float:
+    """What a function of the user's gave."""
+    array = np.asarray(value.data if isinstance(value, Tensor) else value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must be one number, not {value!r:.60}")
+    return float(array.item())
 
 
 def outputs_of(network: Network, pool: Pool, examples: Examples, key: int = 0, **weights: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Putting a run together from its settings, and seeing it through."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +23,21 @@ from tensorlite.random import generator, manual_seed
 from tensorlite.store.keeping import keep_copy, rescue
 from tensorlite.store.metrics import Metrics, left_unfinished
 from tensorlite.store.state import BEST, LAST, State
+from tensorlite.training.listeners.callbacks import Callbacks
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.listeners.profiling import profiling
 from tensorlite.training.listeners.recording import Evaluator, Judge, Logger
 from tensorlite.training.listeners.saving import Saver
 from tensorlite.training.result import Result, next_command
 from tensorlite.training.run import Run, stopping_on_signals
+from tensorlite.training.sameness import changed_installation, installation, outside_the_promise
 from tensorlite.training.scoring import Loss
 from tensorlite.training.start.config import SETTINGS, Config, flag
 from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
-from tensorlite.training.start.fingerprints import fingerprints
 from tensorlite.training.start.material import Material, gather
+from tensorlite.training.start.memory import Memory
+from tensorlite.training.start.own import OwnParts, settle_optimizer
+from tensorlite.training.start.packing import Forward, OnParts, layout_of
 from tensorlite.training.start.resuming import Start, method
 from tensorlite.training.start.weighting import training_loss
 from tensorlite.training.steps.data_parallel import DataParallel
@@ -41,19 +45,6 @@ from tensorlite.training.steps.feeding import Feed
 from tensorlite.training.steps.genetic import Genetic
 from tensorlite.training.steps.strategy import Job, Strategy
 from tensorlite.training.weights import KeptWeights, load_weights, start_from_weights
-
-
-@dataclass(frozen=True)
-class OwnParts:
-    """What a caller from Python brings in place of what the settings name."""
-
-    model: Module | None = None
-    data: Any = None
-    loss: Loss | None = None
-    aggregator: Callable[..., np.ndarray] | None = None
-    attack: Callable[..., np.ndarray] | None = None
-    labels: dict[str, str] | None = None  # for the run's row in the database
-    listener: Callable[[Metrics, Judge], Callable[[Run], None]] | None = None  # makes one, which comes before saving
 
 
 def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Result | None:
@@ -100,10 +91,10 @@ class Trainer:
 
     def __init__(self, start: Start, own: OwnParts, team: Team, display: Display) -> None:
         self.start, self.own, self.display = start, own, display
-        material = gather(start, own.data, display.notify)
+        material = gather(start, own.data, display.notify, own.augment)
         config = replace(start.config, data=material.source)
         self.model = self._build_model(material) if own.model is None else own.model
-        self.code = fingerprints(model=self.model, loss=own.loss, aggregator=own.aggregator, attack=own.attack)
+        self.code = own.code(self.model)
         self.material = material = material if own.model is None else _fitted(material, own.model, own.loss)
         if start.resumed:
             load_weights(self.model, start.resumed)
@@ -112,7 +103,11 @@ class Trainer:
         if own.loss and config.label_smoothing:
             raise UsageError("label_smoothing belongs to the default loss; smooth the labels inside your own")
         options = {name: getattr(config, name) for name in ("label_smoothing", "frozen", "recompute", "memory_budget")}
-        loss = training_loss(config, material, own.loss)
+        optimizer, config = settle_optimizer(own.optimizer, self.model, config, start)
+        self.memory = Memory(own, self.model, optimizer, display.notify)
+        own_loss = own.loss and _on_parts(own.loss, material)
+        loss = training_loss(config, material, own_loss)
+        options["call"] = Forward(self.model, material.layouts.get("inputs", [])) if material.layouts else None
         network = Network(self.model, loss, workers=team.pool.size, notify=display.notify, **options)
         if not network.parameters.size:
             raise UsageError("the model has no parameter left to train; freeze fewer layers")
@@ -127,15 +122,18 @@ class Trainer:
             aggregator=own.aggregator,
             attack=own.attack,
             notify=display.notify,
+            optimizer=optimizer,
+            schedule=own.schedule,
         )
         self.run = Run(job, _strategy(job), position, progress)
         self.kept = KeptWeights(self.model, network, config.average_weights)
-        self.judge = Judge(material, self.kept, own.loss)
+        metrics = {name: _on_parts(metric, material) for name, metric in own.metrics.items()}
+        self.judge = Judge(material, self.kept, own_loss, metrics)
         self.out, self.facts = Path(config.out).expanduser(), self._describe()
         if start.resumed and start.earlier:
             self._restore(start.resumed, same_method=method(start.earlier) == method(config))
-        if team.ranks > 1:
-            team.agree(self._facts_to_agree_on())
+        if team.ranks > 1 and (unlike := team.agree(self._facts_to_agree_on(), installation())):
+            display.notify(f"The ranks differ in {'; '.join(unlike)}. The last bits may depend on who computes what.")
         if not self.run.finished:
             largest = max(position.batch_size, config.max_batch_size * config.adaptive_batch)  # a budget must hold then
             self.run.strategy.prepare(min(largest, job.train_count))
@@ -143,12 +141,12 @@ class Trainer:
     def train(self) -> Result:
         run, display = self.run, self.display
         with stopping_on_signals(run), Metrics(self.out) as metrics:
-            saver = Saver(metrics, self.kept, self.facts, display.notify)
+            saver = Saver(metrics, self.kept, self.facts, self.memory)
             copy = self._enter(metrics)
             try:
                 saver.begin(run, copy)
                 self._take_steps(metrics, saver)
-                metrics.finish("finished" if run.finished else "interrupted")
+                metrics.finish("finished" if run.finished else "interrupted", run.stopped, self.kept.checksum())
             except TensorliteError as error:
                 if isinstance(error, RunError) or metrics.broken:
                     raise self._salvage(error, metrics, saver) from error.__cause__
@@ -156,6 +154,8 @@ class Trainer:
             except MemoryError as error:
                 vars(error)["record"] = self._record(metrics, "failed", metrics.folder / LAST)
                 raise
+        if run.stopped:
+            display.notify(f"Stopping after step {run.position.step:,}: {run.stopped}.")
         if run.out_of_patience:
             display.notify(f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old.")
         return self._result(metrics.run_id, metrics.folder / LAST)
@@ -169,6 +169,8 @@ class Trainer:
                 saver(run)
             return
         listeners: list[Callable[[Run], None]] = [Logger(metrics), evaluator, saver]
+        if self.own.callbacks:
+            listeners.insert(-1, Callbacks(run, self.own.callbacks, evaluator, self.memory))
         if self.own.listener:
             listeners.insert(-1, self.own.listener(metrics, self.judge))
         if self.kept.decay:
@@ -225,6 +227,8 @@ class Trainer:
 
     def _build_model(self, material: Material) -> Module:
         config = self.start.config
+        if material.layouts:
+            raise UsageError(f"{config.model} is built for one input and one target; for several, pass a Module")
         if not material.classes:
             raise UsageError(f"{config.model} is built for a number of classes; for other targets, pass a Module")
         manual_seed(config.seed)
@@ -233,6 +237,9 @@ class Trainer:
     def _restore(self, state: State, same_method: bool) -> None:
         for sentence in changed_code(state, self.facts).values():
             self.display.notify(sentence)
+        if moved := changed_installation(state):
+            self.display.notify(moved)
+        self.memory.restore(state)
         try:
             self.kept.restore(state.extras)
             if same_method:
@@ -271,6 +278,8 @@ class Trainer:
             config=config.as_json(),
             fingerprint=material.fingerprint,
             code=self.code,
+            installation=installation(),
+            layouts=material.layouts,
         )
 
     def _enter(self, metrics: Metrics) -> Path | None:
@@ -308,7 +317,9 @@ class Trainer:
                 sample = material.validation.only(row)
                 self.display.sample(material, sample, self.judge.outputs(run, sample))
         self.kept.adopt()
-        best = state.with_name(BEST)
+        best, checksum = state.with_name(BEST), self.kept.checksum()
+        caveats = outside_the_promise(run.job, bool(self.own.augment))
+        self.display.checksum(checksum, caveats)
         return Result(
             run_id=run_id,
             status="finished" if run.finished else "interrupted",
@@ -324,6 +335,11 @@ class Trainer:
             config=run.config,
             signal=0 if run.finished else run.signal,
             next_command=next_command(run, state),
+            checksum=checksum,
+            caveats=caveats,
+            metrics=score.metrics if score else {},
+            stopped=run.stopped,
+            out=self.out.absolute(),
         )
 
 
@@ -331,7 +347,14 @@ def _fitted(material: Material, model: Module, loss: Loss | None) -> Material:
     """Check that the model's outputs suit the targets. The classes of plain arrays are as many as the model has."""
     inputs, targets = material.train.take(np.zeros(2, np.int64))
     with no_grad(), in_mode(model, training=False):
-        shape = model(Tensor(inputs)).shape[1:]
+        outputs = Forward(model, material.layouts.get("inputs", [])).parts(Tensor(inputs))
+    if isinstance(outputs, Mapping | tuple | list):
+        if loss is None:
+            raise UsageError("the model returns several tensors, so it needs a loss= that takes them all")
+        return replace(material, classes=(), layouts=material.layouts | {"outputs": layout_of(outputs)})
+    if not isinstance(outputs, Tensor):
+        raise UsageError(f"the model must return a Tensor, or a tuple or a dict of them, not {type(outputs).__name__}")
+    shape = outputs.shape[1:]
     fits = len(shape) == 1 and 0 < len(material.classes) <= shape[0]
     if loss is None and not material.classes:
         cure = "pass a loss of your own, such as loss=F.mse_loss"
@@ -347,7 +370,14 @@ def _fitted(material: Material, model: Module, loss: Loss | None) -> Material:
     )
 
 
+def _on_parts(function: Callable[..., Any], material: Material) -> Callable[..., Any]:
+    outputs, targets = (material.layouts.get(role, []) for role in ("outputs", "targets"))
+    return OnParts(function, outputs, targets) if outputs or targets else function
+
+
 def _strategy(job: Job) -> Strategy:
+    if job.config.genetic and (job.optimizer or job.schedule):
+        raise UsageError("genetic SGD has its own update and finds its own rates; leave out optimizer= and schedule=")
     strategy: Strategy = Genetic(job) if job.config.genetic else DataParallel(job)
     if job.train_count < strategy.least_batch:
         raise UsageError(

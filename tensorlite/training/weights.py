@@ -8,7 +8,7 @@ from tensorlite.compiler.functions import Generated
 from tensorlite.errors import StateError
 from tensorlite.nn import Module
 from tensorlite.parallel.network import Network
-from tensorlite.store.state import State
+from tensorlite.store.state import State, weights_checksum
 
 LIVE = "live/"  # with averaging, a state's weights are the averages, and those under training have this prefix
 _move_towards = Generated(lambda average, values, share: [average + share * (values - average)])
@@ -33,6 +33,9 @@ class KeptWeights:
         """All of the model's weights, the frozen ones too, as views."""
         weights = {name: np.asarray(value) for name, value in self.model.state_dict().items()}
         return weights | self._views(self.parameters, self.buffers)
+
+    def checksum(self) -> str:
+        return weights_checksum(self.named())
 
     def extras(self) -> dict[str, np.ndarray]:
         live = self._views(self.network.parameters, self.network.buffers) if self.decay else {}

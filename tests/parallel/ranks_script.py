@@ -29,7 +29,9 @@ def main(mishap):
         scale, squares, owners = np.zeros(2), np.zeros((5, 2)), np.zeros((5, 1), np.int64)
         task = team.register(squaring, shared=[scale, np.zeros(0)], results=[squares, owners, np.zeros((5, 0))])
         strike("before-agreeing")
-        team.agree({"data": "letters", "settings": {"lr": 0.1, "seed": team.rank if mishap == "differ" else 0}})
+        facts = {"data": "letters", "settings": {"lr": 0.1, "seed": team.rank if mishap == "differ" else 0}}
+        unlike = team.agree(facts, {"NumPy": f"2.{team.rank}", "Numba": "0.62"})
+        assert unlike == ["NumPy: rank 0 has 2.0 and rank 1 has 2.1"] * (team.ranks > 1), unlike
         strike("after-agreeing")
         if team.rank:
             return team.serve()

@@ -70,6 +70,11 @@ class Display:
             split = "synthetic " * material.synthetic + material.split
             self.notify(f"Epoch {run.position.epoch}, {_clock(run.progress.elapsed_s)}: {split} {score}")
 
+    def checksum(self, checksum: str, caveats: tuple[str, ...]) -> None:
+        self.notify(f"Checksum of the weights: {checksum}")
+        if caveats:
+            self.notify(f"This run is outside the promise of the same bits on every CPU: {'; '.join(caveats)}.")
+
     def sample(self, material: Material, examples: Examples, logits: np.ndarray) -> None:
         """Draw the first of `examples`, and say what the model takes it for."""
         image = examples.inputs[0 if examples.rows is None else examples.rows[0]]

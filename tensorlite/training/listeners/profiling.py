@@ -19,7 +19,13 @@ from tensorlite.training.run import Run
 
 Listener = Callable[[Run], None]
 MOST_SPANS = 500_000  # a trace stops here, at about 50 MB
-LISTENER_PHASES = {"Logger": "logging", "Evaluator": "validating", "Saver": "saving", "Meter": "progress"}
+LISTENER_PHASES = {
+    "Logger": "logging",
+    "Evaluator": "validating",
+    "Saver": "saving",
+    "Meter": "progress",
+    "Callbacks": "callbacks",
+}
 
 
 class Profile:

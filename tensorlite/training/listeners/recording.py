@@ -1,17 +1,21 @@
 """What is logged after each step. It comes before saving: a state must follow the rows of its step into the store."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd import Tensor, no_grad
 from tensorlite.datasets import balanced_sample
 from tensorlite.errors import DivergedError
 from tensorlite.exchange.hello_dl import weight_rows
 from tensorlite.random import stream
 from tensorlite.store.metrics import Metrics
+from tensorlite.store.series import own_name
 from tensorlite.training.run import Run
-from tensorlite.training.scoring import Loss, Score, outputs_of, score
+from tensorlite.training.scoring import Loss, Score, as_number, outputs_of, score
 from tensorlite.training.start.material import Examples, Material
 from tensorlite.training.weights import KeptWeights
 
@@ -52,8 +56,10 @@ class Logger:
 class Judge:
     """Scores a run's kept weights."""
 
-    def __init__(self, material: Material, kept: KeptWeights, loss: Loss | None) -> None:
-        self.material, self.kept, self.loss = material, kept, loss
+    def __init__(
+        self, material: Material, kept: KeptWeights, loss: Loss | None, metrics: Mapping[str, Callable[..., Any]]
+    ) -> None:
+        self.material, self.kept, self.loss, self.metrics = material, kept, loss, metrics
 
     def outputs(self, run: Run, examples: Examples) -> np.ndarray:
         job, key = run.job, stream(run.config.seed, "validate", run.position.step)
@@ -61,11 +67,15 @@ class Judge:
         return outputs_of(job.network, job.team.pool, examples, key, **weights)
 
     def score(self, run: Run, examples: Examples) -> Score:
-        result = score(self.outputs(run, examples), examples, run.job.classes, self.loss)
+        result = score(outputs := self.outputs(run, examples), examples, run.job.classes, self.loss)
         if not math.isfinite(result.loss):
             step = run.position.step
             raise DivergedError(f"the validation loss is not finite at step {step}; try a lower learning rate")
-        return result
+        targets, own = examples.targets if examples.rows is None else examples.targets[examples.rows], {}
+        for name, metric in self.metrics.items():
+            with no_grad():
+                own[name] = as_number(metric(Tensor(outputs.copy()), Tensor(targets.copy())), f"the metric {name}")
+        return replace(result, metrics=own)
 
 
 class Evaluator:
@@ -78,6 +88,8 @@ class Evaluator:
     def __call__(self, run: Run) -> None:
         validation, split = self.material.validation, self.material.split
         run.score = None
+        if split == "train" and run.finished and self.judge.metrics:
+            self.score_split(run)
         if split == "train" or (run.config.defer_validation and not run.finished):
             return
         if run.sample_is_due:
@@ -93,12 +105,16 @@ class Evaluator:
 
     def score_split(self, run: Run) -> Score:
         run.score = result = self._log(run, self.material.validation, self.material.split)
-        if result.confusion is not None:
+        if result.confusion is not None and self.material.split != "train":
             self.metrics.log_confusion(run.position.step, self.material.split, result.confusion, self.material.classes)
         return result
 
     def _log(self, run: Run, examples: Examples, split: str) -> Score:
         result = self.judge.score(run, examples)
         figures = {"count": result.count, "loss": result.loss, "accuracy": result.accuracy}
-        self.metrics.log("evaluations", [{"step": run.position.step, "split": split, **figures}])
+        step = run.position.step
+        if split != "train":  # which is no validation
+            self.metrics.log("evaluations", [{"step": step, "split": split, **figures}])
+        own = [{"step": step, "name": own_name(name, split), "value": x} for name, x in result.metrics.items()]
+        self.metrics.log("scalars", own)
         return result

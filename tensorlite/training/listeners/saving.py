@@ -8,7 +8,6 @@ import collections
 import math
 import statistics
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from tensorlite.store.metrics import Metrics
 from tensorlite.store.state import BEST, LAST, State
 from tensorlite.training.run import Run
 from tensorlite.training.start.config import parse_interval
+from tensorlite.training.start.memory import Memory
 from tensorlite.training.weights import KeptWeights
 
 TRIAL_STEPS = 20
@@ -38,8 +38,8 @@ class Candidate:
 class Saver:
     """Hands a state to the store's thread when one is due, and when the held-out score is the best so far."""
 
-    def __init__(self, metrics: Metrics, kept: KeptWeights, facts: State, notify: Callable[[str], None]) -> None:
-        self.metrics, self.kept, self.facts, self.notify = metrics, kept, facts, notify
+    def __init__(self, metrics: Metrics, kept: KeptWeights, facts: State, memory: Memory) -> None:
+        self.metrics, self.kept, self.facts, self.memory, self.notify = metrics, kept, facts, memory, memory.notify
         self.every_steps, self.every_s = parse_interval(facts.config["save_every"])
         self.due = math.inf
         self.losses = collections.deque[float](maxlen=TRIAL_STEPS)
@@ -66,7 +66,8 @@ class Saver:
         arrays = {"weights": self.kept.named(), "extras": run.strategy.state() | self.kept.extras()}
         weights, extras = ({name: array.copy() for name, array in each.items()} for each in arrays.values())
         position, progress = asdict(run.position), asdict(run.progress)
-        return replace(self.facts, weights=weights, extras=extras, position=position, progress=progress)
+        own, held = self.memory.saved()
+        return replace(self.facts, weights=weights, extras=extras | held, own=own, position=position, progress=progress)
 
     def save(self, run: Run) -> None:
         state, sound = self.state(run), self.sound

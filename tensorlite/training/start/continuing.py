@@ -63,7 +63,7 @@ def trains_differently(start: Start, now: State) -> bool:
         start.changed(*SHAPING)
         or (start.changed(*LENGTH) and start.config.schedule != "fixed")
         or state.fingerprint != now.fingerprint
-        or changed_code(state, now)
+        or changed_code(state, now).keys() - {"metrics"}
     )
 
 

@@ -17,14 +17,18 @@ import numpy as np
 
 from tensorlite.autograd import Tensor
 from tensorlite.nn import Module
+from tensorlite.optim.rules import Rule
 
 PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+ROLES = ("model", "loss", "aggregator", "attack", "optimizer", "schedule", "augment", "callbacks", "metrics")
 PYTHON = sys.implementation.cache_tag  # instructions can be compared only within one version
 
 
 def name_of(part: Any) -> str:
     """What the settings call a model or a function that was passed from Python."""
     part = part.func if isinstance(part, functools.partial) else part
+    if isinstance(part, type):
+        return f"class {part.__name__}"
     return f"function {part.__name__}" if hasattr(part, "__name__") else f"class {type(part).__name__}"
 
 
@@ -41,13 +45,15 @@ def fingerprints(**parts: Any) -> dict[str, Any]:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     """A sentence for each part that differs. A state that has no fingerprints tells nothing."""
     sentences = {}
-    for role in ("model", "loss", "aggregator", "attack") if before else ():
+    for role in ROLES if before else ():
         old, new = before.get(role), now.get(role)
         if old and not new:
             sentences[role] = f"The run had its own {role}, {old.get('name')}, and goes on without it"
             sentences[role] += f"; to keep it, pass {role}= to tl.fit again."
         elif new and (not old or old.get("name") != new["name"]):
             sentences[role] = f"The {role} has changed: {old.get('name') if old else 'built-in'} -> {new['name']}."
+            if role in ("callbacks", "metrics"):
+                sentences[role] = f"The {role} have changed: {old.get('name') if old else 'none'} -> {new['name']}."
         elif old != new and before.get("python") == now["python"]:
             sentences[role] = f"The {role} has changed: its code or its constants are not those of the run so far."
     return sentences
@@ -75,6 +81,10 @@ def _opened(part: Any) -> tuple[object, list[Any]]:
         return hashlib.sha256(np.asarray(part).tobytes()).hexdigest() if fixed else "weights", []
     if isinstance(part, functools.partial):
         return "partial", [part.func, *part.args, *sorted(part.keywords.items())]
+    if isinstance(part, Rule) or hasattr(part, "param_groups"):  # the latter's settings change as it runs
+        return "optimizer", [type(part), *(vars(part).items() if isinstance(part, Rule) else ())]
+    if isinstance(part, staticmethod):
+        return "static", [part.__func__]
     if isinstance(part, MethodType):
         return "method", [part.__func__, part.__self__]
     if isinstance(part, CodeType):

@@ -1,18 +1,45 @@
 """What a run learns from and is judged on: a data set, or the caller's arrays."""
 
 import hashlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from tensorlite import datasets
+from tensorlite.autograd import Tensor
 from tensorlite.datasets import Augmentation, Dataset, Preparation
 from tensorlite.datasets.dataset import MOST_CLASSES, MOST_SIDE, Notify
 from tensorlite.errors import DataError, ShapeError, UsageError
+from tensorlite.graph.surroundings import Surroundings
+from tensorlite.random import generator
 from tensorlite.training.start.config import Config
+from tensorlite.training.start.packing import Layout, layout_of, pack, parts_of, unpack
 from tensorlite.training.start.preparing import AS_GIVEN, NORMALISED, data_to_train_on, preparation_of, preprocessing_of
 from tensorlite.training.start.resuming import Start
+
+
+class Transform:
+    """The user's own augmentation of a shard, all of whose randomness comes from the position."""
+
+    def __init__(self, function: Callable[..., Any], layouts: Mapping[str, Layout]) -> None:
+        self.function, self.surroundings = function, Surroundings(function)
+        self.layouts = [layouts.get(role, []) for role in ("inputs", "targets")]
+
+    def __call__(self, inputs: np.ndarray, targets: np.ndarray, key: int, first_row: int) -> tuple[Any, Any]:
+        with self.surroundings.seeded(key, first_row):
+            pair = self.function(*map(unpack, (inputs, targets), self.layouts), generator(key, "own", first_row))
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise ShapeError(f"augment must return (inputs, targets), not {type(pair).__name__}")
+        results = [np.asarray(pack(part, layout)) for part, layout in zip(pair, self.layouts, strict=True)]
+        for new, old in zip(results, (inputs, targets), strict=True):
+            if new.shape != old.shape or not np.can_cast(new.dtype, old.dtype, "same_kind"):
+                raise ShapeError(
+                    f"augment was given {old.dtype} {old.shape} and returned {new.dtype} {new.shape}; "
+                    "keep both alike (to blend labels, train on one-hot targets)"
+                )
+        return results[0].astype(inputs.dtype), results[1].astype(targets.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +50,7 @@ class Examples:
     targets: np.ndarray
     rows: np.ndarray | None = None  # the ones in use, if not all
     augmentation: Augmentation | None = None
+    transform: Transform | None = None  # comes last
 
     def __len__(self) -> int:
         return len(self.targets if self.rows is None else self.rows)
@@ -43,10 +71,12 @@ class Examples:
     def take(self, rows: np.ndarray, key: int = 0, first_row: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The model's inputs and targets. Augmentation is random by `key` and the position from `first_row` on."""
         rows = rows if self.rows is None else self.rows[rows]
-        if not self.are_images:
-            return self.inputs[rows], self.targets[rows]
-        inputs = datasets.prepare(self.inputs, rows, augmentation=self.augmentation, key=key, first_row=first_row)
-        return inputs, self.targets[rows]
+        if self.are_images:
+            inputs = datasets.prepare(self.inputs, rows, augmentation=self.augmentation, key=key, first_row=first_row)
+        else:
+            inputs = self.inputs[rows]
+        targets = self.targets[rows]
+        return self.transform(inputs, targets, key, first_row) if self.transform else (inputs, targets)
 
 
 @dataclass(frozen=True)
@@ -60,13 +90,14 @@ class Material:
     source: str | None = None  # what --data takes to load it again
     synthetic: bool = False
     preprocessing: dict[str, Any] = field(default_factory=dict)  # as a state records it
+    layouts: dict[str, Layout] = field(default_factory=dict)  # of "inputs", "targets" and "outputs", if several
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.train.inputs.shape[1:]
 
 
-def gather(start: Start, data: Any, notify: Notify) -> Material:
+def gather(start: Start, data: Any, notify: Notify, augment: Callable[..., Any] | None = None) -> Material:
     """The run's examples. `data` is a Dataset, arrays as `fit` takes them, or None for what the settings name."""
     config, state, as_released = start.config, start.resumed, False
     if data is None:
@@ -88,7 +119,8 @@ def gather(start: Start, data: Any, notify: Notify) -> Material:
         raise UsageError(
             "augmentation works on images; give the inputs as uint8 of shape (N, C, H, W), or leave it out"
         )
-    train = replace(train, augmentation=Augmentation(config.augment, config.mut_on_learn))
+    transform = Transform(augment, material.layouts) if augment else None
+    train = replace(train, augmentation=Augmentation(config.augment, config.mut_on_learn), transform=transform)
     validation = replace(validation, augmentation=Augmentation(mutate=config.mut_on_validate))
     return replace(material, train=train, validation=validation, split=split)
 
@@ -148,7 +180,11 @@ def _from_arrays(data: Any) -> Material:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise UsageError("data must be a path, a name, a Dataset, (inputs, targets), or a training and a test pair")
     pairs = data if all(isinstance(pair, tuple) and len(pair) == 2 for pair in data) else [data]
-    splits = [_examples(*pair) for pair in pairs]
+    splits, layouts = zip(*(_examples(*pair) for pair in pairs), strict=True)
+    if layouts[0] != layouts[-1]:
+        raise ShapeError(
+            f"the training data has the parts {layouts[0]} but the test data {layouts[-1]}; make them alike"
+        )
     train, test = splits[0], splits[-1]
     forms = [[f"{array.dtype} {array.shape[1:]}" for array in (split.inputs, split.targets)] for split in splits]
     if forms[0] != forms[-1]:
@@ -158,16 +194,46 @@ def _from_arrays(data: Any) -> Material:
     classes = tuple(map(str, range(labels.max() + 1 if counted else 0)))
     digest = hashlib.sha256(train.inputs.data)
     digest.update(train.targets.data)
-    return Material("arrays", train, test, "test" if len(splits) > 1 else "train", classes, digest.hexdigest()[:16])
+    split = "test" if len(splits) > 1 else "train"
+    return Material("arrays", train, test, split, classes, digest.hexdigest()[:16], layouts=layouts[0])
 
 
-def _examples(inputs: Any, targets: Any) -> Examples:
-    inputs, targets = model_inputs(inputs), _standard(np.asarray(targets), "targets")
+def _are_several(given: Any, other: Any) -> bool:
+    """A tuple of arrays is, unless it has one for each of the other side's rows: then those are the samples."""
+    if not isinstance(given, tuple) or not all(isinstance(x, np.ndarray | Tensor) and x.ndim for x in given):
+        return isinstance(given, Mapping)
+    return bool(given) and (
+        isinstance(other, Mapping)
+        or len(given) != len(other)
+        or (isinstance(other, tuple) and len({np.shape(part)[:1] for part in given + other}) == 1)
+    )
+
+
+def several_inputs(inputs: Any) -> dict[Any, np.ndarray]:
+    """Each as the model gets it, so images are normalised."""
+    arrays = {key: model_inputs(part) for key, part in parts_of(inputs).items()}
+    return {key: datasets.prepare(x, np.arange(len(x))) if x.dtype == np.uint8 else x for key, x in arrays.items()}
+
+
+def _examples(inputs: Any, targets: Any) -> tuple[Examples, dict[str, Layout]]:
+    layouts, several_targets = {}, _are_several(targets, inputs)
+    if _are_several(inputs, targets):
+        inputs = several_inputs(inputs)
+        layouts["inputs"] = layout_of(inputs)
+        inputs = pack(inputs, layouts["inputs"])
+    else:
+        inputs = model_inputs(inputs)
+    if several_targets:
+        targets = {key: _standard(np.asarray(part), "targets") for key, part in parts_of(targets).items()}
+        layouts["targets"] = layout_of(targets)
+        targets = pack(targets, layouts["targets"])
+    else:
+        targets = _standard(np.asarray(targets), "targets")
     if len(inputs) != len(targets) or not len(inputs):
         raise ShapeError(
             f"there are {len(inputs):,} inputs and {len(targets):,} targets; give one of each for a sample"
         )
-    return Examples(inputs, targets)
+    return Examples(inputs, targets), layouts
 
 
 def model_inputs(inputs: Any) -> np.ndarray:

@@ -18,6 +18,7 @@ from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
 TRACE_OPENING = b'{"traceEvents"'
 # How a data set is read:
 DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_range", "image_size", "find_letters")
+NAMED_PARTS = ("aggregator", "attack", "optimizer", "schedule")  # whose settings may name a part from Python
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
 NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
 NEEDS |= {"batch_theta": "adaptive_batch", "max_batch_size": "adaptive_batch"}
@@ -56,7 +57,7 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
     out = Path(state.path or "").absolute().parent.parent
     if (out / FILE_NAME).exists():
         saved = replace(saved, out=str(out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out))
-    own: dict[str, Any] = {name: SETTINGS[name].default for name in ("aggregator", "attack") if name in state.code}
+    own: dict[str, Any] = {name: SETTINGS[name].default for name in NAMED_PARTS if name in state.code}
     config = _overlaid(replace(saved, **own), layers)  # functions must be passed again
     return _checked(Start(config, state, saved, _changes(saved, config)), now)
 
@@ -128,6 +129,8 @@ def _changes(before: Config, after: Config) -> list[str]:
 
 
 def method(config: Config) -> str:
+    if config.optimizer.startswith(("class ", "function ")):
+        return config.optimizer
     return "genetic SGD" if config.genetic else config.optimizer_name
 
 

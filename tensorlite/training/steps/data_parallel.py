@@ -10,14 +10,16 @@ from tensorlite.cpu.runtime.kernels import Call
 from tensorlite.errors import DivergedError, ShapeError, UsageError
 from tensorlite.optim.flat import FlatOptimizer
 from tensorlite.optim.penalties import Penalties
-from tensorlite.optim.rules import make_rule
+from tensorlite.optim.rules import Rule, Sgd, make_rule
 from tensorlite.optim.schedules import Schedule
 from tensorlite.random import generator
 from tensorlite.robust import aggregation
 from tensorlite.robust.attacks import Attack, choose_attack
 from tensorlite.robust.matrix import Matrix
+from tensorlite.training.scoring import as_number
 from tensorlite.training.start.config import Config
 from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
+from tensorlite.training.steps.own_optimizer import OwnOptimizer
 from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards
 from tensorlite.training.steps.strategy import Job, StepResult
 
@@ -32,10 +34,14 @@ class DataParallel:
         only_summed = self._plain and not config.worker_momentum and not config.adaptive_batch
         self.shards = Shards(job, *_choose_attack(job), only_summed=only_summed)
         self.gradient = self.shards.gradient
-        rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=config.weight_decay)
-        self.optimizer = FlatOptimizer(network.parameters, rule, Penalties(config.l1, config.l2, config.clip_norm))
+        penalties, rule, self.own = Penalties(config.l1, config.l2, config.clip_norm), job.optimizer, None
+        if rule is None:
+            rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=config.weight_decay)
+        elif not isinstance(rule, Rule):
+            self.own, rule = OwnOptimizer(rule, network.eager.parameters, penalties), Sgd()  # which keeps nothing
+        self.optimizer = FlatOptimizer(network.parameters, rule, penalties)
         self._updates = [partial(self._update_calls) for _ in range(2)]  # what is bound is found again by these
-        self.schedule = Schedule(config.schedule, job.horizon, config.warmup, job.notify)
+        self.schedule = Schedule("fixed" if job.schedule else config.schedule, job.horizon, config.warmup, job.notify)
         self.momenta = np.zeros((config.shard_count if config.worker_momentum else 0, self.gradient.size), np.float32)
         self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
         averages = {aggregation.average: self.shards.mean_report, aggregation.average_nan: self.shards.finite_report}
@@ -54,9 +60,9 @@ class DataParallel:
         if config.worker_momentum:
             matrix.blend_momenta(self.momenta, config.worker_momentum)
         self._forge(matrix.rows, step)
-        rate = self.schedule.rate(config.rate, step + int(self.extra_samples[0]) / config.batch_size)
-        chosen = self._update(matrix, rate)
-        if not self.optimizer.finish():
+        rate = self._rate(step)
+        chosen = self._reduce(matrix) if self.own else self._update(matrix, rate)
+        if not (self.own.update(self.gradient, rate) if self.own else self.optimizer.finish()):
             raise self._divergence("update", step)
         self.job.network.buffers[:] = report[BUFFERS]
         if (exact := self.job.network.exact.vector).size:
@@ -111,14 +117,23 @@ class DataParallel:
             self.optimizer.begin(rate, self.gradient)
             self.shards.average(then=self._updates[self.optimizer.side])
             return None
-        chosen = None
-        if self._plain:
-            self.shards.average()
-        else:
-            chosen = self.aggregator(matrix)
+        chosen = self._reduce(matrix)
         self.optimizer.begin(rate, self.gradient)
         matrix.spread(("update", self.optimizer.side), lambda c: self._update_calls(*matrix.chunks[c]))
         return chosen
+
+    def _reduce(self, matrix: Matrix) -> list[int] | None:
+        if not self._plain:
+            return self.aggregator(matrix)
+        self.shards.average()
+        return None
+
+    def _rate(self, step: int) -> float:
+        config, function = self.job.config, self.job.schedule
+        base = self.own.rate if self.own else config.rate
+        if function and not 0 <= (base := as_number(function(step), "the rate")) < math.inf:
+            raise UsageError(f"the rate must be finite and 0 or more, but your schedule gives {base} for step {step}")
+        return self.schedule.rate(base, step + int(self.extra_samples[0]) / config.batch_size)
 
     def _update_calls(self, start: int, stop: int) -> list[Call]:
         return self.optimizer.calls(self.gradient, start, stop)

@@ -8,6 +8,7 @@ import numpy as np
 from tensorlite.compiler.functions import copy
 from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime.arena import allocate
+from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.runtime.kernels import Call
 from tensorlite.datasets import augmentation
 from tensorlite.errors import UsageError
@@ -19,15 +20,16 @@ from tensorlite.training.start.material import Examples
 
 class Feed:
     def __init__(self, examples: Examples, config: Config, horizon: int | None) -> None:
-        self.seed, self.random = config.seed, bool(config.augment or config.mut_on_learn)
+        self.seed, self.random = config.seed, bool(config.augment or config.mut_on_learn or examples.transform)
         self.early = self.late = examples
         self.change = math.inf  # the first step that is late
         if config.augment_until < 1:
-            if not config.augment or not examples.augmentation:
+            if not (config.augment or examples.transform) or not examples.augmentation:
                 raise UsageError("--augment-until needs an augmentation to stop, such as --augment affine")
             if horizon is None:
                 raise UsageError("--augment-until needs to know when training ends; give a number of epochs or steps")
-            self.late = replace(examples, augmentation=replace(examples.augmentation, distortions=None))
+            plain = replace(examples.augmentation, distortions=None)
+            self.late = replace(examples, augmentation=plain, transform=None)
             self.change = config.augment_until * horizon
 
     def __len__(self) -> int:
@@ -64,6 +66,14 @@ class Batch:
             self.inputs[:] = examples.inputs[self.rows]
 
     def calls(self, first: int, stop: int) -> list[Call]:
+        def transform() -> None:
+            assert self.examples.transform
+            inputs, targets = self.inputs[first:stop], self.targets[first:stop]
+            inputs[...], targets[...] = self.examples.transform(inputs.copy(), targets.copy(), int(self.key[0]), first)
+
+        return self._image_calls(first, stop) + ([Callback(transform).bind()] if self.examples.transform else [])
+
+    def _image_calls(self, first: int, stop: int) -> list[Call]:
         examples, inputs = self.examples, self.inputs[first:stop]
         if not examples.are_images:
             return []

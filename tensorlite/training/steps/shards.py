@@ -1,5 +1,6 @@
 """Cutting a batch into shards, and having the team compute a gradient and a report for each."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -70,7 +71,7 @@ class Shards:
             spread = np.linspace(0, job.train_count - 1, PROBE_ROWS, dtype=np.int64)
             self.coupled = network.eager.coupled_outputs(*job.feed.take(spread, 0, 0))
         self._only_summed = only_summed and not attackers and not self.coupled
-        self._room = 0
+        self._room, self._generation = 0, network.generation
         self._register(config.batch_size)
 
     def _register(self, batch_size: int) -> None:
@@ -139,6 +140,8 @@ class Shards:
 
     def _cut(self, size: int) -> Cut:
         """Batches have a size or two at a time, so only the latest cuts are kept."""
+        if self._generation != self.job.network.generation:
+            self._cuts, self._generation = {}, self.job.network.generation
         if size not in self._cuts:
             cut = Cut(size, self._reports[: size // self.job.network.least_shard])
             if self._only_summed and len(set(cut.sizes)) == 1:  # the factors of all shards must be alike
@@ -157,6 +160,9 @@ class Shards:
         outputs = [self._outputs_of(index, size) for index, size in enumerate(cut.sizes)]
         examples = job.feed.examples(step)
         targets = examples.targets[rows if examples.rows is None else examples.rows[rows]]
+        if examples.transform:
+            spans = itertools.pairwise(cut.bounds)
+            targets = np.concatenate([job.feed.take(rows[first:stop], step, first)[1] for first, stop in spans])
         for index in range(self.honest, count) if self.attack.corrupt else ():
             first, stop = cut.bounds[index : index + 2]
             self._corrupt(job.feed.take(rows[first:stop], step, first)[0], targets[first:stop])

@@ -28,6 +28,8 @@ class Job:
     aggregator: Callable[..., np.ndarray] | None = None  # the caller's own, in place of the one that config names
     attack: Callable[..., np.ndarray] | None = None
     notify: Callable[[str], None] = print
+    optimizer: Any = None  # a Rule, or an object with `step`
+    schedule: Callable[[int], float] | None = None
 
     @property
     def train_count(self) -> int:

@@ -1,0 +1,41 @@
+"""An optimizer in PyTorch's manner, whose `step` the trainer calls with the whole batch's gradient in `.grad`."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorlite.autograd import Tensor, no_grad
+from tensorlite.optim.penalties import Penalties
+from tensorlite.parallel.flat import Flat
+
+
+class OwnOptimizer:
+    def __init__(self, optimizer: Any, parameters: Flat, penalties: Penalties) -> None:
+        self.optimizer, self.parameters, self.penalties = optimizer, parameters, penalties
+
+    @property
+    def rate(self) -> float:
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    def update(self, gradient: np.ndarray, rate: float) -> bool:
+        """Step with the first group at `rate` and the others in proportion. Weights that are not finite are undone."""
+        flat, groups, base = self.parameters, self.optimizer.param_groups, self.rate
+        before, rates = flat.vector.copy(), [group["lr"] for group in groups]
+        scale, l1, pull = factors = self.penalties.factors([before], [gradient])
+        gradient = gradient.copy() if factors == (1, 0, 0) else scale * gradient + l1 * np.sign(before) + pull * before
+        for group in groups:
+            for parameter in group["params"]:
+                trained = id(parameter) in flat.offsets
+                parameter.grad = Tensor(flat.view(gradient, parameter)) if trained else None
+            if rate != base:
+                group["lr"] = rate * (group["lr"] / base) if base else rate
+        try:
+            with no_grad(), np.errstate(all="ignore"):
+                self.optimizer.step()
+        finally:
+            for group, own in zip(groups, rates, strict=True) if rate != base else ():
+                group["lr"] = own
+        flat.hold()
+        if not (finite := bool(np.isfinite(flat.vector).all())):
+            flat.vector[:] = before
+        return finite
