@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 CsvOption = Annotated[bool, switch("--csv", help="Print the result as CSV.")]
 MOST_TABLE_ROWS = 500
-LATER_COLUMNS = ("final_", "tags", "note", "sweep", "trial", "stopped_early")  # the others keep their places in CSV
+# The others keep their places in CSV.
+LATER_COLUMNS = ("final_", "tags", "note", "sweep", "trial", "stopped_early", "checksum")
 
 
 def runs(

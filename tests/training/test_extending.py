@@ -13,6 +13,7 @@ from tensorlite import nn
 from tensorlite.errors import DivergedError, ShapeError, UsageError
 from tensorlite.nn import functional as F
 from tensorlite.optim.rules import Rule
+from tensorlite.parallel.network import Network
 from tensorlite.training.save import save
 from tests.training.workbench import query
 
@@ -125,6 +126,23 @@ def test_what_a_callback_changes_takes_effect(change):
     model = Scaled()
     by_hand(model, tl.optim.SGD(model.parameters(), 0.05), 4, lambda step: step == 2 and change(model))
     assert_alike(result.model, model)
+
+
+def test_a_step_is_compiled_anew_only_for_a_change(monkeypatch):
+    def thin(at):
+        at.model.eval()
+        if at.step == 2:
+            at.model[1].p = 0.1
+
+    def checksum(*callbacks):
+        tl.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(0.5), nn.BatchNorm1d(4), nn.Linear(4, 1))
+        return fit(model, callbacks=callbacks, steps=5).checksum
+
+    forget, calls = Network.forget_plans, []
+    monkeypatch.setattr(Network, "forget_plans", lambda self: calls.append(forget(self)))
+    assert checksum() == checksum(lambda at: None) != checksum(thin)
+    assert len(calls) == 1
 
 
 def test_callbacks_and_metrics_reach_the_database_the_history_and_the_report(bench):
