@@ -112,8 +112,6 @@ def show(
 
     if to and to.suffix.lower() != ".png":
         raise UsageError(f"--to names a PNG file, so it must end in .png, which {to} does not")
-    if to:
-        protect(to, source)
     dataset = load(
         source,
         transpose=transpose,
@@ -128,9 +126,8 @@ def show(
     )
     for sentence in dataset.assumptions + ["These letters are synthetic."] * dataset.synthetic:
         notify(sentence)
-    if to and dataset.source:
-        files = [file for each in (dataset.train, dataset.test) for file in each.facts.get("file", ())]
-        protect(to, *(Path(dataset.source, file) for file in files))
+    if to:
+        protect(to, source, *(file for each in (dataset.train, dataset.test) for file in each.facts.get("file", ())))
     split = dataset.test if test else dataset.train
     rows = sorted(balanced_sample(split.labels, count or (130 if to else 8), seed), key=split.labels.__getitem__)
     images, captions = split.images[rows], [printable(dataset.classes[label]) for label in split.labels[rows]]

@@ -132,8 +132,9 @@ class Trainer:
         self.out, self.facts = Path(config.out).expanduser(), self._describe()
         if start.resumed and start.earlier:
             self._restore(start.resumed, same_method=method(start.earlier) == method(config))
-        if team.ranks > 1 and (unlike := team.agree(self._facts_to_agree_on(), installation())):
-            display.notify(f"The ranks differ in {'; '.join(unlike)}. The last bits may depend on who computes what.")
+        self.unlike = "; ".join(team.agree(self._facts_to_agree_on(), installation())) if team.ranks > 1 else ""
+        if self.unlike:
+            display.notify(f"The ranks differ in {self.unlike}. The last bits may depend on who computes what.")
         if not self.run.finished:
             largest = max(position.batch_size, config.max_batch_size * config.adaptive_batch)  # a budget must hold then
             self.run.strategy.prepare(min(largest, job.train_count))
@@ -318,7 +319,7 @@ class Trainer:
                 self.display.sample(material, sample, self.judge.outputs(run, sample))
         self.kept.adopt()
         best, checksum = state.with_name(BEST), self.kept.checksum()
-        caveats = outside_the_promise(run.job, bool(self.own.augment))
+        caveats = outside_the_promise(run.job, bool(self.own.augment)) + ("the ranks differ",) * bool(self.unlike)
         self.display.checksum(checksum, caveats)
         return Result(
             run_id=run_id,

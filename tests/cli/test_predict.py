@@ -94,7 +94,7 @@ def test_annotate_draws_boxes_on_the_page_and_the_networks_view_below(predict):
     assert np.ptp(np.asarray(Image.open("out/seen-2.png"))[..., 0]) == 0
 
 
-@pytest.mark.parametrize(("target", "cause"), [("./page.png", "overwrite"), ("seen.pdf", ".png")])
+@pytest.mark.parametrize(("target", "cause"), [("./page.png", "an input of this command"), ("seen.pdf", ".png")])
 def test_annotate_refuses_a_name_that_would_do_harm(predict, tmp_path, target, cause):
     before = (tmp_path / "page.png").read_bytes()
     code, _, err = predict("page.png", "--annotate", target)

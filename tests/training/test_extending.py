@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file
 
 import tensorlite as tl
@@ -15,7 +16,7 @@ from tensorlite.nn import functional as F
 from tensorlite.optim.rules import Rule
 from tensorlite.parallel.network import Network
 from tensorlite.training.save import save
-from tests.training.workbench import query
+from tests.training.workbench import bars, query
 
 pytestmark = pytest.mark.usefixtures("bench")
 X = np.random.default_rng(0).normal(size=(32, 3)).astype(np.float32)
@@ -331,6 +332,13 @@ def test_a_picture_does_not_replace_a_database(bench, command):
     Path("kept.png").write_bytes(content := b"SQLite format 3\0")
     assert "kept.png is a database" in bench.refusal(f"{command} kept.png")
     assert Path("kept.png").read_bytes() == content
+
+
+def test_a_preview_does_not_replace_one_of_its_pictures(bench):
+    for number, image in enumerate(bars(12)[0]):
+        Path(f"pictures/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"pictures/{number % 2}/{number}.png")
+    assert "an input of this command" in bench.refusal("data show pictures --to pictures/0/0.png")
 
 
 def test_the_examples_in_the_docs_run():
