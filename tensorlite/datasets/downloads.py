@@ -1,10 +1,15 @@
 """Fetching a data set into the cache. Nothing else in tensorlite touches the network."""
 
+import hashlib
 import os
+import time
+from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 
-from tensorlite.datasets import cache
+from filelock import FileLock
+
+from tensorlite.datasets import cache, upkeep
 from tensorlite.datasets.classes import EMNIST
 from tensorlite.datasets.dataset import CHUNK_BYTES, Notify
 from tensorlite.errors import DataError, UsageError
@@ -14,51 +19,104 @@ URL = "https://biometrics.nist.gov/cs_links/EMNIST/gzip.zip"
 SHA256 = "fb9bb67e33772a9cc0b895e4ecf36d2cf35be8b709693c3564cea2a019fcda8e"
 SIZE_BYTES = 561_753_746
 PATIENCE_SECONDS = 30
-CAUSES = {  # plain words for the errors of pooch and of requests, by a sign in their text
-    "SHA256": "its checksum is wrong",
-    "ChunkedEncodingError": "it was cut off",
-    "ConnectionError": "the server could not be reached, or stopped answering",
-}
+PAUSES_SECONDS = (0.5, 2, 5)  # before each further try, counted from the last one that got further
+BUSY = (408, 429, 500, 502, 503, 504)  # the statuses that may pass
+
+
+class _Passing(OSError):
+    """A failure that another try may not meet."""
 
 
 def fetch(name: str, notify: Notify | None = None, *, url: str | None = None, sha256: str | None = None) -> Path:
     """The archive that holds a data set, downloaded unless it is in the cache, and checked. `url` names a mirror."""
-    import pooch  # late: it brings in a whole HTTP library
-
     if name.lower() not in (*DOWNLOADS, "emnist"):
         raise UsageError(f"there is no download called {name!r}; choose from {', '.join(DOWNLOADS)}")
-    url = url or os.environ.get("TENSORLITE_EMNIST_URL") or URL
+    url, sha256 = url or os.environ.get("TENSORLITE_EMNIST_URL") or URL, (sha256 or SHA256).lower()
     folder = cache.folder() / "downloads"
-
-    def download(url: str, partial: str, _: Any) -> None:
-        with cache.progress_bar(f"Downloading {url} into {folder}.", SIZE_BYTES, notify) as show:
-            pooch.HTTPDownloader(_Meter(show), CHUNK_BYTES, timeout=PATIENCE_SECONDS)(url, partial, None)
-        with open(partial, "rb") as stream:
-            if stream.read(1024).lstrip().startswith(b"<"):
-                raise OSError("the server answered with a web page")
-
-    pooch.get_logger().setLevel("WARNING")
+    archive, partial, lock = folder / "gzip.zip", folder / ".gzip.part", folder / ".gzip.lock"
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256 or SHA256}", "gzip.zip", folder, downloader=download))
-    except (OSError, ValueError) as error:
-        cause = next((plain for sign, plain in CAUSES.items() if sign in f"{type(error).__name__} {error}"), error)
+        if not _is_whole(archive, sha256):
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(lock):
+                try:
+                    if not _is_whole(archive, sha256):  # another process may have held the lock
+                        _download(url, partial, sha256, notify)
+                        partial.replace(archive)
+                finally:
+                    upkeep.remove(lock)
+    except OSError as error:
+        kept = f"The first {_size(partial):,} bytes are kept for the next try" if _size(partial) else "Nothing was kept"
         raise DataError(
-            f"the download of {url} failed: {cause}. Nothing was kept. Try again, or fetch EMNIST's gzip.zip by hand "
+            f"the download of {url} failed: {error}. {kept}. Try again, or fetch EMNIST's gzip.zip by hand "
             f"and either put it in {folder} or name it with --data"
         ) from None
+    return archive
 
 
-class _Meter:
-    """Our progress bar behind the methods that pooch calls."""
+def _size(path: Path) -> int:
+    return path.stat().st_size if os.path.isfile(path) else 0
 
-    def __init__(self, show: Any) -> None:
-        self.show, self.done = show, 0
 
-    def update(self, count: int) -> None:
-        self.done += count
-        self.show(self.done)
+def _is_whole(path: Path, sha256: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == sha256
 
-    def reset(self) -> None:
-        self.done = 0
 
-    close = reset
+def _download(url: str, partial: Path, sha256: str, notify: Notify | None) -> None:
+    """Complete `partial`. What an earlier run left in it may be of another file, so that earns a fresh start."""
+    resumed = _size(partial)
+    title = f"Downloading {url} into {partial.parent}{f', going on after {resumed:,} bytes' if resumed else ''}."
+    with cache.progress_bar(title, SIZE_BYTES, notify) as show:
+        _persist(url, partial, show)
+    if not _is_whole(partial, sha256):
+        partial.unlink(missing_ok=True)
+        if not resumed:
+            raise OSError("its checksum is wrong")
+        _download(url, partial, sha256, notify)
+
+
+def _persist(url: str, partial: Path, show: Callable[[int], None]) -> None:
+    furthest, failures = _size(partial), 0
+    while True:
+        try:
+            return _append_rest(url, partial, show)
+        except _Passing:
+            if _size(partial) > furthest:
+                furthest, failures = _size(partial), 0
+            if failures == len(PAUSES_SECONDS):
+                raise
+        time.sleep(PAUSES_SECONDS[failures])
+        failures += 1
+
+
+def _append_rest(url: str, partial: Path, show: Callable[[int], None]) -> None:
+    """One request. A server that knows no ranges sends the whole file, which replaces what there was."""
+    import requests  # late: it is slow to import
+    import urllib3
+
+    done = _size(partial)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=PATIENCE_SECONDS) as response:
+            if done and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # there is no more
+                return
+            if not response.ok:
+                failure = _Passing if response.status_code in BUSY else OSError
+                raise failure(f"the server answered {response.status_code} {response.reason}")
+            continued = response.status_code == HTTPStatus.PARTIAL_CONTENT
+            piece = response.raw.read1(CHUNK_BYTES)  # unlike iter_content, it loses nothing that came before a cut
+            if not continued and piece.lstrip().startswith(b"<"):
+                raise OSError("the server answered with a web page")
+            with partial.open("ab" if continued else "wb") as file:
+                while piece:
+                    file.write(piece)
+                    show(file.tell())
+                    piece = response.raw.read1(CHUNK_BYTES)
+    except requests.exceptions.SSLError as error:
+        raise OSError(f"no secure connection could be made ({error})") from None
+    except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+        raise _Passing("the server could not be reached, or stopped answering") from None
+    except urllib3.exceptions.HTTPError:
+        raise _Passing("it was cut off") from None

@@ -37,10 +37,11 @@ def sweep(cache: Path) -> None:
     for partial in [*cache.glob("*/.partial-*"), *cache.glob("unpacked/*/.partial-*")]:
         with contextlib.suppress(OSError), FileLock(lock := partial.with_suffix(".lock"), timeout=0):
             remove(partial.with_suffix(""), lock)
-    for download in cache.glob("downloads/tmp*"):
-        with contextlib.suppress(OSError):
-            if time.time() - download.stat().st_mtime > HOUR:
-                remove(download)
+    for pattern, kept_seconds in (("downloads/tmp*", HOUR), ("downloads/.*.part", KEPT_SECONDS)):
+        for download in cache.glob(pattern):
+            with contextlib.suppress(OSError):
+                if time.time() - download.stat().st_mtime > kept_seconds:
+                    remove(download)
 
 
 def prune(cache: Path) -> None:

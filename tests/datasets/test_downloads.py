@@ -16,21 +16,29 @@ TRAIN, TEST = forms.sample(52, side=8), forms.sample(26, side=8)
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """A loopback server in the archive's place. Its `answer` is (status, body, bytes promised)."""
+    """A loopback server in the archive's place, which notes where each request starts in `starts`.
+
+    It first uses up `faults`: a status and a body to answer with, or the number of bytes after which to hang up.
+    """
     forms.write_emnist(tmp_path / "packed" / "gzip", TRAIN, TEST)
     archive = Path(shutil.make_archive(tmp_path / "gzip", "zip", tmp_path / "packed")).read_bytes()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            status, body, promised = server.answer
-            server.requests += 1
+            server.starts.append(start := int(self.headers.get("Range", "bytes=0-")[6:-1]))
+            start = start if server.knows_ranges else 0
+            status, body = 416 if start >= len(archive) else 206 if start else 200, archive[start:]
+            fault = server.faults.pop(0) if server.faults else None
+            if isinstance(fault, tuple):
+                (status, body), fault = fault, None
             self.send_response(status)
-            self.send_header("Content-Length", str(promised))
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(body[:fault])
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.archive, server.answer, server.requests = archive, (200, archive, len(archive)), 0
+        server.archive, server.faults, server.starts, server.knows_ranges = archive, [], [], True
+        monkeypatch.setattr(downloads, "PAUSES_SECONDS", (0, 0, 0))
         monkeypatch.setenv("TENSORLITE_EMNIST_URL", f"http://127.0.0.1:{server.server_port}/gzip.zip")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(downloads, "SHA256", hashlib.sha256(archive).hexdigest())
@@ -42,23 +50,57 @@ def server(tmp_path, monkeypatch):
 def test_a_download_happens_once_and_only_when_asked_for(server):
     with pytest.raises(DataError, match="tensorlite data download emnist-letters"):
         datasets.load("emnist-letters")
-    assert server.requests == 0
+    assert not server.starts
     assert forms.holds(datasets.load(download=True).train, *TRAIN)
     assert forms.holds(datasets.load().train, *TRAIN)
-    assert downloads.fetch("emnist-digits").read_bytes() == server.archive and server.requests == 1
+    assert downloads.fetch("emnist-digits").read_bytes() == server.archive and server.starts == [0]
 
 
-@pytest.mark.parametrize("failure", ["cut off", "web page", "checksum", "404"])
-def test_a_failed_download_leaves_nothing_and_explains_the_manual_route(server, failure):
-    server.answer = {
-        "cut off": (200, server.archive[:500], len(server.archive)),
-        "web page": (200, b"\n<html>Moved</html>", 19),
-        "checksum": (200, server.archive[::-1], len(server.archive)),
-        "404": (404, b"", 0),
-    }[failure]
-    with pytest.raises(DataError, match=f"{failure}.* by hand"):
+def cached_files():
+    return [path.name for path in cache.folder().rglob("*") if path.is_file() and path.suffix != ".lock"]
+
+
+@pytest.mark.parametrize("failure", ["web page", "checksum", "404"])
+def test_a_hopeless_download_is_tried_once_leaves_nothing_and_explains_the_manual_route(server, failure):
+    answers = {"web page": (200, b"\n<html>Moved</html>"), "checksum": (200, server.archive[::-1]), "404": (404, b"")}
+    server.faults = [answers[failure]]
+    with pytest.raises(DataError, match=f"{failure}.*Nothing was kept.* by hand"):
         datasets.load(download=True)
-    assert not [path for path in cache.folder().rglob("*") if path.is_file()]
+    assert not cached_files() and server.starts == [0]
+
+
+def test_a_download_goes_on_from_each_cut_for_as_long_as_it_gets_further(server):
+    server.faults = [100, 0, (503, b"busy"), *[100] * 5]
+    assert downloads.fetch("emnist").read_bytes() == server.archive
+    assert server.starts == [0, 100, 100, 100, 200, 300, 400, 500, 600]
+    assert cached_files() == ["gzip.zip"]
+
+
+def test_a_download_that_gave_up_is_resumed_by_the_next(server):
+    server.faults = [500, 0, 0, 0]
+    with pytest.raises(DataError, match=r"cut off.*500 bytes are kept.* by hand"):
+        datasets.load(download=True)
+    with pytest.raises(DataError, match="tensorlite data download emnist-letters"):
+        datasets.load("emnist-letters")
+    assert forms.holds(datasets.load(download=True).train, *TRAIN)
+    assert server.starts == [0, 500, 500, 500, 500]
+
+
+def test_a_server_without_ranges_starts_the_file_again_but_not_for_ever(server):
+    server.knows_ranges, server.faults = False, [300, 200] * 3
+    with pytest.raises(DataError, match="cut off"):
+        downloads.fetch("emnist")
+    assert len(server.starts) == 4
+    assert downloads.fetch("emnist").read_bytes() == server.archive
+
+
+@pytest.mark.parametrize("left", ["another file", "too long", "all of it"])
+def test_whatever_an_earlier_download_left_the_archive_comes_out_right(server, left):
+    content = {"another file": b"x" * 50, "too long": server.archive * 2, "all of it": server.archive}[left]
+    (folder := cache.folder() / "downloads").mkdir(parents=True)
+    (folder / ".gzip.part").write_bytes(content)
+    assert downloads.fetch("emnist").read_bytes() == server.archive
+    assert server.starts == [len(content), *[0] * (left != "all of it")]
 
 
 def test_an_unknown_download_lists_the_known_ones():
