@@ -10,6 +10,7 @@ import itertools
 import json
 import math
 import os
+import shutil
 import tempfile
 import time
 import zlib
@@ -29,6 +30,10 @@ from tensorlite.datasets.dataset import CHUNK_BYTES, Chunks, Notify, Split, chec
 from tensorlite.errors import DataError
 
 SMALL_BYTES, QUICK_SECONDS = 4 << 20, 1.0  # what is both small and quick to read is not worth keeping
+
+
+class _OutdatedError(ValueError):
+    """An entry was made from another version of its source."""
 
 
 class Journal:
@@ -81,15 +86,22 @@ def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify
     else:
         images, labels = map(np.concatenate, zip(*first, strict=True))
         return Split(images, labels, facts=journal.arrays()), journal.notes
-    try:
-        with _new_entry(path) as entry, progress_bar(f"Preparing {name} (once).", journal.total, notify) as show:
+
+    def fill(entry: IO[bytes]) -> None:
+        with progress_bar(f"Preparing {name} (once).", journal.total, notify) as show:
             trailer = _write(entry, itertools.chain(first, chunks), name, show)
-            for values in journal.arrays().values():
-                np.save(entry, values, allow_pickle=False)
-            ending = json.dumps(trailer | {"stamp": stamp, "notes": journal.notes, "facts": [*journal.facts]}).encode()
-            entry.write(ending + len(ending).to_bytes(8, "little"))
-            entry.write(_checksum(entry, entry.tell()))
-            return _map(entry, stamp)
+        for values in journal.arrays().values():
+            np.save(entry, values, allow_pickle=False)
+        ending = json.dumps(trailer | {"stamp": stamp, "notes": journal.notes, "facts": [*journal.facts]}).encode()
+        entry.write(ending + len(ending).to_bytes(8, "little"))
+        entry.write(_checksum(entry, entry.tell()))
+        entry.flush()
+
+    try:
+        with _new_entry(path, fill) as new:
+            return _map(new, stamp)
+    except _OutdatedError:  # another process has put its own entry there
+        raise DataError(f"{name} changed while it was being read; try again") from None
     except OSError as error:
         raise DataError(
             f"{name} cannot be converted into {path.parent}: {error.strerror}; make room, or set TENSORLITE_CACHE"
@@ -114,19 +126,31 @@ def _note_use(entry: Path) -> None:
 
 
 @contextlib.contextmanager
-def _new_entry(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the name `path` once it is whole. Where the cache is read-only, it serves this run alone."""
+def _new_entry(path: Path, fill: Callable[[IO[bytes]], None]) -> Iterator[IO[bytes]]:
+    """A filled file, which has taken the name `path`. Where it cannot, it serves this run alone.
+
+    Windows renames no file that is open or mapped, and replaces none.
+    """
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         with tempfile.TemporaryFile() as entry:
+            fill(entry)
             yield entry
         return
     with upkeep.scratch_folder(path.parent) as scratch:
-        with Path(scratch, "entry").open("w+b") as entry:
-            yield entry
+        with (new := scratch / "entry").open("w+b") as entry:
+            fill(entry)
             os.fsync(entry.fileno())
-        Path(scratch, "entry").replace(path)
+        try:
+            new.replace(path)
+        except PermissionError:
+            with new.open("rb") as entry, tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(entry, copy)
+                yield copy
+            return
+    with path.open("rb") as entry:
+        yield entry
 
 
 def _write(entry: IO[bytes], chunks: Chunks, name: str, show: Callable[[int], None]) -> dict[str, Any]:
@@ -149,7 +173,7 @@ def _map(entry: IO[bytes], stamp: object) -> tuple[Split, list[str]]:
     entry.seek(-12 - length, os.SEEK_END)
     trailer = json.loads(entry.read(length))
     if trailer["stamp"] != stamp:
-        raise ValueError("the source has changed")
+        raise _OutdatedError
     entry.seek(math.prod(trailer["shape"]))
     labels = np.load(entry, allow_pickle=False)
     facts = {name: np.load(entry, allow_pickle=False) for name in trailer["facts"]}

@@ -62,3 +62,14 @@ def test_using_an_entry_keeps_it(entries, tmp_path):
     datasets.load(tmp_path / "set")
     upkeep.prune(cache.folder())
     assert entries[0].exists()
+
+
+def test_an_entry_that_windows_will_not_replace_serves_this_run_alone(entries, tmp_path, monkeypatch):
+    def refuse(path, target):
+        raise PermissionError(13, "Access is denied")
+
+    changed = forms.sample(78, side=6, seed=2)
+    forms.write_emnist(tmp_path / "set", changed, TEST, packed=False)
+    monkeypatch.setattr(type(tmp_path), "replace", refuse)
+    assert forms.holds(datasets.load(tmp_path / "set").train, *changed)
+    assert sorted((cache.folder() / "converted").iterdir()) == entries

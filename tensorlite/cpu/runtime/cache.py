@@ -60,4 +60,7 @@ def write(name: str, payload: bytes) -> None:
         folder().mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder(), delete=False) as file:
             file.write(hashlib.sha256(payload).digest() + payload)
-        os.replace(file.name, folder() / name)
+        try:
+            os.replace(file.name, folder() / name)
+        except PermissionError:  # on Windows, another process is reading the same entry
+            os.unlink(file.name)
