@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorlite import portable
 from tensorlite.choices import choose
 from tensorlite.errors import ShapeError, UsageError
 
@@ -100,7 +101,7 @@ def _scratch(height: int, width: int) -> np.ndarray:
     knots, margin = _kernels().KNOTS, _kernels().MARGIN
     parts = [np.zeros(2 * (height + 2 * margin) * (width + 2 * margin) + 2 * height * width)]
     for side in (height, width):
-        bells = np.exp(-2 * (np.linspace(0, knots - 1, side) - np.arange(knots)[:, None]) ** 2)
+        bells = portable.exp(-2 * (np.linspace(0, knots - 1, side) - np.arange(knots)[:, None]) ** 2)
         parts.append((bells / bells.sum(axis=0)).ravel())
     return np.concatenate([*parts, np.zeros(width)], dtype=np.float32)
 

@@ -1,10 +1,14 @@
-"""The built-in synthetic letters: the stroke definitions in data/letters.toml, each time written in another hand."""
+"""The built-in synthetic letters: the stroke definitions in data/letters.toml, each time written in another hand.
+
+Draws are centred on 0 and shifted afterwards, because NumPy's builds for ARM fuse the scaling with the shift.
+"""
 
 import tomllib
 from importlib import resources
 
 import numpy as np
 
+from tensorlite import portable
 from tensorlite.datasets import cache
 from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Split
 from tensorlite.random import generator
@@ -56,11 +60,11 @@ def write(way: str, count: int, rng: np.random.Generator) -> np.ndarray:
     curves = [_curve(stroke.split(), count, rng) for stroke in way.split(";")]
     joined = np.concatenate([np.arange(curve.shape[1])[::-1] > 0 for curve in curves]).astype(np.uint8)
     points = _in_a_hand(np.concatenate(curves, axis=1), rng)
-    radius = np.minimum(PEN_RADIUS * rng.lognormal(0, PEN_SPREAD, (count, 1, 1)), 2 * PEN_RADIUS)
+    radius = np.minimum(PEN_RADIUS * portable.exp(rng.normal(0, PEN_SPREAD, (count, 1, 1))), 2 * PEN_RADIUS)
     low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
-    scale = (rng.normal(INK_SIDE, 0.5, radius.shape) - 2 * radius) / (high - low).max(axis=2, keepdims=True)
-    points = (points - (low + high) / 2) * scale + rng.normal((SIDE - 1) / 2, 0.3, low.shape)
-    pens = np.stack([radius.ravel(), rng.uniform(1.2, 2.0, count)], axis=1).astype(np.float32)
+    scale = (INK_SIDE + rng.normal(0, 0.5, radius.shape) - 2 * radius) / (high - low).max(axis=2, keepdims=True)
+    points = (points - (low + high) / 2) * scale + ((SIDE - 1) / 2 + rng.normal(0, 0.3, low.shape))
+    pens = np.stack([radius.ravel(), 1.2 + rng.uniform(0, 0.8, count)], axis=1).astype(np.float32)
     images = np.zeros((count, 1, SIDE, SIDE), np.uint8)
     draw_strokes(np.ascontiguousarray(points, np.float32), joined, pens, images, count, len(joined), SIDE)
     return images
@@ -77,15 +81,21 @@ def _curve(marks: list[str], count: int, rng: np.random.Generator) -> np.ndarray
     arriving = np.where(corner[1:], end - start + rng.normal(0, 2 * WOBBLE, start.shape), smooth[:, 1:])
     t = np.arange(PIECES) / PIECES
     hermite = np.stack([(1 + 2 * t) * (1 - t) ** 2, t * (1 - t) ** 2, t**2 * (3 - 2 * t), t**2 * (t - 1)], axis=1)
-    points = hermite @ np.stack([start, leaving, end, arriving], axis=2)
+    points = _product(hermite, np.stack([start, leaving, end, arriving], axis=2))
     return np.concatenate([points.reshape(count, -1, 2), knots[:, -1:]], axis=1)
 
 
 def _in_a_hand(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Bend, widen, slant and tilt each drawing as a whole, so that strokes that meet go on meeting."""
     count = len(points)
-    waves = np.sin(points @ rng.normal(0, 0.35, (count, 2, 3)) + rng.uniform(0, 2 * np.pi, (count, 1, 3)))
-    x, y = (points + waves @ rng.normal(0, BEND, (count, 3, 2))).transpose(2, 0, 1)
-    x = x * rng.lognormal(0, WIDTH, (count, 1)) - y * rng.normal(USUAL_SLANT, SLANT, (count, 1))
+    phases = _product(points, rng.normal(0, 0.35, (count, 2, 3))) + rng.uniform(0, 2 * np.pi, (count, 1, 3))
+    x, y = (points + _product(portable.sin(phases), rng.normal(0, BEND, (count, 3, 2)))).transpose(2, 0, 1)
+    x = x * portable.exp(rng.normal(0, WIDTH, (count, 1))) - y * (USUAL_SLANT + rng.normal(0, SLANT, (count, 1)))
     tilt = rng.normal(0, TILT, (count, 1))
-    return np.stack([x * np.cos(tilt) - y * np.sin(tilt), x * np.sin(tilt) + y * np.cos(tilt)], axis=2)
+    cos, sin = portable.cos(tilt), portable.sin(tilt)
+    return np.stack([x * cos - y * sin, x * sin + y * cos], axis=2)
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b without BLAS, whose roundings depend on the CPU."""
+    return np.asarray(sum(a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1])))

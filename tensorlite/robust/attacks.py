@@ -1,15 +1,19 @@
 """Simulated faults. The attackers are the last shards of a batch, and they see what the honest ones send."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorlite.choices import choose
+from tensorlite.compiler.functions import Generated
 from tensorlite.errors import UsageError
 
 Forgery = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray | float]
 Corruption = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+# Box and Muller's method in a kernel: the generator's own normal numbers depend on libm.
+_to_normal = Generated(lambda sizes, turns: [np.sqrt(-2 * np.log(1 - sizes)) * np.cos(math.tau * turns)])
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,13 @@ def alie(*, strength: float = 1.5) -> Attack:
 
 def gaussian(*, strength: float = 1.0) -> Attack:
     """Noise with mean 0 and deviation `strength`, different for each attacker."""
-    return Attack(forge=lambda honest, own, generator: strength * generator.standard_normal(own.shape, np.float32))
+
+    def forge(honest: np.ndarray, own: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        noise, turns = generator.random((2, own.size), np.float32)
+        _to_normal([noise, turns], [noise])
+        return strength * noise.reshape(own.shape)
+
+    return Attack(forge=forge)
 
 
 def label_flip() -> Attack:

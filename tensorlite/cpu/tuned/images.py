@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from tensorlite.cpu.runtime.kernels import Bytes, Floats, Longs, advance, helper, kernel
+from tensorlite.cpu.runtime.kernels import Bytes, Floats, Longs, advance, helper, kernel, multiply_add
 from tensorlite.cpu.tuned.draws import uniform
 
 MUTATE_SITE, DISTORT_SITE = 1, 2
@@ -31,6 +31,17 @@ def _signed(key: int, draw: int) -> np.float32:
     return TWO * uniform(key, DISTORT_SITE, draw) - ONE
 
 
+@helper
+def _cos_and_sin(angle: float) -> tuple[np.float32, np.float32]:
+    """By Taylor's series in float64, since libm's last bit differs between systems."""
+    rest = angle - math.tau * math.floor(angle / math.tau + 0.5)
+    cos = sin = 1.0
+    for k in range(20, 0, -2):
+        cos = multiply_add(cos, rest * rest * (-1 / (k * (k - 1))), 1.0)
+        sin = multiply_add(sin, rest * rest * (-1 / (k * (k + 1))), 1.0)
+    return np.float32(cos), np.float32(sin * rest)
+
+
 @kernel
 def normalise(images: Bytes, rows: Longs, out: Floats, count: int, size: int, mean: float, deviation: float) -> None:
     """images (N, size), rows (count,) -> out (count, size), each with this mean and deviation. Blank gives `mean`."""
@@ -45,7 +56,7 @@ def normalise(images: Bytes, rows: Longs, out: Floats, count: int, size: int, me
         gain = np.float32(deviation / spread if spread else 0.0)
         centre = np.float32(total / size)
         for at in range(size):
-            target[at] = (np.float32(image[at]) - centre) * gain + mean
+            target[at] = multiply_add(np.float32(image[at]) - centre, gain, mean)
 
 
 @kernel
@@ -75,7 +86,8 @@ def _map_affine(places: Floats, height: int, width: int, limits: Floats, key: in
     """Fill places (2, height, width) with the x and y, in the padded copy, that each pixel is read from."""
     angle, shear = limits[0] * _signed(key, draw), limits[1] * _signed(key, draw + 1)
     zoom, stretch = ONE + limits[2] * _signed(key, draw + 2), ONE + limits[3] * _signed(key, draw + 3)
-    cos, sin = math.cos(angle) / zoom, math.sin(angle) / zoom
+    cos, sin = _cos_and_sin(angle)
+    cos, sin = cos / zoom, sin / zoom
     middle_x, middle_y = np.float32(width - 1) * HALF, np.float32(height - 1) * HALF
     mirror_x = -ONE if uniform(key, DISTORT_SITE, draw + 40) < limits[8] else ONE
     mirror_y = -ONE if uniform(key, DISTORT_SITE, draw + 41) < limits[9] else ONE
@@ -90,7 +102,7 @@ def _map_affine(places: Floats, height: int, width: int, limits: Floats, key: in
             row = advance(places, (axis * height + y) * width)
             start = centre + along_y * (np.float32(y) - middle_y) - along_x * middle_x
             for x in range(width):
-                row[x] = start + along_x * np.float32(np.int32(x))
+                row[x] = multiply_add(along_x, np.float32(np.int32(x)), start)
 
 
 @helper
@@ -104,11 +116,11 @@ def _add_elastic(places: Floats, height: int, width: int, bases: Floats, reach: 
             for knot_x in range(KNOTS):
                 move = reach * _signed(key, draw + (axis * KNOTS + knot_y) * KNOTS + knot_x)
                 for x in range(width):
-                    profile[x] += move * across[knot_x * width + x]
+                    profile[x] = multiply_add(move, across[knot_x * width + x], profile[x])
             for y in range(height):
                 row, weight = advance(places, (axis * height + y) * width), bases[knot_y * height + y]
                 for x in range(width):
-                    row[x] += weight * profile[x]
+                    row[x] = multiply_add(weight, profile[x], row[x])
 
 
 @helper
@@ -120,7 +132,7 @@ def _restroke(padded: Floats, out: Floats, start: int, stop: int, pitch: int, gr
     for at in range(stop - start):
         value = sign * middle[at]
         most = max(max(max(sign * left[at], sign * right[at]), max(sign * above[at], sign * below[at])), value)
-        target[at] = middle[at] + growth * (most - value)
+        target[at] = multiply_add(growth, most - value, middle[at])
 
 
 @helper
@@ -133,9 +145,9 @@ def _sample(padded: Floats, places: Floats, out: Bytes, height: int, width: int)
         column, row = np.int32(x), np.int32(y)
         corner = advance(padded, row * pitch + column)
         across, down = x - np.float32(column), y - np.float32(row)
-        top = corner[0] + across * (corner[1] - corner[0])
-        bottom = corner[pitch] + across * (corner[pitch + 1] - corner[pitch])
-        out[at] = np.int32(top + down * (bottom - top) + HALF)
+        top = multiply_add(across, corner[1] - corner[0], corner[0])
+        bottom = multiply_add(across, corner[pitch + 1] - corner[pitch], corner[pitch])
+        out[at] = np.int32(multiply_add(down, bottom - top, top) + HALF)
 
 
 @kernel
