@@ -4,11 +4,12 @@ The names below are imported on first use, so that `tensorlite --help` and the c
 without Numba, and so that the command line has Ctrl-C in hand before NumPy loads.
 """
 
+import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from tensorlite import moved  # noqa: F401
-from tensorlite.errors import TensorliteError
+from tensorlite.errors import TensorliteError, lacking
 
 if TYPE_CHECKING:
     from tensorlite import autograd, nn, optim
@@ -35,6 +36,7 @@ else:
 _HOMES = {
     **dict.fromkeys(["capture", "cut", "record"], "graph.capture"),
     **dict.fromkeys(["Predictor", "load"], "training.predictor"),
+    **dict.fromkeys(["erf", "log_softmax", "relu", "sigmoid", "softmax"], "nn.activations"),
     "Result": "training.result",
     "Template": "graph.template",
     "aggregate": "robust.aggregation",
@@ -44,16 +46,47 @@ _HOMES = {
 }
 
 
+_PACKAGES = {
+    **{name: name for name in ("autograd", "cuda", "nn", "optim", "random", "utils")},
+    "linalg": "autograd.linalg",
+}
+_UNLISTED = ("all", "any", "bool", "float", "int", "pow", "round")  # `import *` must not hide Python's own
+
+
+@functools.cache
+def _functions() -> dict[str, Any]:
+    """The array functions. Where NumPy and PyTorch share a name, the one that takes both spellings wins."""
+    import numpy as np
+
+    parts = ["", *(f".{name}" for name in ("arrays", "creation", "draws", "spellings", "engine"))]
+    *homes, engine = (importlib.import_module(f"tensorlite.autograd{part}") for part in parts)
+    creation, spellings = homes[2], homes[4]
+    found = {name: getattr(home, name) for home in homes for name in home.__all__}
+    found |= {name: found[other] for name, other in spellings.SYNONYMS.items()}
+    found |= {name: np.dtype(dtype) for name, dtype in creation.DTYPES.items()}
+    found |= {name: getattr(np, name) for name in ("dtype", "finfo", "iinfo", "inf", "nan", "pi")}
+    found |= {name: getattr(engine, name) for name in ("enable_grad", "set_grad_enabled")}
+    return found | {
+        "all": spellings.all,
+        "any": spellings.any,
+        "as_tensor": creation.converted,
+        "inference_mode": engine.no_grad,
+    }
+
+
 def __getattr__(name: str) -> Any:
-    if name in ("autograd", "nn", "optim", "random"):
-        return importlib.import_module(f"tensorlite.{name}")
+    if name in _PACKAGES:
+        return importlib.import_module(f"tensorlite.{_PACKAGES[name]}")
     if name == "__all__":
-        return [*globals()["_NAMES"], *__getattr__("autograd").__all__]
-    if name not in __getattr__("__all__"):
-        raise AttributeError(f"module 'tensorlite' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"tensorlite.{_HOMES.get(name, 'autograd')}"), name)
+        return sorted({*globals()["_NAMES"], *_HOMES, *_functions()}.difference(_UNLISTED))
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"tensorlite.{_HOMES[name]}"), name)
+    elif name in _functions():
+        globals()[name] = _functions()[name]
+    else:
+        raise lacking("module 'tensorlite'", name, __dir__())
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __getattr__("__all__")
+    return [*__getattr__("__all__"), *_UNLISTED, *_PACKAGES]

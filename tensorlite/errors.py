@@ -1,19 +1,13 @@
 """The errors that tensorlite raises on purpose. Each message names the cause and the cure."""
 
-from collections.abc import Iterator, Mapping
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 __all__ = [
-    "CaptureError",
-    "DataError",
-    "DivergedError",
-    "RunError",
-    "ScheduleError",
-    "ShapeError",
-    "StateError",
-    "TensorliteError",
-    "UsageError",
-]
+    "CaptureError", "DataError", "DivergedError", "RunError", "ScheduleError", "ShapeError", "StateError",
+    "TensorliteError", "UsageError",
+]  # fmt: skip
 
 
 class TensorliteError(Exception):
@@ -64,3 +58,9 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise UsageError(f'{purpose} needs {error.name}; in a clone of tensorlite: pip install ".[{extra}]"') from None
+
+
+def lacking(owner: str, name: str, known: Iterable[str]) -> AttributeError:
+    """The error for a name that is not here, with the nearest that are."""
+    nearest = difflib.get_close_matches(name, [one for one in known if not one.startswith("_")], cutoff=0.5)
+    return AttributeError(f"{owner} has no attribute {name!r}" + f"; nearest: {', '.join(nearest)}" * bool(nearest))

@@ -1,15 +1,15 @@
-"""Sixteen small models for 1x28x28 images and 26 classes, each written once for tensorlite and for PyTorch.
+"""Small models for 1x28x28 images and 26 classes, each written once for tensorlite and for PyTorch.
 
-`MODELS[name](lib.nn, lib.nn.functional, lib)` builds one. The autoencoder's loss is the mean squared error against its
-input; the others give logits.
+`MODELS[name](lib.nn, lib.nn.functional, lib)` builds one. The loss of those in RECONSTRUCTING is the mean squared
+error against the input; the others give logits.
 """
 
 import math
 
 import numpy as np
 
-CLASSES, MODELS, UNSEEN = 26, {}, {}
-RECONSTRUCTING = {"autoencoder"}
+CLASSES, MODELS, UNSEEN, PASTED = 26, {}, {}, {}
+RECONSTRUCTING = {"autoencoder", "unet"}
 
 
 def model(function):
@@ -18,7 +18,7 @@ def model(function):
 
 
 def build(name, lib):
-    return (MODELS | UNSEEN)[name](lib.nn, lib.nn.functional, lib)
+    return (MODELS | UNSEEN | PASTED)[name](lib.nn, lib.nn.functional, lib)
 
 
 def module(nn, function, **parts):
@@ -220,11 +220,75 @@ def gru_rows(nn, F, lib):
 
 @model
 def autoencoder(nn, F, lib):
-    def enlarge(self, x):  # nearest neighbours, as there is no Upsample or ConvTranspose2d
+    def enlarge(self, x):  # nearest neighbours
         n, c, h, w = x.shape
         return lib.broadcast_to(x[:, :, :, None, :, None], (n, c, h, 2, w, 2)).reshape(n, c, 2 * h, 2 * w)
 
     return nn.Sequential(
         nn.Conv2d(1, 16, 3, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(), module(nn, enlarge),
         nn.Conv2d(32, 16, 3, padding=1), nn.ReLU(), module(nn, enlarge), nn.Conv2d(16, 1, 3, padding=1), nn.Sigmoid(),
+    )  # fmt: skip
+
+
+# As people write them for PyTorch.
+
+
+def pasted(function):
+    PASTED[function.__name__] = function
+    return function
+
+
+@pasted
+def lstm(nn, F, torch):
+    def forward(self, x):
+        rows = x.reshape(x.size(0), 28, 28)
+        first = torch.zeros(1, x.size(0), 128, device=x.device)
+        outputs, _ = self.lstm(rows, (first, first))
+        return self.out(outputs[:, -1, :])
+
+    return module(nn, forward, lstm=nn.LSTM(28, 128, batch_first=True), out=nn.Linear(128, CLASSES))
+
+
+@pasted
+def gpt(nn, F, torch):
+    """Each row of the image is a token, and the last one predicts the class."""
+
+    def attend(self, x):
+        n, count, width = x.size()
+        q, k, v = (y.view(n, count, 4, width // 4).transpose(1, 2) for y in self.qkv(self.n1(x)).split(width, dim=2))
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.project(mixed.transpose(1, 2).contiguous().view(n, count, width))
+        return x + self.ff(self.n2(x))
+
+    def block():
+        norms = {"n1": nn.LayerNorm(64), "n2": nn.LayerNorm(64)}
+        return module(
+            nn, attend, qkv=nn.Linear(64, 192), project=nn.Linear(64, 64), ff=feed_forward(nn, 64, 256), **norms
+        )
+
+    def forward(self, x):
+        tokens = self.embed(x.squeeze(1)) + self.position(torch.arange(28, device=x.device))
+        return self.out(self.norm(self.blocks(tokens))[:, -1])
+
+    return module(
+        nn, forward, embed=nn.Linear(28, 64), position=nn.Embedding(28, 64), blocks=nn.Sequential(block(), block()),
+        norm=nn.LayerNorm(64), out=nn.Linear(64, CLASSES),
+    )  # fmt: skip
+
+
+@pasted
+def unet(nn, F, torch):
+    def twice(given, made):
+        return nn.Sequential(unit(nn, given, made), unit(nn, made, made))
+
+    def forward(self, x):
+        top = self.top(x)
+        middle = self.middle(F.max_pool2d(top, 2))
+        x = self.bottom(F.max_pool2d(middle, 2))
+        x = self.merge1(torch.cat([middle, self.up1(x)], dim=1))
+        return self.out(self.merge2(torch.cat([top, self.up2(x)], dim=1)))
+
+    return module(
+        nn, forward, top=twice(1, 16), middle=twice(16, 32), bottom=twice(32, 64), up1=nn.ConvTranspose2d(64, 32, 2, 2),
+        merge1=twice(64, 32), up2=nn.ConvTranspose2d(32, 16, 2, 2), merge2=twice(32, 16), out=nn.Conv2d(16, 1, 1),
     )  # fmt: skip

@@ -15,12 +15,18 @@ from tensorlite.autograd.reductions import argmax, argmin, logsumexp, max, mean,
 from tensorlite.autograd.shapes import (
     broadcast_to, concatenate, expand_dims, pad, reshape, split, squeeze, stack, swapaxes, transpose,
 )  # fmt: skip
+from tensorlite.autograd import arrays, linalg, methods  # noqa: F401
 
 __all__ = [
     "Op", "Tensor", "abs", "add", "arccos", "arcsin", "arctan", "argmax", "argmin", "broadcast_to", "clip",
     "concatenate", "cos", "cosh", "divide", "dot", "einsum", "equal", "exp", "expand_dims", "expm1", "grad",
     "gradcheck", "greater", "greater_equal", "less", "less_equal", "log", "log1p", "logical_and", "logical_not",
-    "logical_or", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative",
-    "no_grad", "not_equal", "pad", "power", "reshape", "sign", "sin", "sinh", "split", "sqrt", "square", "squeeze",
-    "stack", "std", "subtract", "sum", "swapaxes", "tan", "tanh", "transpose", "value_and_grad", "var", "where",
+    "logical_or", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "no_grad",
+    "not_equal", "pad", "power", "reshape", "sign", "sin", "sinh", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "subtract", "sum", "swapaxes", "tan", "tanh", "transpose", "value_and_grad", "var", "where",
 ]  # fmt: skip
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """What older PyTorch code wraps its tensors in."""
+    return data.detach().requires_grad_() if requires_grad else data

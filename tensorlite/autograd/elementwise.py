@@ -34,7 +34,11 @@ _tanh_gradient: Elementwise = Elementwise(  # one op in place of three: recurren
 )
 
 abs = Elementwise("abs", np.abs, lambda g, y, x: g * sign(x))
+floor = Elementwise("floor", np.floor, lambda g, y, x: g * 0)
+ceil = Elementwise("ceil", np.ceil, lambda g, y, x: g * 0)
+rint = Elementwise("rint", np.rint, lambda g, y, x: g * 0)
 astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g)
+clone = Elementwise("clone", lambda x: x.copy(), lambda g, y, x: g)
 identity = Elementwise("identity", lambda x: x, lambda g, y, x: g)
 where: Elementwise = Elementwise(
     "where", np.where, None, lambda g, y, mask, a, b: where(mask, g, 0), lambda g, y, mask, a, b: where(mask, 0, g)

@@ -6,8 +6,9 @@ again or captured as a template, and neither needs code of its own.
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ import numpy as np
 from tensorlite import autograd
 from tensorlite.autograd import writes
 from tensorlite.autograd.tensor import Operand, Tensor
-from tensorlite.errors import ShapeError, TensorliteError
+from tensorlite.errors import ShapeError, TensorliteError, UsageError
 
 Shape = tuple[int, ...]
 Rule = Callable[..., Tensor]
@@ -41,6 +42,7 @@ class Mode(threading.local):
     updating = False  # whether `+=` works in place: in a `no_grad` block, but not in a forward pass that it calls
     pure = False  # whether this is a shard's forward pass, which must change nothing
     tracer: Callable[["Op", tuple[Tensor, ...], dict[str, Any]], Tensor] | None = None  # stands in for every forward
+    draws: Callable[[], tuple[Tensor, int]] | None = None  # in a shard, gives a random op its key and its site
     recordings: tuple[list[Tensor], ...] = ()  # each is given every result
 
     @contextmanager
@@ -67,6 +69,17 @@ def no_grad() -> Iterator[None]:
         yield
     finally:
         mode.grad_enabled, mode.updating = before
+
+
+def set_grad_enabled(enabled: bool) -> AbstractContextManager[None]:
+    """Takes effect at once. Used as a block, it ends with the block."""
+    (stack := ExitStack()).callback(setattr, mode, "grad_enabled", mode.grad_enabled)
+    mode.grad_enabled = enabled
+    return stack  # type: ignore[return-value]
+
+
+def enable_grad() -> AbstractContextManager[None]:
+    return mode.set("grad_enabled", True)
 
 
 class Op:
@@ -204,15 +217,55 @@ def _weaken_numbers(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
 def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:
     """The outputs and all that they remember being computed from, back to `stop`, in the order it was computed."""
     found = dict.fromkeys(outputs)
-    pending = list(found)
+    ends, pending = list(found), list(found)
     while pending:  # a loop, not recursion: graphs can be far deeper than Python's stack
         y = pending.pop()
         if y not in stop:
             for x in y.inputs:
+                if x.serial > y.serial:
+                    x = _as_it_was(x, y)
                 if x not in found:
                     found[x] = None
                     pending.append(x)
-    return sorted(found, key=attrgetter("serial"))
+    order = sorted(found, key=attrgetter("serial"))
+    uses = ((y.serial, x) for y in order for x in y.inputs if id(x) in writes.spent)
+    if writes.spent and any(when > writes.spent[id(x)] >= x.serial > 0 for when, x in uses):
+        warnings.warn(
+            "the input of a ReLU with inplace=True is used again; it is unchanged here, but not in PyTorch. "
+            "Write x = F.relu(x) for PyTorch's meaning, or drop inplace=True",
+            stacklevel=1,
+        )
+    if writes.superseded:
+        _refuse_outdated_views(order, ends)
+    return order
+
+
+def _as_it_was(x: Tensor, reader: Tensor) -> Tensor:
+    """`x` was changed in place after `reader` read it. From now on the reader remembers the version that it read."""
+    old = x
+    while old.serial > reader.serial:
+        old = old.earlier
+    reader.inputs = tuple([old if one is x else one for one in reader.inputs])
+    return old
+
+
+def _refuse_outdated_views(order: list[Tensor], outputs: list[Tensor]) -> None:
+    """In PyTorch a view follows a change to the tensor that it shows. Here it cannot, so it must not be used after."""
+    outdated: dict[Tensor, int] = {}  # since when
+    stale = False
+    for y in order:
+        stale = stale or any(outdated.get(x, y.serial) < y.serial for x in y.inputs)
+        if (
+            y.inputs
+            and autograd.updating.is_view(y)
+            and (when := outdated.get(x := y.inputs[0]) or writes.superseded.get(id(x)))
+        ):
+            outdated[y] = when
+    if stale or any(y in outdated for y in outputs):
+        raise UsageError(
+            "a slice or another view is used after the tensor that it shows was changed in place; "
+            "clone() it before the change, or take it again afterwards"
+        )
 
 
 def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) -> dict[Tensor, Tensor]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.engine import Op, Shape
-from tensorlite.autograd.tensor import Tensor
+from tensorlite.autograd.elementwise import where
+from tensorlite.autograd.engine import Op, Shape, as_tensor
+from tensorlite.autograd.tensor import Operand, Tensor
 
 ARRAY = "array"
 
@@ -41,8 +42,57 @@ _scatter: Op = Op(
 )
 
 
+def _put_forward(x: np.ndarray, values: np.ndarray, *arrays: np.ndarray, key: tuple) -> np.ndarray:
+    result = np.empty_like(x)
+    result[...] = x
+    result[_fill(key, arrays)] = values
+    return result
+
+
+def _put_values_rule(g: Tensor, y: Tensor, x: Tensor, values: Tensor, *arrays: Tensor, key: tuple) -> Tensor:
+    shares = _gather(g, *arrays, key=key)
+    if not arrays:
+        return shares
+    numbers = np.arange(shares.size).reshape(shares.shape)  # of several writes to one place, only one stays
+    stayed = _gather(_put(np.zeros(x.shape, numbers.dtype), numbers, *arrays, key=key), *arrays, key=key) == numbers
+    return where(stayed, shares, 0)
+
+
+_put: Op = Op(
+    "put",
+    _put_forward,
+    lambda g, y, x, values, *arrays, key: _put(g, 0, *arrays, key=key),
+    _put_values_rule,
+)
+
+
 def index(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, for any index that NumPy takes."""
+    parts, arrays = _parsed(key)
+    return _gather(x, *arrays, key=parts)
+
+
+def scatter(values: Tensor, key: Any, shape: Shape) -> Tensor:
+    """Zeros, to which `values` are added at `key`."""
+    parts, arrays = _parsed(key)
+    return _scatter(values, *arrays, key=parts, shape=shape)
+
+
+def put(x: Tensor, key: Any, value: Operand) -> Tensor:
+    """A copy of `x` in which `x[key]` is `value`."""
+    values = as_tensor(value).astype(x.dtype)
+    if getattr(key, "dtype", None) == bool and not values.ndim and key.shape == x.shape[: key.ndim]:  # noqa: E721
+        return where(key.reshape((*key.shape, *[1] * (x.ndim - key.ndim))), values, x)
+    while values.shape[:1] == (1,):  # NumPy lets a value have more such axes than its place has
+        values = values.reshape(values.shape[1:])
+    parts, arrays = _parsed(key)
+    if arrays and not values.ndim:
+        ones = np.ones(_gather(x, *arrays, key=parts).shape, np.float32)
+        return where(_scatter(ones, *arrays, key=parts, shape=x.shape) > 0, values, x)
+    return _put(x, values, *arrays, key=parts)
+
+
+def _parsed(key: Any) -> tuple[tuple, list[Any]]:
     parts, arrays = [], []
     for part in key if isinstance(key, tuple) else (key,):
         if isinstance(part, (list, tuple, range)):
@@ -56,4 +106,4 @@ def index(x: Tensor, key: Any) -> Tensor:
         else:
             parts.append(ARRAY)
             arrays.append(part)
-    return _gather(x, *arrays, key=tuple(parts))
+    return tuple(parts), arrays

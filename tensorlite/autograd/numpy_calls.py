@@ -10,7 +10,7 @@ from tensorlite.autograd.differentiation import map_nested
 from tensorlite.autograd.engine import Op, mode
 from tensorlite.autograd.tensor import Tensor
 
-SYNONYMS = {"absolute": "abs", "amax": "max", "amin": "min"}
+SYNONYMS = {"absolute": "abs", "amax": "max", "amin": "min", "fabs": "abs", "copy": "clone"}
 WITHOUT_GRADIENT = {  # what these return has no gradient to lose
     *(np.allclose, np.isclose, np.array_equal, np.isfinite, np.isinf, np.isnan, np.all, np.any, np.argsort),
     *(np.count_nonzero, np.nonzero, np.shape, np.ndim, np.size, np.result_type, np.zeros_like, np.ones_like),
@@ -24,6 +24,17 @@ def dispatch(function: Callable[..., Any], arguments: tuple, keywords: dict[str,
         ours = getattr(autograd, name)
         if not (isinstance(ours, Op) and (keywords or (name == "where" and len(arguments) == 1))):
             return ours(*arguments, **keywords)
+
+    # These give an array, as NumPy's others do, where its values are all that there is to give.
+    home, numpys = (
+        (autograd.linalg, np.linalg) if hasattr(np.linalg, name) and not hasattr(np, name) else (autograd.arrays, np)
+    )
+    if name in home.__all__ and getattr(numpys, function.__name__, None) is function and "out" not in keywords:
+        wanted: list[bool] = []
+        map_nested(lambda x: wanted.append(isinstance(x, Tensor) and x.requires_grad), (arguments, keywords))
+        at_stake = mode.tracer or (mode.grad_enabled and any(wanted) and function not in WITHOUT_GRADIENT)
+        if at_stake and not (keywords and isinstance(getattr(home, name), Op)):
+            return getattr(home, name)(*arguments, **keywords)
 
     def values(x: Any) -> Any:
         if not isinstance(x, Tensor):

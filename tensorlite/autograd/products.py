@@ -28,9 +28,9 @@ def matmul(a: Operand, b: Operand) -> Tensor:
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ShapeError(f"cannot multiply {left} by {right}: the first needs as many columns as the second has rows")
     if len(left) == 1:
-        return matmul(a.reshape(1, *left), b).squeeze(-2 if len(right) > 1 else -1)
+        return matmul(a.reshape(1, *left), b).squeeze(axis=-2 if len(right) > 1 else -1)
     if len(right) == 1:
-        return _matmul(a, b.reshape(*right, 1)).squeeze(-1)
+        return _matmul(a, b.reshape(*right, 1)).squeeze(axis=-1)
     return _matmul(a, b)
 
 

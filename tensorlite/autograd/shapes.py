@@ -66,8 +66,8 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
     if shape == x.shape:
         return x
     if wanted.count(-1) == 1 and (known := -math.prod(wanted)):
-        shape = tuple(x.size // known if size == -1 else size for size in wanted)
-    if math.prod(shape) != x.size or (shape and min(shape) < 0):
+        shape = tuple(math.prod(x.shape) // known if size == -1 else size for size in wanted)
+    if math.prod(shape) != math.prod(x.shape) or (shape and min(shape) < 0):
         raise ShapeError(f"cannot reshape {x.shape}, which has {x.size:,} elements, to {wanted}")
     return _reshape(x, shape=shape)
 

@@ -6,7 +6,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, TypeAlias, Union, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, Union, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,7 +24,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand],
     def method(self: Tensor, other: Operand) -> Tensor:
         if other is None or isinstance(other, str):
             return NotImplemented
-        function = getattr(autograd, name)
+        function = getattr(autograd, name, None) or getattr(autograd.arrays, name)
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -44,19 +44,37 @@ def _mask(operand: Operand) -> Tensor:
     return x
 
 
+class Size(int):
+    """The number of elements, as in NumPy. Called, as in PyTorch, it gives the shape or the size of one axis."""
+
+    of: tuple[int, ...]
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.of if dim is None else self.of[dim]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **keywords: Any) -> Any:
+        """Only a plain int leaves float32 as it is."""
+        return getattr(ufunc, method)(*(int(x) if isinstance(x, Size) else x for x in given), **keywords)
+
+
 class Tensor:
     """An array of float32, float64, integers or booleans. It shares memory with the array that it is made from.
 
     If an input of an op `requires_grad`, so does the result, and it remembers the `op`, its `inputs` and its
     `settings`. These references only point back in time, so a graph is freed as soon as its last result is dropped.
     `x += 1` makes a new tensor, except under `no_grad`, where it updates one that no op computed.
+    Most methods are added by `methods`.
     """
 
-    __slots__ = ("__weakref__", "data", "grad", "inputs", "op", "requires_grad", "serial", "settings")
+    __slots__ = ("__weakref__", "data", "earlier", "grad", "inputs", "op", "requires_grad", "serial", "settings")
     settings: dict[str, Any]
+    earlier: Tensor  # what it was before it was last changed in place, if that change has a history
     role: ClassVar[str] = ""  # or "parameter", "buffer", "placeholder", or "number" for that of a bare number
 
-    def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None) -> None:
+    def __init__(self, data: Operand, requires_grad: bool = False, dtype: Any = None, *sizes: int) -> None:
+        if type(data) is int and type(requires_grad) is int and requires_grad:  # PyTorch's Tensor(2, 3)
+            shape = (data, requires_grad, *([] if dtype is None else [dtype]), *sizes)
+            data, requires_grad, dtype = np.zeros(shape, np.float32), False, None
         self.data: np.ndarray = np.asarray(data.numpy() if isinstance(data, Tensor) else data, dtype)
         if self.data.dtype not in DTYPES:
             raise UsageError(f"a tensor holds float32, float64, integers or booleans, not {self.data.dtype}")
@@ -68,7 +86,7 @@ class Tensor:
         self.inputs: tuple[Tensor, ...] = ()
         self.serial = 0  # results with a history are numbered from 1, in the order they are computed
 
-    def backward(self, cotangent: Operand | None = None) -> None:
+    def backward(self, cotangent: Operand | None = None, retain_graph: bool = True) -> None:
         """Add the gradient of `(self * cotangent).sum()` to `.grad` of each tensor made with `requires_grad=True`."""
         differentiation.backward(self, cotangent)
 
@@ -84,8 +102,10 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        size = Size(math.prod(self.shape))
+        size.of = self.shape
+        return size
 
     def __len__(self) -> int:
         if not self.shape:
@@ -104,7 +124,7 @@ class Tensor:
             raise CaptureError(
                 "code that reads a tensor's values (item, numpy, bool, a boolean index) cannot be captured"
             )
-        return self.data
+        return np.asarray(self.data)
 
     def item(self) -> Any:
         return self.numpy().item()
@@ -152,6 +172,8 @@ class Tensor:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
     __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", reflected=True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", reflected=True)
     __iadd__, __isub__, __imul__ = _augmented(__add__), _augmented(__sub__), _augmented(__mul__)
     __itruediv__, __ipow__, __imatmul__ = _augmented(__truediv__), _augmented(__pow__), _augmented(__matmul__)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
@@ -179,6 +201,9 @@ class Tensor:
     def __getitem__(self, key: Any) -> Tensor:
         return indexing.index(self, key)
 
+    def __setitem__(self, key: Any, value: Operand) -> None:
+        updating.assign(self, key, value)
+
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
@@ -187,58 +212,15 @@ class Tensor:
     def astype(self, dtype: DTypeLike) -> Tensor:
         return self if self.dtype == dtype else elementwise.astype(self, dtype=np.dtype(dtype))
 
-    def exp(self) -> Tensor:
-        return elementwise.exp(self)
+    if TYPE_CHECKING:
 
-    def log(self) -> Tensor:
-        return elementwise.log(self)
-
-    def sqrt(self) -> Tensor:
-        return elementwise.sqrt(self)
-
-    def tanh(self) -> Tensor:
-        return elementwise.tanh(self)
-
-    abs = __abs__
-
-    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        return elementwise.clip(self, min, max)
-
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return reductions.sum(self, axis, keepdims)
-
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return reductions.mean(self, axis, keepdims)
-
-    def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        return reductions.var(self, axis, ddof=ddof, keepdims=keepdims)
-
-    def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        return reductions.std(self, axis, ddof=ddof, keepdims=keepdims)
-
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return reductions.max(self, axis, keepdims)
-
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return reductions.min(self, axis, keepdims)
-
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        return reductions.argmax(self, axis, keepdims)
-
-    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        return reductions.argmin(self, axis, keepdims)
+        def __getattr__(self, name: str) -> Any: ...
 
     def reshape(self, *shape: Any) -> Tensor:
         return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         return shapes.flatten(self, start_dim, end_dim)
-
-    def squeeze(self, axis: Axes = None) -> Tensor:
-        return shapes.squeeze(self, axis)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         return shapes.swapaxes(self, axis1, axis2)
@@ -256,4 +238,4 @@ def values_of(x: Operand) -> np.ndarray:
 # Ops make tensors and tensors call ops, so one of the two has to be imported last.
 from tensorlite import autograd  # noqa: E402, I001
 from tensorlite.autograd import differentiation, elementwise, engine  # noqa: E402
-from tensorlite.autograd import indexing, numpy_calls, reductions, shapes, updating  # noqa: E402
+from tensorlite.autograd import indexing, numpy_calls, shapes, updating  # noqa: E402

@@ -1,13 +1,24 @@
-"""`+=` and its kin: in place where the user means to update a tensor, and a new tensor everywhere else."""
+"""Changing a tensor: `+=` and its kin, item assignment, and the methods that end in an underscore.
 
+Where no gradient is at stake, the last two write to memory. Otherwise the tensor becomes the result of an op, and what
+read it before goes on remembering its earlier version, so that no value which a gradient needs is lost.
+"""
+
+import functools
+import inspect
 import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import writes
-from tensorlite.autograd.engine import mode
-from tensorlite.autograd.tensor import Tensor
-from tensorlite.errors import ShapeError, UsageError
+from tensorlite.autograd import elementwise, indexing, writes
+from tensorlite.autograd.engine import as_tensor, mode
+from tensorlite.autograd.tensor import Operand, Tensor
+from tensorlite.errors import CaptureError, ShapeError, UsageError
+
+VIEWS = {"index", "reshape", "transpose", "broadcast_to", "detach"}
 
 
 def augment(x: Tensor, result: Tensor) -> Tensor:
@@ -40,3 +51,139 @@ def augment(x: Tensor, result: Tensor) -> Tensor:
     else:
         return result
     return x
+
+
+def is_view(x: Tensor) -> bool:
+    """Whether PyTorch would have `x` share the memory of the tensor that it was computed from."""
+    if x.op is None or x.op.name not in VIEWS:
+        return False
+    if not x.inputs:
+        return x.role == "placeholder" or x.data.base is not None
+    if x.op.name == "index":
+        return not any(isinstance(part, (str, np.ndarray)) for part in x.settings["key"])
+    source = x.inputs[0].op
+    return x.op.name != "reshape" or source is None or source.name not in ("transpose", "broadcast_to")
+
+
+def _keeps_history(*tensors: Tensor) -> bool:
+    return bool(mode.tracer or mode.recordings or (mode.grad_enabled and any(x.requires_grad for x in tensors)))
+
+
+def _write(x: Tensor, key: Any, values: Tensor) -> None:
+    if mode.pure and x.op is None:
+        raise _not_its_own()
+    x.data[key] = values.data
+    writes.note(x.data if x.role else writes.owner(x.data))  # a view may be gone before anyone asks
+
+
+def _not_its_own() -> CaptureError:
+    return CaptureError(
+        "a forward pass that is captured or trained by tl.fit can change in place only what it has computed; "
+        "clone() an argument first, and give a buffer its new value with `self.name = ...`"
+    )
+
+
+def assign(x: Tensor, key: Any, value: Operand) -> None:
+    """`x[key] = value`."""
+    if _keeps_history(x, values := as_tensor(value)):
+        change(x, lambda old: indexing.put(old, key, values))
+    else:
+        parts = key if isinstance(key, tuple) else (key,)
+        _write(x, tuple(part.data if isinstance(part, Tensor) else part for part in parts), values)
+
+
+def change(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Make `x` hold `function(x)`."""
+    result = function(x)
+    if result.shape != x.shape or not np.can_cast(result.dtype, x.dtype, "same_kind"):
+        raise ShapeError(f"a tensor of {x.dtype} {x.shape} cannot be updated with {result.dtype} {result.shape}")
+    if not _keeps_history(x, result) or (x.op is None and not mode.tracer and not mode.grad_enabled):
+        _write(x, ..., result)
+    elif result is not x:
+        _write_through(x, elementwise.clone(result.astype(x.dtype)))
+    return x
+
+
+def offering_inplace(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Honour a function's `inplace` argument, where its input is the result of an op and no view."""
+    position = list(inspect.signature(function).parameters).index("inplace") - 1
+
+    @functools.wraps(function)
+    def offering(input: Operand, *given: Any, **options: Any) -> Tensor:
+        result, x = function(input, *given, **options), input
+        if not options.get("inplace", any(given[position:])) or not isinstance(x, Tensor) or result is x:
+            return result
+        if x.op in (None, elementwise.identity) or is_view(x) or x.requires_grad != result.requires_grad:
+            return result
+        if not _keeps_history(x):
+            return change(x, lambda old: result)
+        if type(x) is type(result):
+            _become(x, result)
+            return x
+        return result
+
+    return offering
+
+
+def spend(x: Operand, result: Tensor) -> Tensor:
+    """Note that PyTorch would have overwritten `x` with `result`, so that a later use of `x` can be warned of."""
+    if isinstance(x, Tensor) and result.serial and id(x) not in writes.spent:
+        writes.spent[id(x)] = result.serial
+        weakref.finalize(x, writes.spent.pop, id(x), None)
+    return result
+
+
+def _write_through(x: Tensor, result: Tensor) -> None:
+    """A change to a view is a change to the tensor that it shows, of which the view is then taken again."""
+    if x.op is not None and is_view(x):
+        if (
+            x.op.name in ("broadcast_to", "detach")
+            or not x.inputs
+            or any(y.serial > x.serial for y in x.inputs)
+            or id(x.inputs[0]) in writes.superseded
+        ):
+            raise UsageError("no gradient can pass through a change to this view; write `x[i, j] = ...`, or clone() it")
+        (base,), op, settings = x.inputs, x.op, x.settings
+        if op.name == "index":
+            _write_through(base, indexing.put(base, settings["key"], result))
+        else:  # the rule of a reshape or a transpose undoes it
+            _write_through(base, elementwise.clone(op.gradient(0, result, x, x.inputs, settings)))
+        result = op(base, **settings)
+    _become(x, result)
+
+
+def reshape_in_place(x: Tensor, result: Tensor) -> Tensor:
+    if not _keeps_history(x) and (x.op or not mode.pure):
+        x.data = result.data
+        writes.note(x.data)
+    elif result is not x:
+        _become(x, elementwise.clone(result))
+    return x
+
+
+def _become(x: Tensor, result: Tensor) -> None:
+    """Turn `x` into `result`, which nothing else refers to."""
+    if (mode.tracer or mode.pure) and (x.op is None or type(x) is not type(result)):
+        raise _not_its_own()
+    if x.role in ("parameter", "buffer") or (x.requires_grad and (not x.inputs or x.op is elementwise.identity)):
+        raise UsageError("a parameter, a buffer or a tensor to differentiate by can change in place only under no_grad")
+    if x.requires_grad and not mode.grad_enabled:
+        raise CaptureError("a change under no_grad to a tensor that has a gradient cannot be captured")
+    old = _copy_fields(x, object.__new__(type(x)))
+    _copy_fields(result, x).earlier = old
+    x.serial = next(writes.clock)
+    x.inputs = tuple([old if one is x else one for one in x.inputs])
+    writes.superseded[id(old)] = x.serial
+    weakref.finalize(old, writes.superseded.pop, id(old), None)
+    for recording in mode.recordings:
+        recording[:] = [old if y is x else x if y is result else y for y in recording]
+        for y in recording:
+            if y is not x and any(one is x for one in y.inputs):
+                y.inputs = tuple([old if one is x else one for one in y.inputs])
+
+
+def _copy_fields(source: Tensor, target: Tensor) -> Tensor:
+    own = ("shape", "dtype", "line") if source.role in ("placeholder", "number") else ("data",)
+    for name in (*own, "earlier", "grad", "inputs", "op", "requires_grad", "serial", "settings"):
+        setattr(target, name, getattr(source, name, None))
+    return target

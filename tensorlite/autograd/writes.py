@@ -15,6 +15,8 @@ from tensorlite.errors import UsageError
 clock = itertools.count(1)  # numbers both results and writes
 latest = 0
 _written: dict[int, tuple[weakref.ref[np.ndarray], int]] = {}  # by the array's id
+spent: dict[int, int] = {}  # the ids of tensors that a ReLU in place has read, and when
+superseded: dict[int, int] = {}  # the ids of tensors' earlier versions, and when each was replaced
 
 
 def note(array: np.ndarray) -> None:
@@ -67,6 +69,10 @@ class Since:
 
 
 def _allocation(array: np.ndarray) -> int:
+    return id(owner(array))
+
+
+def owner(array: np.ndarray) -> np.ndarray:
     while isinstance(array.base, np.ndarray):
         array = array.base
-    return id(array)
+    return array

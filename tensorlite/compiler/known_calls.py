@@ -180,6 +180,16 @@ def _position_of(extreme: str, tracer: Tracer, a: Symbol, axis: int | None = Non
 FUNCTIONS |= {f"arg{extreme}": functools.partial(_position_of, extreme) for extreme in ("max", "min")}
 
 
+@known
+def _cumsum(tracer: Tracer, a: Symbol, axis: int) -> Symbol:
+    """By doubling spans, since no loop of ours carries a value from one element to the next."""
+    a, span = a.astype(np.cumsum(np.zeros(1, a.dtype)).dtype), 1
+    while span < a.shape[axis]:
+        later = _along(a, axis, slice(span, None)) + _along(a, axis, slice(-span))
+        a, span = np.concatenate([_along(a, axis, slice(span)), later], axis), 2 * span
+    return a
+
+
 # Products
 
 

@@ -24,6 +24,22 @@ def _logaddexp(a: Symbol, b: Symbol) -> Symbol:
     return np.maximum(a, b) + np.log1p(np.exp(-np.where(a == b, 0, abs(a - b))))
 
 
+def _arctan2(a: Symbol, b: Symbol) -> Symbol:
+    ratio = np.where((a == 0) & (b == b), 0, np.where(abs(a) == abs(b), 1, abs(a / b)))
+    return np.copysign(np.where(np.copysign(1, b) < 0, math.pi - np.arctan(ratio), np.arctan(ratio)), a)
+
+
+def _floor_divide(a: Symbol, b: Symbol) -> Symbol:
+    """Through float64, which has bits to spare for float32. For integers a second round mends the first."""
+    if a.dtype == np.float64:
+        raise Unlowerable("numpy.floor_divide of float64")
+    if a.dtype.kind == "f":
+        return np.floor(a.astype(np.float64) / b)
+    divisor = np.where(b == 0, 1, b)
+    rough = np.floor(a / divisor).astype(a.dtype)
+    return np.where(b == 0, 0, rough + np.floor((a - rough * divisor) / divisor).astype(a.dtype))
+
+
 COMPOSED: dict[str, Callable[..., Symbol]] = {
     "positive": lambda x: x.copy(),
     "fabs": abs,
@@ -37,6 +53,10 @@ COMPOSED: dict[str, Callable[..., Symbol]] = {
     "fmax": lambda a, b: np.where((a < b) | (a != a), b, a),
     "fmin": lambda a, b: np.where((b < a) | (a != a), b, a),
     "logaddexp": _logaddexp,
+    "arctan2": _arctan2,
+    "arccosh": lambda x: np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: a - _floor_divide(a, b) * b if a.dtype.kind == "f" else (a - a // b * b) * (b != 0),
     "logical_not": lambda x: x == 0,
     "logical_and": lambda a, b: a.astype(bool) & b.astype(bool),
     "logical_or": lambda a, b: a.astype(bool) | b.astype(bool),

@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 from tensorlite import __version__
 from tensorlite.autograd import Tensor, where
 from tensorlite.autograd.engine import Spec
+from tensorlite.autograd.indexing import _gather
 from tensorlite.datasets import DEVIATION, MEAN, Preparation
 from tensorlite.datasets.preparation import PAPER, PAPER_SHARE, border
 from tensorlite.errors import CaptureError, UsageError
@@ -24,6 +25,7 @@ from tensorlite.graph.capture import Trace, trace
 from tensorlite.graph.template import Node
 from tensorlite.nn import Module
 from tensorlite.nn.loading import blame
+from tensorlite.nn.losses import LEAST_LOG
 from tensorlite.nn.module import in_mode
 from tensorlite.nn.windows import Windows
 from tensorlite.store.files import write_atomically
@@ -39,7 +41,9 @@ SAME = {  # ops that ONNX has as they are
     "sinh": "Sinh", "cosh": "Cosh", "tanh": "Tanh", "relu": "Relu", "sigmoid": "Sigmoid", "softplus": "Softplus",
     "softmax": "Softmax", "log_softmax": "LogSoftmax", "matmul": "MatMul", "concatenate": "Concat",
     "logical_and": "And", "logical_or": "Or", "logical_not": "Not",
-    "astype": "Identity", "identity": "Identity", "detach": "Identity", "check_indices": "Identity",
+    "arcsinh": "Asinh", "arccosh": "Acosh", "arctanh": "Atanh", "floor": "Floor", "ceil": "Ceil", "rint": "Round",
+    "clone": "Identity", "astype": "Identity",
+    "identity": "Identity", "detach": "Identity", "check_indices": "Identity",
 }
 COMPARISONS = {
     "equal": "Equal", "less": "Less", "less_equal": "LessOrEqual",
@@ -158,11 +162,15 @@ class _Writer:
         return self.varying([np.array(each, np.int64) for each in captured])
 
     def varying(self, captured: list[np.ndarray], name: str | None = None) -> str:
-        """An array, given as it was in each capture: a constant, a × N + b, or one of those repeated N times."""
+        """An array, given as it was in each capture: a constant, a × N + b, those repeated, or a count from 0."""
         first, second, third = captured
         if all(np.array_equal(first, other, equal_nan=True) for other in captured):
             return self.constant(first, name)
         if first.shape != second.shape:
+            if first.dtype.kind == "i" and all(np.array_equal(x.ravel(), np.arange(x.size)) for x in captured):
+                count = self.varying([np.array(x.size) for x in captured])
+                numbers = self.add("Range", self.constant(0), count, self.constant(1))
+                return self.add("Reshape", numbers, self.sizes([x.shape for x in captured]))
             cores = [
                 x[tuple(slice(None) if a == b else slice(1) for a, b in zip(first.shape, second.shape, strict=True))]
                 for x in captured
@@ -188,7 +196,23 @@ class _Writer:
             result = self.add(COMPARISONS.get(name, "Equal"), *[self.value(value, common) for value in node.inputs])
             return self.add("Not", result) if name == "not_equal" else result
         if name == "index":
-            return self.add("Reshape", self.index(nodes), self.sizes(shapes), allowzero=1)
+            return self.add(
+                "Reshape",
+                self.index(nodes, self.names[node.inputs[0]], node.inputs[0], node.inputs[1:]),
+                self.sizes(shapes),
+                allowzero=1,
+            )
+        if name in ("put", "scatter"):
+            return self.add("Reshape", self.place(nodes), self.sizes(shapes))
+        if name == "take_along_axis":
+            return self.add("GatherElements", *[self.names[value] for value in node.inputs], axis=node.settings["axis"])
+        if name == "argsort":
+            x, axis = self.names[node.inputs[0]], node.settings["axis"]
+            found = self.add("TopK", x, self.sizes([[shape[axis]] for shape in shapes]), axis=axis, largest=0)
+            self.nodes[-1].output.append(f"{found}_indices")
+            return f"{found}_indices"
+        if name == "uniform":
+            return self.add("RandomUniformLike", self.add("ConstantOfShape", self.sizes(shapes)))
         if name in ("argmax", "argmin"):
             x, axis = self.value(node.inputs[0], np.float32), node.settings["axis"]
             x = self.add("Flatten", x, axis=0) if axis is None else x
@@ -213,22 +237,53 @@ class _Writer:
             return self.add(REDUCTIONS[name], *inputs, axes, keepdims=settings["keepdims"], noop_with_empty_axes=1)
         return CONVERTERS[name](self, [self.specs[0][value] for value in node.inputs], *inputs, **settings)
 
-    def index(self, nodes: Sequence[Node]) -> str:
+    def place(self, nodes: Sequence[Node]) -> str:
+        """A put or a scatter, flat. Its index is applied to the elements' numbers, to find the places."""
+        node, adding = nodes[0], nodes[0].op.name == "scatter"
+        values, *arrays = node.inputs[not adding :]
+        dtype, shapes = self.specs[0][node.output].dtype, [specs[node.output].shape for specs in self.specs]
+        count, flat = self.varying([np.array(math.prod(shape)) for shape in shapes]), self.constant([-1])
+        numbers = self.add("Reshape", self.add("Range", self.constant(0), count, self.constant(1)), self.sizes(shapes))
+        places = self.add("Reshape", self.index(nodes, numbers, node.output, arrays), flat)
+        picked = [
+            _gather.infer(*(specs[value] for value in (node.output, *arrays)), key=one.settings["key"]).shape
+            for one, specs in zip(nodes, self.specs, strict=True)
+        ]
+        updates = self.add("Reshape", self.add("Expand", self.value(values, dtype), self.sizes(picked)), flat)
+        start = (
+            self.add("Expand", self.constant(0, dtype=dtype), self.sizes(shapes))
+            if adding
+            else self.names[node.inputs[0]]
+        )
+        return self.add(
+            "ScatterElements", self.add("Reshape", start, flat), places, updates, reduction="add" if adding else "none"
+        )
+
+    def index(self, nodes: Sequence[Node], name: str, source: int, arrays: Sequence[int]) -> str:
         """The elements that an index picks, in order, but without its new or dropped axes."""
-        (source, *arrays), key = nodes[0].inputs, nodes[0].settings["key"]
+        key = nodes[0].settings["key"]
         advanced = [n for n, part in enumerate(key) if not (part is None or part is ... or isinstance(part, slice))]
         masked = any(isinstance(part, (np.ndarray, bool)) for part in key)
-        if masked or len(arrays) > 1 or (arrays and advanced[-1] - advanced[0] >= len(advanced)):
-            raise UsageError("the op index can be exported to ONNX with slices and one integer array, but no more")
+        if masked or (arrays and advanced[-1] - advanced[0] >= len(advanced)):
+            raise UsageError(
+                "the op index can be exported to ONNX with slices and adjacent integer arrays, but no more"
+            )
         bounds = [
             _slice_bounds(n.settings["key"], specs[source].shape) for n, specs in zip(nodes, self.specs, strict=True)
         ]
         starts, stops, steps = (self.sizes([[axis[column] for axis in each] for each in bounds]) for column in range(3))
         axes = self.constant(range(len(bounds[0])), dtype=np.int64)
-        result = self.add("Slice", self.names[source], starts, stops, axes, steps) if bounds[0] else self.names[source]
-        if arrays:
-            axis = [isinstance(part, str) for part in _one_per_axis(key, len(bounds[0]))].index(True)
-            result = self.add("Gather", result, self.names[arrays[0]], axis=axis)
+        result = self.add("Slice", name, starts, stops, axes, steps) if bounds[0] else name
+        if arrays:  # their axes are merged into one, and they into one index
+            axes_of = [at for at, part in enumerate(_one_per_axis(key, len(bounds[0]))) if isinstance(part, str)]
+            first, end, offset = axes_of[0], axes_of[-1] + 1, self.constant(0)
+            shapes = [[len(range(start, max(stop, -1), step)) for start, stop, step in each] for each in bounds]
+            for axis, array in zip(axes_of, arrays, strict=True):
+                size = self.varying([np.array(shape[axis]) for shape in shapes])
+                negative = self.cast(self.add("Less", self.names[array], self.constant(0)), np.int64)
+                offset = self.add("Add", self.add("Mul", self.add("Add", offset, negative), size), self.names[array])
+            merged = self.sizes([[*shape[:first], -1, *shape[end:]] for shape in shapes])
+            result = self.add("Gather", self.add("Reshape", result, merged), offset, axis=first)
         return result
 
 
@@ -284,10 +339,44 @@ def _batch_norm(w: _Writer, specs: list[Spec], x: str, weight: str, bias: str, e
     return w.add("BatchNormalization", x, weight, bias, w.add("Squeeze", mean, axes), var, epsilon=float(eps))
 
 
+def _floor_divide(w: _Writer, specs: list[Spec], a: str, b: str) -> str:
+    if all(spec.dtype.kind != "f" for spec in specs):
+        return w.add("Div", w.add("Sub", a, w.add("Mod", a, b)), b)
+    return w.add("Floor", w.add("Div", a, b))
+
+
+def _arctan2(w: _Writer, specs: list[Spec], a: str, b: str) -> str:
+    zero = w.constant(0.0)
+    half_turn = w.add("Where", w.add("Less", a, zero), w.constant(-math.pi), w.constant(math.pi))
+    angle = w.add("Atan", w.add("Where", w.add("Equal", a, zero), zero, w.add("Div", a, b)))
+    return w.add("Where", w.add("Less", b, zero), w.add("Add", angle, half_turn), angle)
+
+
+def _bce(w: _Writer, specs: list[Spec], p: str, target: str) -> str:
+    one, least = w.constant(1.0), w.constant(LEAST_LOG)
+    yes, no = (w.add("Max", w.add("Log", x), least) for x in (p, w.add("Sub", one, p)))
+    return w.add("Sub", w.add("Mul", w.add("Sub", target, one), no), w.add("Mul", target, yes))
+
+
 # Each takes the writer, the inputs' specs, the inputs' names and the op's settings.
 CONVERTERS: dict[str, Callable[..., str]] = {
     "expm1": lambda w, specs, x: w.add("Sub", w.add("Exp", x), w.constant(1.0)),
     "log1p": lambda w, specs, x: w.add("Log", w.add("Add", x, w.constant(1.0))),
+    "exp2": lambda w, specs, x: w.add("Pow", w.constant(2.0), x),
+    "log2": lambda w, specs, x: w.add("Div", w.add("Log", x), w.constant(math.log(2))),
+    "log10": lambda w, specs, x: w.add("Div", w.add("Log", x), w.constant(math.log(10))),
+    "hypot": lambda w, specs, a, b: w.add("Sqrt", w.add("Add", w.add("Mul", a, a), w.add("Mul", b, b))),
+    "logaddexp": lambda w, specs, a, b: w.add(
+        "Add", w.add("Max", a, b), w.add("Softplus", w.add("Neg", w.add("Abs", w.add("Sub", a, b))))
+    ),
+    "arctan2": _arctan2,
+    "floor_divide": _floor_divide,
+    "remainder": lambda w, specs, a, b: w.add("Sub", a, w.add("Mul", _floor_divide(w, specs, a, b), b)),
+    "cumsum": lambda w, specs, x, axis: w.add("CumSum", x, w.constant(axis)),
+    "normal_cdf": lambda w, specs, x: w.add(
+        "Mul", w.add("Add", w.add("Erf", w.add("Div", x, w.constant(2**0.5))), w.constant(1.0)), w.constant(0.5)
+    ),
+    "binary_cross_entropy": _bce,
     "fixed_power": lambda w, specs, x, exponent: w.add("Pow", x, w.constant(float(exponent))),
     "transpose": lambda w, specs, x, axes: w.add("Transpose", x, perm=axes or None),
     "pad": lambda w, specs, x, widths, value: w.add(

@@ -72,6 +72,17 @@ def spec_of(example: Operand | Spec) -> Spec:
     return Spec(tuple(x.shape), np.dtype(x.dtype))
 
 
+def folded(x: Tensor) -> Tensor | None:
+    """The values of a placeholder that is computed from constants alone, such as a causal mask."""
+    order = history([x])
+    if not all(y.inputs or isinstance(y, Constant) for y in order):
+        return None
+    values: dict[Tensor, Any] = {}
+    for y in order:
+        values[y] = y.op.forward(*map(values.get, y.inputs), **y.settings) if y.op else y.data
+    return Tensor(values[x])
+
+
 def _placeholders(examples: Iterable[Operand | Spec]) -> list[Tensor]:
     """Whoever applies the template may want any float input's gradient, so they all require one."""
     return [Placeholder(spec, requires_grad=spec.dtype.kind == "f") for spec in map(spec_of, examples)]

@@ -8,18 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-import numpy as np
-
-from tensorlite import random
-from tensorlite.autograd import Op, Tensor, writes
-from tensorlite.autograd.engine import Spec, as_tensor, mode
+from tensorlite.autograd import Tensor, writes
+from tensorlite.autograd.draws import KEY, next_draw
+from tensorlite.autograd.engine import as_tensor, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import CaptureError
 
-KEY = Spec((2,), np.dtype(np.int64))  # the random stream, and the place of the shard's first row in the whole batch
-
-# An op, so that a template which holds it draws anew each time that it is applied.
-_fresh_key = Op("fresh_key", lambda: np.array([random.default_generator().integers(2**63), 0], KEY.dtype))
+__all__ = ["KEY", "current", "latest", "next_draw", "shard_context", "update_buffer"]
 
 
 class ShardContext:
@@ -40,18 +35,12 @@ def shard_context(key: Operand) -> Iterator[ShardContext]:
     context = ShardContext(as_tensor(key))
     token = current.set(context)
     try:
-        with mode.set("pure", True):
+        with mode.set("pure", True), mode.set("draws", lambda: (context.key, next(context.sites))):
             yield context
     finally:
         for attributes, name, buffer in context.assigned.values():
             attributes[name] = buffer
         current.reset(token)
-
-
-def next_draw() -> tuple[Tensor, int]:
-    """The key and the call site for one random op."""
-    context = current.get()
-    return (_fresh_key(), 0) if context is None else (context.key, next(context.sites))
 
 
 def latest(buffer: Tensor) -> Tensor:

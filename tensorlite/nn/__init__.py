@@ -1,21 +1,82 @@
 """Layers and losses, with PyTorch's names, arguments and layouts. Each family of layers has one file."""
 
-from tensorlite.nn import functional
+from typing import TYPE_CHECKING
+
+from tensorlite.errors import lacking
+from tensorlite.nn import functional, init, utils
 from tensorlite.nn.activations import GELU, LeakyReLU, LogSoftmax, ReLU, Sigmoid, Softmax, Tanh
-from tensorlite.nn.containers import ModuleList, Sequential
+from tensorlite.nn.attention import MultiheadAttention
+from tensorlite.nn.composed_activations import (
+    ELU,
+    GLU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LogSigmoid,
+    Mish,
+    PReLU,
+    ReLU6,
+    SiLU,
+    Softplus,
+)
+from tensorlite.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from tensorlite.nn.convolution import Conv2d
-from tensorlite.nn.dropout import Dropout
-from tensorlite.nn.linear import Embedding, Flatten, Identity, Linear
+from tensorlite.nn.dropout import Dropout, Dropout2d
+from tensorlite.nn.linear import Embedding, Flatten, Identity, Linear, Unflatten
 from tensorlite.nn.loading import build_model
-from tensorlite.nn.losses import BCEWithLogitsLoss, CrossEntropyLoss, MSELoss, NLLLoss
+from tensorlite.nn.losses import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
 from tensorlite.nn.module import Module, Parameter
 from tensorlite.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
-from tensorlite.nn.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
-from tensorlite.nn.recurrent import GRU
+from tensorlite.nn.pooling import AdaptiveAvgPool2d, AdaptiveMaxPool2d, AvgPool2d, MaxPool2d
+from tensorlite.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from tensorlite.nn.resampling import (
+    ConstantPad2d,
+    PixelShuffle,
+    PixelUnshuffle,
+    ReflectionPad2d,
+    ReplicationPad2d,
+    Upsample,
+    UpsamplingBilinear2d,
+    UpsamplingNearest2d,
+    ZeroPad2d,
+)
+from tensorlite.nn.sample_norms import GroupNorm, InstanceNorm1d, InstanceNorm2d, RMSNorm
+from tensorlite.nn.sequences import AdaptiveAvgPool1d, AdaptiveMaxPool1d, AvgPool1d, Conv1d, MaxPool1d
+from tensorlite.nn.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
+from tensorlite.nn.transposed import ConvTranspose1d, ConvTranspose2d
 
 __all__ = [
-    "GELU", "GRU", "AdaptiveAvgPool2d", "AvgPool2d", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d", "Conv2d",
-    "CrossEntropyLoss", "Dropout", "Embedding", "Flatten", "Identity", "LayerNorm", "LeakyReLU", "Linear",
-    "LogSoftmax", "MSELoss", "MaxPool2d", "Module", "ModuleList", "NLLLoss", "Parameter", "ReLU", "Sequential",
-    "Sigmoid", "Softmax", "Tanh", "build_model", "functional",
+    "ELU", "GELU", "GLU", "GRU", "LSTM", "RNN", "SELU", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d", "AvgPool1d", "AvgPool2d", "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d",
+    "ConstantPad2d", "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "CrossEntropyLoss", "Dropout",
+    "Dropout2d", "Embedding", "Flatten", "GRUCell", "GroupNorm", "Hardsigmoid", "Hardswish", "Hardtanh", "HuberLoss",
+    "Identity", "InstanceNorm1d", "InstanceNorm2d", "KLDivLoss", "L1Loss", "LSTMCell", "LayerNorm", "LeakyReLU",
+    "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict",
+    "ModuleList", "MultiheadAttention", "NLLLoss", "PReLU", "Parameter", "ParameterList", "PixelShuffle",
+    "PixelUnshuffle", "RMSNorm", "RNNCell", "ReLU", "ReLU6", "ReflectionPad2d", "ReplicationPad2d", "Sequential",
+    "SiLU", "Sigmoid", "SmoothL1Loss", "Softmax", "Softplus", "Tanh", "Transformer", "TransformerDecoder",
+    "TransformerDecoderLayer", "TransformerEncoder", "TransformerEncoderLayer", "Unflatten", "Upsample",
+    "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad2d", "build_model", "functional", "init", "utils",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> None:
+        raise lacking("module 'tensorlite.nn'", name, __all__)

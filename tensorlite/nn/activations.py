@@ -4,11 +4,14 @@ import functools
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tensorlite.autograd import Op, Tensor, exp, tanh, where
 from tensorlite.autograd.engine import Elementwise, as_tensor
 from tensorlite.autograd.shapes import resolve_axes
 from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd.updating import offering_inplace, spend
+from tensorlite.errors import UsageError
 from tensorlite.nn.module import Module
 
 NEGLIGIBLE = -60.0  # in float32, exp() of less counts as 0, which keeps slow denormal numbers out of the gradients
@@ -88,20 +91,31 @@ _log_softmax = Op(
 
 def relu(input: Operand, inplace: bool = False) -> Tensor:
     """max(x, 0). `inplace` is accepted for code written for PyTorch; the input is never changed."""
-    return _relu(input)
+    return spend(input, _relu(input)) if inplace else _relu(input)
 
 
-def leaky_relu(input: Operand, negative_slope: float = 0.01) -> Tensor:
+@offering_inplace
+def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     x = as_tensor(input)
     return where(x > 0, x, x * negative_slope)
 
 
-def gelu(input: Operand) -> Tensor:
-    """x Φ(x), with the exact normal distribution Φ."""
-    return _gelu(input)
+def gelu(input: Operand, approximate: str = "none") -> Tensor:
+    """x Φ(x), with the exact normal distribution Φ, or with its approximation by "tanh"."""
+    if approximate == "none":
+        return _gelu(input)
+    if approximate != "tanh":
+        raise UsageError(f'approximate is "none" or "tanh", not {approximate!r}')
+    x = as_tensor(input)
+    return x * sigmoid(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))  # (1 + tanh(u)) / 2 is σ(2u)
 
 
-def softmax(input: Operand, dim: int = -1) -> Tensor:
+def erf(input: Operand) -> Tensor:
+    return _cdf(as_tensor(input) * math.sqrt(2)) * 2 - 1
+
+
+def softmax(input: Operand, dim: int = -1, dtype: DTypeLike | None = None) -> Tensor:
+    input = input if dtype is None else as_tensor(input).astype(dtype)
     return _softmax(input, axis=resolve_axes(dim, as_tensor(input).ndim)[0])
 
 
@@ -110,24 +124,34 @@ def log_softmax(input: Operand, dim: int = -1) -> Tensor:
 
 
 class ReLU(Module):
+    inplace = False
+
     def __init__(self, inplace: bool = False) -> None:
         """`inplace` is accepted for code written for PyTorch; the input is never changed."""
+        self.inplace = inplace
 
     def forward(self, x: Operand) -> Tensor:
-        return relu(x)
+        return relu(x, self.inplace)
 
 
 class LeakyReLU(Module):
-    def __init__(self, negative_slope: float = 0.01) -> None:
-        self.negative_slope = negative_slope
+    inplace = False
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        self.negative_slope, self.inplace = negative_slope, inplace
 
     def forward(self, x: Operand) -> Tensor:
-        return leaky_relu(x, self.negative_slope)
+        return leaky_relu(x, self.negative_slope, self.inplace)
 
 
 class GELU(Module):
+    approximate = "none"
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = approximate
+
     def forward(self, x: Operand) -> Tensor:
-        return gelu(x)
+        return gelu(x, self.approximate)
 
 
 class Tanh(Module):

@@ -4,18 +4,35 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from tensorlite.errors import UsageError
-from tensorlite.nn.module import Module
+from tensorlite.nn.module import Module, Parameter
 
 
 class ModuleList(Module):
     """Modules named 0, 1, 2, ..."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        for module in modules:
-            self.append(module)
+    def __init__(self, modules: Iterable[Module] | None = ()) -> None:
+        self.extend(modules or ())
 
     def append(self, module: Module) -> Self:
         return self._add(str(len(self)), module)
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        for module in list(modules):
+            self.append(module)
+        return self
+
+    __iadd__ = extend
+
+    def insert(self, index: int, module: Module) -> Self:
+        """The modules are numbered anew."""
+        modules = list(self)
+        modules.insert(index, module)
+        for name in self._modules:
+            delattr(self, name)
+        return self.extend(modules)
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self._add(list(self._modules)[index], module)
 
     def _add(self, name: str, module: Module) -> Self:
         if not isinstance(module, Module):
@@ -48,3 +65,52 @@ class Sequential(ModuleList):
         for module in self:
             x = module(x)
         return x
+
+
+class ModuleDict(Module):
+    """Modules by name."""
+
+    def __init__(self, modules: Any = None) -> None:
+        self.update(modules or {})
+
+    def update(self, modules: Any) -> None:
+        vars(self).update(modules)
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        vars(self)[name] = module
+
+    def __getitem__(self, name: str) -> Any:
+        return self._modules[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def keys(self) -> Iterable[str]:
+        return self._modules.keys()
+
+    def values(self) -> Iterable[Module]:
+        return self._modules.values()
+
+    def items(self) -> Iterable[tuple[str, Module]]:
+        return self._modules.items()
+
+
+class ParameterList(Module):
+    """Parameters named 0, 1, 2, ..."""
+
+    def __init__(self, values: Iterable[Any] | None = None) -> None:
+        for value in values or ():
+            self.append(value)
+
+    def append(self, value: Any) -> Self:
+        setattr(self, str(len(self)), value if isinstance(value, Parameter) else Parameter(value))
+        return self
+
+    def __len__(self) -> int:
+        return len(self._own_tensors())
+
+    def __getitem__(self, index: Any) -> Any:
+        return [x for _, x in self._own_tensors()][index]

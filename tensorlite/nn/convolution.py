@@ -9,6 +9,7 @@ from tensorlite.autograd import Op, Tensor, pad
 from tensorlite.autograd.engine import Shape, as_tensor
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import ShapeError
+from tensorlite.nn import resampling
 from tensorlite.nn.linear import add_bias
 from tensorlite.nn.module import Module, uniform_parameter
 from tensorlite.nn.windows import Size, Windows, fold, pair, unfold
@@ -82,8 +83,11 @@ def conv2d(
     return add_bias(y, bias)
 
 
-class Conv2d(Module):
-    """(N, in_channels, H, W) → (N, out_channels, H', W'). Weights and biases start uniform within ±1/√fan-in."""
+class Convolution(Module):
+    """What Conv1d and Conv2d share. Weights and biases start uniform within ±1/√fan-in."""
+
+    axes: int
+    function: Any
 
     def __init__(
         self,
@@ -95,21 +99,37 @@ class Conv2d(Module):
         dilation: Size = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: str = "zeros",
     ) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ShapeError(f"{in_channels} and {out_channels} channels cannot both be cut into {groups} groups")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size, self.stride = pair("kernel_size", kernel_size), pair("stride", stride)
-        self.padding = padding if isinstance(padding, str) else pair("padding", padding, least=0)
-        self.dilation = pair("dilation", dilation)
+        self.kernel_size, self.stride = (
+            pair("kernel_size", kernel_size)[: self.axes],
+            pair("stride", stride)[: self.axes],
+        )
+        self.padding = padding if isinstance(padding, str) else pair("padding", padding, least=0)[: self.axes]
+        self.dilation, self.padding_mode = pair("dilation", dilation)[: self.axes], padding_mode
         filter_shape = (in_channels // groups, *self.kernel_size)
         self.weight = uniform_parameter((out_channels, *filter_shape), math.prod(filter_shape))
         self.bias = uniform_parameter((out_channels,), math.prod(filter_shape)) if bias else None
 
     def forward(self, x: Operand) -> Tensor:
-        return conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        padding: Any = self.padding
+        if self.padding_mode != "zeros" and padding != "valid":
+            spans = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size, strict=True)]
+            spans = spans if padding == "same" else [2 * side for side in padding]
+            widths = [width for span in spans[::-1] for width in (span // 2, span - span // 2)]
+            x, padding = resampling.pad(x, widths, self.padding_mode), 0
+        return self.function(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
     def extra_repr(self) -> str:
-        usual = {"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1}
+        usual = {"stride": (1,) * self.axes, "padding": (0,) * self.axes, "dilation": (1,) * self.axes, "groups": 1}
         unusual = [f", {name}={getattr(self, name)}" for name in usual if getattr(self, name) != usual[name]]
         return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}{''.join(unusual)}"
+
+
+class Conv2d(Convolution):
+    """(N, in_channels, H, W) → (N, out_channels, H', W')."""
+
+    axes, function = 2, staticmethod(conv2d)

@@ -29,7 +29,7 @@ def _checked(p: float) -> float:
     return float(p)
 
 
-def dropout(input: Operand, p: float = 0.5, training: bool = True) -> Tensor:
+def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """While training, zero each element with probability `p` and scale the others by 1 / (1 − p)."""
     x, p = as_tensor(input), _checked(p)
     if not training or p == 0:
@@ -40,8 +40,14 @@ def dropout(input: Operand, p: float = 0.5, training: bool = True) -> Tensor:
     return _dropout(x, key, p=p, site=site)
 
 
+def dropout2d(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """The same for whole channels of (N, C, ...)."""
+    x = as_tensor(input)
+    return x * dropout(np.ones(x.shape[:2] + (1,) * (x.ndim - 2), x.dtype), p) if training and p else x
+
+
 class Dropout(Module):
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p = _checked(p)
 
     def forward(self, x: Operand) -> Tensor:
@@ -49,3 +55,8 @@ class Dropout(Module):
 
     def extra_repr(self) -> str:
         return str(self.p)
+
+
+class Dropout2d(Dropout):
+    def forward(self, x: Operand) -> Tensor:
+        return dropout2d(x, self.p, self.training)

@@ -68,7 +68,8 @@ def _check_indices(indices: np.ndarray, count: int, what: str) -> np.ndarray:
         return np.ravel_multi_index((indices.astype(np.int64),), (count,))
     except ValueError:
         wrong = indices[(indices < 0) | (indices >= count)]
-        raise ShapeError(f"each {what} must be from 0 to {count - 1}, and one is {wrong[0]}") from None
+        hint = "; pass ignore_index=-100 to leave it out" * (what == "label" and int(wrong[0]) == -100)
+        raise ShapeError(f"each {what} must be from 0 to {count - 1}, and one is {wrong[0]}{hint}") from None
 
 
 # An op, so that a template checks each batch too: NumPy would count a negative index from the end.
@@ -83,6 +84,11 @@ def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -
     if padding_idx is None:
         return rows
     return where((indices == padding_idx % len(weight))[..., None], rows.detach(), rows)
+
+
+def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
+    count = int(as_tensor(tensor).max()) + 1 if num_classes == -1 else num_classes
+    return (check_indices(tensor, count=count, what="class")[..., None] == np.arange(count)).astype(np.int64)
 
 
 class Embedding(Module):
@@ -109,6 +115,17 @@ class Flatten(Module):
         return x.flatten(self.start_dim, self.end_dim)
 
 
+class Unflatten(Module):
+    def __init__(self, dim: int, unflattened_size: tuple[int, ...]) -> None:
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.unflatten(self.dim, self.unflattened_size)
+
+
 class Identity(Module):
+    def __init__(self, *unused: object, **options: object) -> None:
+        """It can stand in for any layer, so it takes any arguments."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x

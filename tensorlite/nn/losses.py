@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor, square, where
-from tensorlite.autograd.engine import as_tensor
+from tensorlite.autograd import Op, Tensor, log, square, where
+from tensorlite.autograd.engine import Elementwise, as_tensor
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.nn.activations import NEGLIGIBLE, _log_softmax_forward, log_softmax, softmax, softplus
 from tensorlite.nn.linear import check_indices
 from tensorlite.nn.module import Module
+
+LEAST_LOG = -100.0
 
 
 def _cross_entropy_forward(logits: np.ndarray, labels: np.ndarray, label_smoothing: float) -> np.ndarray:
@@ -149,6 +151,54 @@ def binary_cross_entropy_with_logits(
     return _reduce(losses if weight is None else losses * weight, reduction)
 
 
+def l1_loss(input: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
+    x, target = _alike(input, target)
+    return _reduce(abs(x - target), reduction)
+
+
+def huber_loss(input: Operand, target: Operand, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Half the square of an error below `delta`, and from there on a straight line."""
+    x, target = _alike(input, target)
+    error = abs(x - target)
+    return _reduce(where(error < delta, error * error * 0.5, (error - delta / 2) * delta), reduction)
+
+
+def smooth_l1_loss(input: Operand, target: Operand, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    return huber_loss(input, target, reduction, beta) / beta if beta else l1_loss(input, target, reduction=reduction)
+
+
+def _floored_log(p: Tensor) -> Tensor:
+    return log(p).clip(LEAST_LOG)
+
+
+def _bce_forward(p: np.ndarray, target: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return (target - 1) * np.maximum(np.log1p(-p), LEAST_LOG) - target * np.maximum(np.log(p), LEAST_LOG)
+
+
+_bce = Elementwise(  # an op, so that a probability of exactly 0 or 1 still has a finite gradient
+    "binary_cross_entropy",
+    _bce_forward,
+    lambda g, y, p, target: g * (p - target) / (p * (1 - p)).clip(1e-12),
+    lambda g, y, p, target: g * (_floored_log(1 - p) - _floored_log(p)),
+)
+
+
+def binary_cross_entropy(
+    input: Operand, target: Operand, weight: Operand | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """−weight (t log p + (1 − t) log(1 − p)), for probabilities p. A logarithm counts as at least −100."""
+    losses = _bce(*_alike(input, target))
+    return _reduce(losses if weight is None else losses * weight, reduction)
+
+
+def kl_div(input: Operand, target: Operand, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """t (log t − input), for log-probabilities. The reduction "batchmean" divides the sum by the number of samples."""
+    x, t = _alike(input, target)
+    losses = t.exp() * (t - x) if log_target else t * (log(where(t == 0, 1, t)) - x)
+    return losses.reshape(len(x), -1).sum(1).mean() if reduction == "batchmean" else _reduce(losses, reduction)
+
+
 class _Loss(Module):
     """A loss function as a module, which is given that function's options when it is made."""
 
@@ -175,3 +225,23 @@ class MSELoss(_Loss):
 
 class BCEWithLogitsLoss(_Loss):
     function = binary_cross_entropy_with_logits
+
+
+class L1Loss(_Loss):
+    function = l1_loss
+
+
+class HuberLoss(_Loss):
+    function = huber_loss
+
+
+class SmoothL1Loss(_Loss):
+    function = smooth_l1_loss
+
+
+class BCELoss(_Loss):
+    function = binary_cross_entropy
+
+
+class KLDivLoss(_Loss):
+    function = kl_div

@@ -3,7 +3,7 @@
 import copy
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -12,11 +12,13 @@ from numpy.typing import DTypeLike
 
 from tensorlite import random
 from tensorlite.autograd import Tensor, no_grad, writes
+from tensorlite.autograd.creation import dtype_among
 from tensorlite.autograd.engine import NUMBERS, Shape, as_tensor, mode
+from tensorlite.autograd.methods import Values
 from tensorlite.autograd.tensor import Operand, values_of
 from tensorlite.errors import CaptureError, ShapeError, StateError, UsageError
 from tensorlite.graph import context
-from tensorlite.graph.capture import Placeholder
+from tensorlite.graph.capture import Placeholder, folded
 
 
 class Parameter(Tensor):
@@ -26,7 +28,13 @@ class Parameter(Tensor):
     role = "parameter"
 
     def __init__(self, data: Operand, requires_grad: bool = True, dtype: DTypeLike | None = None) -> None:
+        if isinstance(data, Tensor) and requires_grad and dtype is None and not data.ndim and data.dtype.kind == "i":
+            data = np.zeros(int(data), np.float32)  # PyTorch's Parameter(Tensor(size))
         super().__init__(np.array(data.numpy() if isinstance(data, Tensor) else data, dtype), requires_grad)
+        self.data = self.data.view(Values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value.numpy().view(Values) if name == "data" and isinstance(value, Tensor) else value)
 
 
 class Buffer(Tensor):
@@ -34,6 +42,12 @@ class Buffer(Tensor):
 
     __slots__ = ()
     role = "buffer"
+
+
+class UnsavedBuffer(Buffer):
+    """One that the state dict leaves out."""
+
+    __slots__ = ()
 
 
 def uniform_parameter(shape: Shape, fan_in: int) -> Parameter:
@@ -91,8 +105,8 @@ class Module:
                 shard.assigned[id(self), name] = vars(self), name, old
                 shard.updates[old] = vars(self)[name] = new  # until the pass ends
                 return
-            value = Buffer(np.array(values_of(value), old.dtype))
-        if isinstance(value, Placeholder):
+            value = type(old)(np.array(values_of(value), old.dtype))
+        if isinstance(value, Placeholder) and (value := folded(value)) is None:
             raise CaptureError(f"a forward pass that keeps a result in self.{name} cannot be captured")
         if isinstance(old, Parameter) and isinstance(value, (Tensor, np.ndarray)) and not _is_own(value):
             warnings.warn(
@@ -108,9 +122,15 @@ class Module:
             )
         super().__setattr__(name, value)
 
-    def register_buffer(self, name: str, tensor: Operand) -> None:
-        """Keep a copy of `tensor` as the attribute `name`, and in the state dict."""
-        vars(self)[name] = Buffer(np.array(values_of(tensor)))
+    def register_buffer(self, name: str, tensor: Operand | None, persistent: bool = True) -> None:
+        """Keep a copy of `tensor` as the attribute `name` and, if it is `persistent`, in the state dict."""
+        kind = Buffer if persistent else UnsavedBuffer
+        vars(self)[name] = None if tensor is None else kind(np.array(values_of(tensor)))
+
+    def add_module(self, name: str, module: Any) -> None:
+        setattr(self, name, module)
+
+    register_module = register_parameter = add_module
 
     # What is inside
 
@@ -123,6 +143,13 @@ class Module:
                     yield f"{prefix}{name}", value
 
         return walk(vars(self).items(), "")
+
+    @property
+    def _modules(self) -> dict[str, "Module"]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+
+    def get_submodule(self, target: str) -> "Module":
+        return dict(self._walk(""))[target]
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         return ((name, value) for name, value in self._members() if isinstance(value, Module))
@@ -143,8 +170,9 @@ class Module:
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:
         return ((_join(path, name), x) for path, module in self._walk("") for name, x in module._own_tensors())
 
-    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        return _distinct((name, x) for name, x in self._tensors() if not isinstance(x, Buffer))
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        found = self._tensors() if recurse else self._own_tensors()
+        return _distinct((_join(prefix, name), x) for name, x in found if not isinstance(x, Buffer))
 
     def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
         return _distinct((name, x) for name, x in self._tensors() if isinstance(x, Buffer))
@@ -155,8 +183,8 @@ class Module:
     def modules(self) -> Iterator["Module"]:
         return (module for _, module in self.named_modules())
 
-    def parameters(self) -> Iterator[Tensor]:
-        return (x for _, x in self.named_parameters())
+    def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (x for _, x in self.named_parameters(recurse=recurse))
 
     def buffers(self) -> Iterator[Tensor]:
         return (x for _, x in self.named_buffers())
@@ -173,19 +201,28 @@ class Module:
     def eval(self) -> Self:
         return self.train(False)
 
-    def zero_grad(self) -> None:
+    def apply(self, fn: Callable[["Module"], Any]) -> Self:
+        """Call `fn` on every module inside this one, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
-            parameter.grad = None
+            parameter.grad = None if set_to_none or parameter.grad is None else parameter.grad.zero_()
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
 
-    def to(self, dtype: DTypeLike) -> Self:
-        """Convert the floating-point parameters and buffers to float32 or float64."""
-        if dtype not in (np.float32, np.float64, "float32", "float64", float):
-            raise UsageError(f"a module lives on the CPU and converts to float32 or float64, not to {dtype!r}")
+    def to(self, *given: Any, **named: Any) -> Self:
+        """Convert the floating-point parameters and buffers to float32 or float64. A device must be the CPU."""
+        if (dtype := dtype_among(*given, **named)) is None:
+            return self
+        if dtype not in (np.float32, np.float64):
+            raise UsageError(f"a module lives on the CPU and converts to float32 or float64, not to {dtype}")
         for _, x in self._tensors():
             if x.dtype.kind == "f":
                 x.data, x.grad = x.data.astype(dtype, copy=False), None
@@ -194,11 +231,20 @@ class Module:
     def double(self) -> Self:
         return self.to(np.float64)
 
+    def float(self) -> Self:
+        return self.to(np.float32)
+
+    def cpu(self) -> Self:
+        return self
+
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda")
+
     # Saving and loading
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A contiguous copy of every parameter and buffer, by name."""
-        return {name: np.array(x.data, order="C") for name, x in self._tensors()}
+        return {name: np.array(x.data, order="C") for name, x in self._tensors() if not isinstance(x, UnsavedBuffer)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
         """Copy values in place: all of them or, on an error, none. Return the names that are missing and extra.
@@ -207,7 +253,8 @@ class Module:
         """
         own = dict(self._tensors())
         given = {name: values_of(value) for name, value in state_dict.items()}
-        missing = [name for name in own if name not in given]
+        loaded = {x for name, x in own.items() if name in given or isinstance(x, UnsavedBuffer)}
+        missing = [name for name, x in own.items() if x not in loaded]  # a tensor with two names needs only one
         extra = [name for name in given if name not in own and not name.endswith("num_batches_tracked")]
         shared = [name for name in own if name in given]
         problems = [f"missing: {', '.join(missing)}"] if strict and missing else []

@@ -87,10 +87,20 @@ def adaptive_avg_pool2d(input: Operand, output_size: Size) -> Tensor:
     if counts == (1, 1):
         return x.mean((-2, -1), keepdims=True)
     for axis, count in zip((x.ndim - 2, x.ndim - 1), counts, strict=True):
-        size = x.shape[axis]
-        spans = [slice(n * size // count, ((n + 1) * size + count - 1) // count) for n in range(count)]
-        x = stack([x[along(axis, span)].mean(axis) for span in spans], axis)
+        x = stack([x[along(axis, span)].mean(axis) for span in _spans(x.shape[axis], count)], axis)
     return x
+
+
+def adaptive_max_pool2d(input: Operand, output_size: Size) -> Tensor:
+    """The largest values of the same windows. In a tie the first position gets the gradient."""
+    x, counts = _images(input), pair("output_size", output_size)
+    for axis, count in zip((x.ndim - 1, x.ndim - 2), counts[::-1], strict=True):
+        x = stack([x[along(axis, span)].max(dim=axis).values for span in _spans(x.shape[axis], count)], axis)
+    return x
+
+
+def _spans(size: int, count: int) -> list[slice]:
+    return [slice(n * size // count, ((n + 1) * size + count - 1) // count) for n in range(count)]
 
 
 class _Pool2d(Module):
@@ -121,3 +131,11 @@ class AdaptiveAvgPool2d(Module):
 
     def forward(self, x: Operand) -> Tensor:
         return adaptive_avg_pool2d(x, self.output_size)
+
+
+class AdaptiveMaxPool2d(Module):
+    def __init__(self, output_size: Size) -> None:
+        self.output_size = output_size
+
+    def forward(self, x: Operand) -> Tensor:
+        return adaptive_max_pool2d(x, self.output_size)

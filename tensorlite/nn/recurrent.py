@@ -1,21 +1,73 @@
-"""The gated recurrent unit, composed of other ops, with PyTorch's equations and parameter names."""
+"""Recurrent layers and their cells, composed of other ops, with PyTorch's equations and parameter names."""
+
+from typing import Any
 
 import numpy as np
 
 from tensorlite.autograd import Tensor, concatenate, split, stack, tanh
-from tensorlite.autograd.engine import as_tensor
+from tensorlite.autograd.engine import Shape, as_tensor
 from tensorlite.autograd.tensor import Operand
-from tensorlite.errors import ShapeError
-from tensorlite.nn.activations import sigmoid
+from tensorlite.errors import ShapeError, UsageError
+from tensorlite.nn.activations import relu, sigmoid
 from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import linear
 from tensorlite.nn.module import Module, uniform_parameter
 
+State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
-class GRU(Module):
-    """r, z = σ(Wx + b + Uh + c);  n = tanh(Wx + b + r (Uh + c));  h' = (1 − z) n + z h.
 
-    It maps an input (T, N, input_size), or (N, T, input_size) with `batch_first`, or (T, input_size), and optionally
+class _Recurrence(Module):
+    """What a layer and its cell share: the weights, the first state, and one step."""
+
+    gates = states = 1
+    hidden_size: int
+    nonlinearity = "tanh"
+
+    def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        if self.nonlinearity not in ("tanh", "relu"):
+            raise UsageError(f'the nonlinearity is "tanh" or "relu", not {self.nonlinearity!r}')
+        return ((tanh if self.nonlinearity == "tanh" else relu)(from_input + linear(state[0], weight, bias)),)
+
+    def _add_weights(self, suffix: str, features: int, bias: bool) -> None:
+        shapes = {"weight_ih": (features,), "weight_hh": (self.hidden_size,)}
+        for name, shape in (shapes | {"bias_ih": (), "bias_hh": ()} if bias else shapes).items():
+            setattr(self, name + suffix, uniform_parameter((self.gates * self.hidden_size, *shape), self.hidden_size))
+
+    def _weights(self, name: str) -> tuple[Tensor, Tensor | None]:
+        return getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}", None)
+
+    def _first(self, x: Tensor, hx: Any, shape: Shape) -> State:
+        given = [np.zeros(shape, x.dtype)] * self.states if hx is None else hx if self.states > 1 else [hx]
+        first = tuple(map(as_tensor, given))
+        if [one.shape for one in first] != [shape] * self.states:
+            wanted, found = (" and ".join(map(str, s)) for s in ([shape] * self.states, [one.shape for one in first]))
+            raise ShapeError(
+                f"for an input of shape {x.shape}, this {type(self).__name__} needs states {wanted}, not {found}"
+            )
+        return first
+
+
+class _Gru(_Recurrence):
+    gates = 3
+
+    def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        reset_x, update_x, new_x = split(from_input, 3, -1)
+        reset_h, update_h, new_h = split(linear(state[0], weight, bias), 3, -1)
+        new = tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
+        return (new + sigmoid(update_x + update_h) * (state[0] - new),)
+
+
+class _Lstm(_Recurrence):
+    gates, states = 4, 2
+
+    def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        admit, forget, new, emit = split(linear(state[0], weight, bias) + from_input, 4, -1)
+        c = sigmoid(forget) * state[1] + sigmoid(admit) * tanh(new)
+        return sigmoid(emit) * tanh(c), c
+
+
+class _Layers(_Recurrence):
+    """It maps an input (T, N, input_size), or (N, T, input_size) with `batch_first`, or (T, input_size), and optionally
     the first states (layers × directions, N, hidden_size), to the last layer's outputs and the final states.
     """
 
@@ -30,54 +82,99 @@ class GRU(Module):
         bidirectional: bool = False,
     ) -> None:
         if num_layers < 1:
-            raise ShapeError(f"a GRU needs 1 or more layers, not {num_layers}")
+            raise ShapeError(f"a {type(self).__name__} needs 1 or more layers, not {num_layers}")
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
-        self.batch_first, self.dropout = batch_first, dropout
+        self.batch_first, self.dropout, self.bidirectional = batch_first, dropout, bidirectional
         self.directions = ("", "_reverse") if bidirectional else ("",)
         for layer in range(num_layers):
-            features = hidden_size * len(self.directions) if layer else input_size
-            shapes = {"weight_ih": (features,), "weight_hh": (hidden_size,)}
             for direction in self.directions:
-                for name, shape in (shapes | {"bias_ih": (), "bias_hh": ()} if bias else shapes).items():
-                    setattr(
-                        self, f"{name}_l{layer}{direction}", uniform_parameter((3 * hidden_size, *shape), hidden_size)
-                    )
+                self._add_weights(
+                    f"_l{layer}{direction}", hidden_size * len(self.directions) if layer else input_size, bias
+                )
 
-    def forward(self, input: Operand, hx: Operand | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, input: Operand, hx: Any = None) -> tuple[Tensor, Any]:
         x = as_tensor(input)
         time_axis = 1 if self.batch_first and x.ndim == 3 else 0
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time_axis]:
-            layout = "N, T" if self.batch_first else "T, N"
-            raise ShapeError(
-                f"this GRU needs an input of shape ({layout}, {self.input_size}) with T ≥ 1, not {x.shape}"
-            )
+            layout = f"({'N, T' if self.batch_first else 'T, N'}, {self.input_size})"
+            raise ShapeError(f"this {type(self).__name__} needs an input of shape {layout} with T ≥ 1, not {x.shape}")
         batch = x.shape[1 - time_axis : 2 - time_axis] if x.ndim == 3 else ()
-        state_shape = (self.num_layers * len(self.directions), *batch, self.hidden_size)
-        first = as_tensor(np.zeros(state_shape, x.dtype) if hx is None else hx)
-        if first.shape != state_shape:
-            raise ShapeError(f"for an input of shape {x.shape}, this GRU needs states {state_shape}, not {first.shape}")
-        finals: list[Tensor] = []
+        first = self._first(x, hx, (self.num_layers * len(self.directions), *batch, self.hidden_size))
+        finals: list[State] = []
         for layer in range(self.num_layers):
             x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
             for direction in self.directions:
-                states = self._scan(x, first[len(finals)], f"l{layer}{direction}", time_axis, reverse=bool(direction))
+                start = tuple(one[len(finals)] for one in first)
+                states = self._scan(x, start, f"l{layer}{direction}", time_axis, reverse=bool(direction))
                 finals.append(states[-1])
-                outputs.append(stack(states[::-1] if direction else states, time_axis))
+                outputs.append(stack([state[0] for state in states[:: -1 if direction else 1]], time_axis))
             x = concatenate(outputs, -1) if len(outputs) > 1 else outputs[0]
-        return x, stack(finals)
+        last = tuple(map(stack, zip(*finals, strict=True)))
+        return x, last if self.states > 1 else last[0]
 
-    def _scan(self, x: Tensor, h: Tensor, name: str, time_axis: int, reverse: bool) -> list[Tensor]:
+    def _scan(self, x: Tensor, state: State, name: str, time_axis: int, reverse: bool) -> list[State]:
         """The states of one layer and direction, in the order that they are computed."""
-        from_inputs = linear(x, getattr(self, f"weight_ih_{name}"), getattr(self, f"bias_ih_{name}", None))
-        weight, bias = getattr(self, f"weight_hh_{name}"), getattr(self, f"bias_hh_{name}", None)
-        states = []
+        from_inputs, weights, states = linear(x, *self._weights(f"ih_{name}")), self._weights(f"hh_{name}"), []
         for time in range(x.shape[time_axis])[:: -1 if reverse else 1]:
-            reset_x, update_x, new_x = split(from_inputs[:, time] if time_axis else from_inputs[time], 3, -1)
-            reset_h, update_h, new_h = split(linear(h, weight, bias), 3, -1)
-            new = tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
-            h = new + sigmoid(update_x + update_h) * (h - new)
-            states.append(h)
+            states.append(
+                state := self._step(from_inputs[:, time] if time_axis else from_inputs[time], state, *weights)
+            )
         return states
+
+    def flatten_parameters(self) -> None:
+        """In PyTorch this arranges memory on a GPU."""
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}"
+
+
+class RNN(_Layers):
+    """h' = tanh(Wx + b + Uh + c), or with relu."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *given: Any,
+        **options: Any,
+    ) -> None:
+        super().__init__(input_size, hidden_size, num_layers, *given, **options)
+        self.nonlinearity = nonlinearity
+
+
+class GRU(_Gru, _Layers):
+    """r, z = σ(Wx + b + Uh + c);  n = tanh(Wx + b + r (Uh + c));  h' = (1 − z) n + z h."""
+
+
+class LSTM(_Lstm, _Layers):
+    """i, f, g, o = Wx + b + Uh + d;  c' = σ(f) c + σ(i) tanh(g);  h' = σ(o) tanh(c'). Its state is the pair (h, c)."""
+
+
+class _Cell(_Recurrence):
+    """One step: an input (N, input_size) and optionally a state (N, hidden_size) → the next state."""
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self._add_weights("", input_size, bias)
+
+    def forward(self, input: Operand, hx: Any = None) -> Any:
+        x = as_tensor(input)
+        first = self._first(x, hx, (*x.shape[:-1], self.hidden_size))
+        state = self._step(linear(x, *self._weights("ih")), first, *self._weights("hh"))
+        return state if self.states > 1 else state[0]
+
+
+class RNNCell(_Cell):
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh") -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self.nonlinearity = nonlinearity
+
+
+class GRUCell(_Gru, _Cell):
+    pass
+
+
+class LSTMCell(_Lstm, _Cell):
+    pass

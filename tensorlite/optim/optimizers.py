@@ -64,9 +64,9 @@ class Optimizer:
             raise UsageError("an optimizer takes tensors, each of them once; pass model.parameters()")
         self.param_groups.append(group)
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self._parameters():
-            parameter.grad = None
+            parameter.grad = None if set_to_none or parameter.grad is None else parameter.grad.zero_()
 
     def rates(self) -> list[float]:
         """Each group's rate for the next step, after the schedule."""

@@ -62,3 +62,4 @@ def run():
     with peer_process() as ask:
         compare(ask, "tuned on", chosen(zoo.MODELS))
         compare(ask, "not tuned on", chosen(zoo.UNSEEN))
+        compare(ask, "in PyTorch's idiom", chosen(zoo.PASTED))

@@ -240,7 +240,7 @@ def test_a_recurrent_networks_backward_is_linear_in_its_length(plans):
     assert points(24) < 2.1 * points(12)
 
 
-@pytest.mark.parametrize("name", zoo.MODELS | zoo.UNSEEN)
+@pytest.mark.parametrize("name", zoo.MODELS | zoo.UNSEEN | zoo.PASTED)
 def test_every_op_of_a_model_has_a_kernel(name):
     model = zoo.build(name, tl)
     images = np.zeros((4, 1, 28, 28), np.float32)

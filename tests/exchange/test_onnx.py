@@ -10,6 +10,9 @@ from tensorlite.datasets import Preparation
 from tensorlite.errors import UsageError
 from tensorlite.nn import functional as F
 from tensorlite.nn.loading import built_in_models
+from tests import zoo
+from tests.autograd.spelling_table import NUMPY, TORCH
+from tests.autograd.test_spellings import function_of
 
 pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -151,3 +154,18 @@ def test_the_preparation_of_a_whole_picture_is_in_the_file(tmp_path, invert, tra
     (outputs,) = session.run(None, {"images": pictures[:, None] / np.float32(255)})
     np.testing.assert_allclose(outputs, normalised(prepared).reshape(40, -1), atol=1e-5)
     assert json.loads(session.get_modelmeta().custom_metadata_map["preparation"])["invert"] == invert
+
+
+@pytest.mark.parametrize("text", [text for text in TORCH + NUMPY if "solve" not in text])
+def test_onnxruntime_agrees_on_pytorchs_and_numpys_spellings(text, tmp_path):
+    def function(images):
+        pixels = tl.sin(images[0].flatten() * 9 + np.arange(84, dtype=np.float32)) * 2
+        y = function_of(text)(pixels[:24].reshape(2, 3, 4), pixels[24:40].reshape(4, 4))
+        return y.reshape(1, -1) + 0 * images[:, 0, 0, :1]
+
+    assert_agrees(Apply(function), tmp_path, SHAPE, counts=[2])
+
+
+@pytest.mark.parametrize("name", zoo.PASTED)
+def test_onnxruntime_agrees_on_models_in_pytorchs_idiom(name, tmp_path):
+    assert_agrees(zoo.build(name, tl), tmp_path, (1, 28, 28))

@@ -31,12 +31,21 @@ def test_the_gru_continues_its_text():
     assert script["main"]() == script["TEXT"]
 
 
+def test_the_gpt_continues_its_text():
+    script = example("small_gpt")
+    assert script["main"]() == script["TEXT"]
+
+
+def test_the_vae_halves_the_cost_of_independent_pixels():
+    assert example("vae")["main"]()[0] < 16.2 / 2
+
+
 def test_the_custom_ops_gradient_template_gives_the_known_answer():
     gradient = example("custom_op")["main"]()
     np.testing.assert_allclose(gradient(2 * np.eye(3), np.ones((3, 2))), np.full((3, 3), -0.5))
 
 
-@pytest.mark.parametrize("page", ["api", "engine", "templates"])
+@pytest.mark.parametrize("page", ["api", "engine", "pytorch", "templates"])
 def test_a_pages_code_runs_and_prints_what_it_shows(page, capsys):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     tl.manual_seed(0)
@@ -48,6 +57,6 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, capsys):
 
 
 def test_the_reference_has_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8") for page in ("api", "pytorch"))
     names = [*tl.__all__, *nn.__all__, *nn.functional.__all__]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(]", text)] == []

@@ -144,7 +144,7 @@ IMAGES, LOGITS = np.ones((2, 3, 4, 4), np.float32), np.ones((2, 3))
         (lambda: nn.LayerNorm(4)(LOGITS), ShapeError, r"ends in \(4,\)"),
         (lambda: nn.GRU(3, 2)(LOGITS, np.ones((1, 5))), ShapeError, r"states \(1, 2\), not \(1, 5\)"),
         (lambda: nn.Embedding(3, 2)([-1]), UsageError, "from 0 to 2, and one is -1"),
-        (lambda: nn.GELU(approximate="tanh"), TypeError, "approximate"),
+        (lambda: nn.GELU(approximate="erf")(np.ones(1)), ValueError, "approximate"),
         (lambda: nn.Dropout(1.5), UsageError, "from 0 to 1"),
         (lambda: nn.Sequential(nn.ReLU), UsageError, "holds modules"),
         (lambda: F.cross_entropy(LOGITS, [0, 3]), UsageError, "from 0 to 2, and one is 3"),

@@ -1,0 +1,113 @@
+"""Random tensors. In a captured or sharded pass they are a function of the key and the row, as dropout's mask is.
+
+Anywhere else they come from the generator that `manual_seed` sets, whose bits are the same on every CPU.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorlite import random
+from tensorlite.autograd import arrays
+from tensorlite.autograd.creation import like, made, sizes
+from tensorlite.autograd.elementwise import cos, floor, log, sqrt, where
+from tensorlite.autograd.engine import Op, Shape, Spec, as_tensor, mode
+from tensorlite.autograd.tensor import Operand, Tensor
+from tensorlite.errors import UsageError
+
+__all__ = [
+    "Generator", "bernoulli", "multinomial", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
+]  # fmt: skip
+
+KEY = Spec((2,), np.dtype(np.int64))  # the random stream, and the place of the shard's first row in the whole batch
+
+# An op, so that a template which holds it draws anew each time that it is applied.
+_fresh_key = Op("fresh_key", lambda: np.array([random.default_generator().integers(2**63), 0], KEY.dtype))
+
+
+def _uniform_forward(key: np.ndarray, shape: Shape, site: int) -> np.ndarray:
+    return random.uniform(key[0], site, key[1] * math.prod(shape[1:]), math.prod(shape)).reshape(shape)
+
+
+_uniform = Op("uniform", _uniform_forward)
+
+
+def next_draw() -> tuple[Tensor, int]:
+    """The key and the call site for one random op."""
+    return (_fresh_key(), 0) if mode.draws is None else mode.draws()
+
+
+class Generator:
+    """A stream of its own, for `generator=`."""
+
+    def __init__(self) -> None:
+        self.numpy = np.random.default_rng()
+
+    def manual_seed(self, seed: int) -> "Generator":
+        self.numpy = np.random.default_rng(seed)
+        return self
+
+
+def source(generator: Generator | None) -> np.random.Generator:
+    return generator.numpy if generator else random.default_generator()
+
+
+def _by_position(generator: Generator | None) -> bool:
+    return generator is None and bool(mode.tracer or mode.draws)
+
+
+def rand(*shape: Any, size: Any = None, generator: Generator | None = None, **options: Any) -> Tensor:
+    """Uniform in [0, 1)."""
+    if not _by_position(generator):
+        return made(source(generator).random(sizes(shape, size), np.float32), np.float32, **options)
+    key, site = next_draw()
+    return made(_uniform(key, shape=sizes(shape, size), site=site), np.float32, **options)
+
+
+def randn(*shape: Any, size: Any = None, generator: Generator | None = None, **options: Any) -> Tensor:
+    """Standard normal."""
+    shape = sizes(shape, size)
+    if not _by_position(generator):
+        return made(source(generator).standard_normal(shape), np.float32, **options)
+    return made(sqrt(log(1 - rand(shape)) * -2) * cos(rand(shape) * math.tau), np.float32, **options)  # Box and Muller
+
+
+rand_like, randn_like = like(rand), like(randn)
+
+
+def randint(*given: Any, generator: Generator | None = None, **options: Any) -> Tensor:
+    """`randint(low=0, high, size)`: integers from `low` up to but without `high`."""
+    *bounds, size = *given, *(options.pop(name) for name in ("low", "high", "size") if name in options)
+    low, high = bounds if len(bounds) == 2 else (0, *bounds)
+    if not _by_position(generator):
+        return made(source(generator).integers(low, high, size), np.int64, **options)
+    fraction = rand(size, dtype=np.float64) + rand(size, dtype=np.float64) * 2.0**-24
+    return made(floor(fraction * (high - low)) + low, np.int64, **options)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    order = arrays.argsort(rand(n)) if _by_position(generator) else source(generator).permutation(n)
+    return made(order, np.int64, **options)
+
+
+def bernoulli(input: Operand, *, generator: Generator | None = None) -> Tensor:
+    p = as_tensor(input)
+    return (rand(p.shape, generator=generator) < p).astype(p.dtype)
+
+
+def multinomial(
+    input: Operand, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Indices along the last axis, drawn in proportion to the weights in `input`."""
+    weights = as_tensor(input).detach()
+    if not mode.tracer:
+        values, least = weights.data, 1 if replacement else num_samples
+        if not (np.isfinite(values) & (values >= 0)).all() or ((values > 0).sum(-1) < least).any():
+            raise UsageError(f"multinomial needs finite weights from 0 up, with {least} or more above 0 in each row")
+    if replacement or num_samples == 1:
+        totals = arrays.cumsum(weights, -1)[..., None, :]
+        draws = rand(*weights.shape[:-1], num_samples, 1, generator=generator, dtype=np.float64)
+        return (totals <= draws * totals[..., -1:]).sum(-1)
+    waits = -log(1 - rand(weights.shape, generator=generator))  # the first to arrive, of exponential clocks
+    return arrays.argsort(where(weights > 0, waits / where(weights > 0, weights, 1), np.inf))[..., :num_samples]

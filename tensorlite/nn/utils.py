@@ -1,0 +1,43 @@
+"""Clipping gradients, and padding sequences, as in `torch.nn.utils`."""
+
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
+
+import numpy as np
+
+from tensorlite.autograd import Tensor, pad, stack
+from tensorlite.errors import DivergedError
+
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "pad_sequence", "rnn"]
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[np.ndarray]:
+    return [p.grad.data for p in ([parameters] if isinstance(parameters, Tensor) else parameters) if p.grad is not None]
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
+) -> Tensor:
+    """Scale the gradients so that, taken together, their norm is at most `max_norm`. Return the norm that they had."""
+    gradients, order = _gradients(parameters), float(norm_type)
+    total = np.linalg.norm([np.linalg.norm(g.ravel(), order) for g in gradients or [np.zeros(1)]], order)
+    if error_if_nonfinite and not np.isfinite(total):
+        raise DivergedError(f"the norm of the gradients is {total}, so they cannot be clipped")
+    for gradient in gradients:
+        gradient *= np.minimum(max_norm / (total + 1e-6), 1)
+    return Tensor(total)
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    for gradient in _gradients(parameters):
+        gradient.clip(-clip_value, clip_value, out=gradient)
+
+
+def pad_sequence(sequences: Sequence[Tensor], batch_first: bool = False, padding_value: float = 0) -> Tensor:
+    """Tensors (length, ...) → (longest, N, ...), or with `batch_first` (N, longest, ...)."""
+    longest = max(map(len, sequences))
+    padded = [pad(x, [(0, longest - len(x))] + [(0, 0)] * (x.ndim - 1), "constant", padding_value) for x in sequences]
+    return stack(padded, 0 if batch_first else 1)
+
+
+rnn = SimpleNamespace(pad_sequence=pad_sequence)
