@@ -75,10 +75,17 @@ def max_pool2d(
 
 
 def avg_pool2d(
-    input: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0, ceil_mode: bool = False
+    input: Operand,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
 ) -> Tensor:
-    """The mean of each window, in which padding counts as zeros."""
-    return _pool(_avg_pool2d, input, kernel_size, stride, padding, ceil_mode)
+    """The mean of each window, in which padding counts as zeros, or with `count_include_pad=False` not at all."""
+    x, geometry = _images(input), (kernel_size, stride, padding, ceil_mode)
+    means = _pool(_avg_pool2d, x, *geometry)
+    return means if count_include_pad else means / _pool(_avg_pool2d, np.ones((1, *x.shape[-2:]), x.dtype), *geometry)
 
 
 def adaptive_avg_pool2d(input: Operand, output_size: Size) -> Tensor:
@@ -104,13 +111,8 @@ def _spans(size: int, count: int) -> list[slice]:
 
 
 class _Pool2d(Module):
-    op: Op
-
     def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *, ceil_mode: bool = False):
         self.kernel_size, self.stride, self.padding, self.ceil_mode = kernel_size, stride, padding, ceil_mode
-
-    def forward(self, x: Operand) -> Tensor:
-        return _pool(self.op, x, self.kernel_size, self.stride, self.padding, self.ceil_mode)
 
     def extra_repr(self) -> str:
         given = [f", {name}={value}" for name in ("stride", "padding", "ceil_mode") if (value := getattr(self, name))]
@@ -118,11 +120,22 @@ class _Pool2d(Module):
 
 
 class MaxPool2d(_Pool2d):
-    op = _max_pool2d
+    def forward(self, x: Operand) -> Tensor:
+        return max_pool2d(x, self.kernel_size, self.stride, self.padding, ceil_mode=self.ceil_mode)
 
 
 class AvgPool2d(_Pool2d):
-    op = _avg_pool2d
+    count_include_pad = True
+
+    def __init__(
+        self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(kernel_size, stride, padding, ceil_mode=ceil_mode)
+        self.count_include_pad = count_include_pad
+
+    def forward(self, x: Operand) -> Tensor:
+        return avg_pool2d(x, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad)
 
 
 class AdaptiveAvgPool2d(Module):

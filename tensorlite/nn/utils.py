@@ -1,4 +1,4 @@
-"""Clipping gradients, and padding sequences, as in `torch.nn.utils`."""
+"""Clipping gradients, weight norm and padding sequences, as in `torch.nn.utils`."""
 
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from tensorlite.autograd import Tensor, pad, stack
+from tensorlite.autograd.linalg import vector_norm
 from tensorlite.errors import DivergedError
+from tensorlite.nn.module import Module, Parameter
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "pad_sequence", "rnn"]
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "pad_sequence", "rnn", "weight_norm"]
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[np.ndarray]:
@@ -31,6 +33,21 @@ def clip_grad_norm_(
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     for gradient in _gradients(parameters):
         gradient.clip(-clip_value, clip_value, out=gradient)
+
+
+def weight_norm(module: Module, name: str = "weight", dim: int = 0) -> Module:
+    """Replace a weight by its length `weight_g` and its direction `weight_v`, from which it is computed when read."""
+    weight = vars(module).pop(name)
+    axes = [axis for axis in range(weight.ndim) if axis != dim % weight.ndim]
+
+    def computed(owner: Module) -> Tensor:
+        direction = getattr(owner, f"{name}_v")
+        return direction * (getattr(owner, f"{name}_g") / vector_norm(direction, 2, axes, True))
+
+    setattr(module, f"{name}_g", Parameter(np.sqrt(np.square(weight.numpy()).sum(tuple(axes), keepdims=True))))
+    setattr(module, f"{name}_v", weight)
+    module.__class__ = type(type(module).__name__, (type(module),), {name: property(computed)})
+    return module
 
 
 def pad_sequence(sequences: Sequence[Tensor], batch_first: bool = False, padding_value: float = 0) -> Tensor:

@@ -92,6 +92,7 @@ CASES = {
     ),
     "reductions": (lambda x: tl.logsumexp(x, 1) + x.var(1, ddof=1) + x.min(1) + x.sum(0).sum(0) / len(x),),
     "einsum": (lambda x: tl.einsum("ncij,nckj->nik", x, x),),
+    "several arrays": (lambda x: x[:, [0, -1], [[-2], [3]], ::-2],),
     "indexing": (lambda x: x[:, None, ::-1, 1:-1:2, [0, -1, 2]][..., -1, :],),
     "padding": (
         lambda x: tl.pad(
@@ -135,7 +136,7 @@ def test_blank_images_stay_finite_and_the_classes_are_in_the_metadata(tmp_path):
         (lambda x: x * x.max().item(), "reads a tensor's values"),
         (lambda x: tl.stack(list(x)), "depends on the number of images"),
         (lambda x: x / len(x) ** 2, "changes with the batch size"),
-        (lambda x: x[:, [0, 1], [1, 0]], "the op index"),
+        (lambda x: x[:, [0, 1], :, [1, 0]].swapaxes(0, 1), "the op index"),
     ],
 )
 def test_what_cannot_be_exported_is_named_and_no_file_is_left(function, message, tmp_path):

@@ -62,6 +62,8 @@ def test_a_model_runs_with_only_its_imports_changed(name, prepare, torch):
         ("RNNCell(4, 2)", "layer(x[0, 0])"),
         ("Conv1d(3, 2, 2, padding='same', padding_mode='reflect')", "layer(x)"),
         ("Conv2d(2, 2, 3, padding=(1, 2), padding_mode='circular')", "layer(x)"),
+        ("AvgPool2d(3, 2, 1, True, count_include_pad=False)", "layer(x) * self.gain"),
+        ("utils.weight_norm(torch.nn.Conv1d(3, 2, 2))", "layer(x)"),
         ("ConvTranspose1d(3, 2, 3, 2, 1, 1)", "layer(x)"),
         ("MultiheadAttention(4, 2, kdim=2, vdim=3)", "layer(x, x[..., :2], x[..., 1:], average_attn_weights=False)[1]"),
         ("MultiheadAttention(4, 2)", "layer(x[0], x[1], x[1], attn_mask=x[..., :3])[0]"),
@@ -70,14 +72,14 @@ def test_a_model_runs_with_only_its_imports_changed(name, prepare, torch):
          "src_key_padding_mask=torch.eye(2, 3).bool(), memory_key_padding_mask=torch.eye(2, 3).bool())"),
     ],
 )  # fmt: skip
-@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor", "ignore::FutureWarning")
 def test_a_layer_takes_pytorchs_arguments(layer, call, torch):
     source = f"""import torch
 EXAMPLES = {{"Net": [(2, 3, 4)]}}
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.layer = torch.nn.{layer}
+        self.layer, self.gain = torch.nn.{layer}, torch.nn.Parameter(torch.ones(1))
     def forward(self, x):
         layer = self.layer
         return {call}"""
