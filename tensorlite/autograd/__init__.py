@@ -15,7 +15,7 @@ from tensorlite.autograd.reductions import argmax, argmin, logsumexp, max, mean,
 from tensorlite.autograd.shapes import (
     broadcast_to, concatenate, expand_dims, pad, reshape, split, squeeze, stack, swapaxes, transpose,
 )  # fmt: skip
-from tensorlite.autograd import arrays, linalg, methods  # noqa: F401
+from tensorlite.autograd import arrays, linalg, methods, shorthands  # noqa: F401
 
 __all__ = [
     "Op", "Tensor", "abs", "add", "arccos", "arcsin", "arctan", "argmax", "argmin", "broadcast_to", "clip",

@@ -129,6 +129,7 @@ def typed(dtype: DTypeLike) -> Callable[..., Tensor]:
         by_size = all(isinstance(one, (int, np.integer)) for one in given)
         return zeros(given or 0, dtype=dtype) if by_size else tensor(given[0], dtype)
 
+    construct.dtype = np.dtype(dtype)  # type: ignore[attr-defined]  # for `x.type(FloatTensor)`
     return construct
 
 

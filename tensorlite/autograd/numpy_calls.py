@@ -17,24 +17,28 @@ WITHOUT_GRADIENT = {  # what these return has no gradient to lose
 }
 
 
+def _composed(function: Callable[..., Any], name: str) -> Any:
+    for ours, numpys in ((autograd.arrays, np), (autograd.linalg, np.linalg)):
+        if name in ours.__all__ and getattr(numpys, function.__name__, None) is function:
+            return getattr(ours, name)
+    return autograd.shorthands.SHORTHANDS.get(function)
+
+
 def dispatch(function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
     """Call our function of the same name. Failing that, call NumPy's on the values if no gradient is at stake."""
     name = SYNONYMS.get(function.__name__, function.__name__)
     if name in autograd.__all__ and getattr(np, function.__name__, None) is function and "out" not in keywords:
         ours = getattr(autograd, name)
+        keywords = {key.removeprefix("a_"): value for key, value in keywords.items()}  # clip's a_min and a_max
         if not (isinstance(ours, Op) and (keywords or (name == "where" and len(arguments) == 1))):
             return ours(*arguments, **keywords)
 
-    # These give an array, as NumPy's others do, where its values are all that there is to give.
-    home, numpys = (
-        (autograd.linalg, np.linalg) if hasattr(np.linalg, name) and not hasattr(np, name) else (autograd.arrays, np)
-    )
-    if name in home.__all__ and getattr(numpys, function.__name__, None) is function and "out" not in keywords:
+    if (composed := _composed(function, name)) and "out" not in keywords:
         wanted: list[bool] = []
         map_nested(lambda x: wanted.append(isinstance(x, Tensor) and x.requires_grad), (arguments, keywords))
         at_stake = mode.tracer or (mode.grad_enabled and any(wanted) and function not in WITHOUT_GRADIENT)
-        if at_stake and not (keywords and isinstance(getattr(home, name), Op)):
-            return getattr(home, name)(*arguments, **keywords)
+        if at_stake and not (keywords and isinstance(composed, Op)):  # otherwise these give an array, as the rest do
+            return composed(*arguments, **keywords)
 
     def values(x: Any) -> Any:
         if not isinstance(x, Tensor):

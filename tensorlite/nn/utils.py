@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from tensorlite.autograd import Tensor, pad, stack
+from tensorlite.autograd.engine import mode
 from tensorlite.autograd.linalg import vector_norm
+from tensorlite.autograd.methods import Values
 from tensorlite.errors import DivergedError
 from tensorlite.nn.module import Module, Parameter
 
@@ -42,7 +44,10 @@ def weight_norm(module: Module, name: str = "weight", dim: int = 0) -> Module:
 
     def computed(owner: Module) -> Tensor:
         direction = getattr(owner, f"{name}_v")
-        return direction * (getattr(owner, f"{name}_g") / vector_norm(direction, 2, axes, True))
+        weight = direction * (getattr(owner, f"{name}_g") / vector_norm(direction, 2, axes, True))
+        if not mode.tracer:  # for `weight.data.normal_()`, which has no lasting effect in PyTorch either
+            weight.data = weight.data.view(Values)
+        return weight
 
     setattr(module, f"{name}_g", Parameter(np.sqrt(np.square(weight.numpy()).sum(tuple(axes), keepdims=True))))
     setattr(module, f"{name}_v", weight)

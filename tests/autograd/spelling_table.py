@@ -26,6 +26,7 @@ F.conv_transpose1d(x, m[:3].view(3, 1, 4), None, 2, 3, 1)
 F.scaled_dot_product_attention(x, x, x, x[:, :, :3] > 0.9)
 F.l1_loss(x[0], m[1:]) + F.smooth_l1_loss(x[0], m[1:], beta=0.5) + F.huber_loss(x[1], m[1:], delta=0.3)
 F.kl_div(x[0], m[1:].softmax(1), reduction="batchmean") + F.binary_cross_entropy(x[0].sigmoid(), m[1:].sigmoid())
+torch.nn.utils.rnn.pad_sequence([x[0], m], True, 2) + m.type(torch.LongTensor)
 F.one_hot(x.argmax(dim=1), 3) + torch.ones_like(x).sum() + torch.eye(3)[1] + torch.linspace(0, 1, 3)
 y = x * 2; z = y * y; y.add_(z, alpha=2).clamp_(max=3); y + z
 y = x.exp(); z = y.sin(); y[:, 1:] = m[:2]; y[0, 0] += 1; y + z
@@ -40,7 +41,10 @@ np.repeat(x, 2, 1) + np.tile(x, (2, 1)) + np.repeat(m, [1, 0, 2, 3], 0)
 np.roll(x, 5) + np.roll(x, (1, -1), (0, 2)) + np.flip(x) + np.moveaxis(x, 0, -1).reshape(2, 3, 4)
 np.hstack([np.ravel(x), m[0, 0]]) + np.vstack([m, m[0]]).sum() + np.hstack([m, m])[1, 5]
 np.diag(m[0, 1:], -1) + np.diag(m, 1).sum() + np.trace(m, -2) + np.trace(x, 0, 1, 2)[1] + np.triu(m) + np.tril(m, 1)
-np.sort(x, 1) + np.sort(x, axis=None)[:4]
+np.column_stack([m[0], np.fliplr(m), np.flipud(m), np.rot90(m), np.rot90(m, 2), np.rot90(m, -1), np.hsplit(m, 2)[1]])
+np.append(np.array_split(x, 3, 2)[0], np.kron(m[0], m[:2, 1:])) + np.vsplit(m, [1])[1].sum() + np.dsplit(x, 2)[1].sum()
+np.radians(x) + np.degrees(x) + np.fmax(x, m[0]) + np.fmin(x, 0.5) + np.logaddexp2(x, m[1]) + np.real(np.conj(x))
+np.clip(x, a_min=0, a_max=1) + np.sort(x, 1) + np.sort(x, axis=None)[:4]
 np.logaddexp(x, m[0]) + np.arctan2(x, m[1]) + np.hypot(x, m[2])
 np.log2(x * x) + np.log10(x * x) + np.exp2(x) + np.arcsinh(x) + np.arccosh(x * x + 2) + np.arctanh(x / 4)
 np.linalg.norm(x) + np.linalg.norm(x, 3, 1) + np.linalg.norm(m, 1) + np.linalg.norm(m, -np.inf)

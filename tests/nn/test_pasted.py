@@ -125,6 +125,19 @@ def test_a_shuffled_pass_has_each_sample_once_with_its_own_fields():
     assert len(list(data.DataLoader(parts[0], 2, drop_last=True))) == 4
 
 
+def test_a_model_that_draws_noise_trains_to_the_same_bits_on_any_threads():
+    class Noisy(tl.nn.Linear):
+        def forward(self, x):
+            return super().forward(tl.randn_like(x).mul_(self.noise).add_(x).view(x.size(0), -1))
+
+    data, weights = (np.random.default_rng(0).random((64, 1, 2, 2), np.float32), np.arange(64) % 2), []
+    for threads, Noisy.noise in ((1, 1), (2, 1), (1, 0)):
+        tl.manual_seed(0)
+        tl.fit(model := Noisy(4, 2), (data, data), steps=2, threads=threads, quiet=True)
+        weights.append(model.weight.tolist())
+    assert weights[0] == weights[1] != weights[2]
+
+
 def test_dropout2d_drops_whole_channels():
     tl.manual_seed(0)
     y = tl.nn.Dropout2d(0.5)(tl.ones(4, 8, 2, 2)).numpy()
