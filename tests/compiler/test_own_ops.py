@@ -156,7 +156,7 @@ MODEL = """import numpy as np
 import tensorlite as tl
 from tensorlite import nn
 
-running = tl.Op("running", lambda x: np.cumsum(x, 1), lambda g, y, x: running(g[:, ::-1])[:, ::-1])
+running = tl.Op("running", lambda x: np.nancumsum(x, 1), lambda g, y, x: running(g[:, ::-1])[:, ::-1])
 
 class Model(nn.Module):
     def __init__(self, classes):
@@ -172,14 +172,14 @@ def build(image_shape, classes, dropout=False):
 
 def test_train_plan_and_profile_name_what_runs_in_numpy(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    bench, notice = Workbench(capsys), "running at mine.py:12 (no kernel for numpy.cumsum)"
+    bench, notice = Workbench(capsys), "running at mine.py:12 (no kernel for numpy.nancumsum)"
     (tmp_path / "mine.py").write_text(MODEL)
     training = "train --model mine.py --data bars.npz --steps 2"
     assert bench.run(training).err.count(notice) == 1
     assert bench.run(f"{training} --profile").err.count(notice) == 2
     assert notice in bench.run("plan --model mine.py --image-shape 8x8").out
     listed = json.loads(bench.run("plan --model mine.py --image-shape 8x8 --json").out)["in_numpy"]
-    assert listed == [{"name": "running", "line": "mine.py:12", "reason": "numpy.cumsum"}]
+    assert listed == [{"name": "running", "line": "mine.py:12", "reason": "numpy.nancumsum"}]
 
 
 def test_a_model_with_a_callback_has_the_same_weights_on_any_number_of_threads(tmp_path):
