@@ -83,7 +83,7 @@ def test_objects_are_not_unpickled(tmp_path):
 
 def test_nothing_is_unpacked_outside_the_cache(tmp_path):
     with tarfile.open(tmp_path / "set.tar", "w") as tar:
-        tar.addfile(tarfile.TarInfo("../" * 20 + str(tmp_path / "escaped")), io.BytesIO())
+        tar.addfile(tarfile.TarInfo("../" * 20 + "/".join([*tmp_path.parts[1:], "escaped"])), io.BytesIO())
     with pytest.raises(DataError, match="outside"):
         datasets.load(tmp_path / "set.tar")
     assert [path.name for path in tmp_path.iterdir()] == ["set.tar"]
