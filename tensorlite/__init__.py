@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from tensorlite.training.fit import fit
     from tensorlite.training.predictor import Predictor, load
     from tensorlite.training.result import Result
+    from tensorlite.training.save import save
 
 __version__ = "0.1.0"
 __all__ = [
     "Predictor", "Result", "Template", "TensorliteError", "aggregate", "capture", "compile", "cut", "fit", "load",
-    "manual_seed", "nn", "optim", "record",
+    "manual_seed", "nn", "optim", "record", "save",
 ]  # fmt: skip
 if TYPE_CHECKING:
     __all__ += autograd.__all__  # type: ignore[has-type]
@@ -43,6 +44,7 @@ _HOMES = {
     "compile": "compiler.compiled",
     "fit": "training.fit",
     "manual_seed": "random",
+    "save": "training.save",
 }
 
 
@@ -65,7 +67,7 @@ def _functions() -> dict[str, Any]:
     found |= {name: found[other] for name, other in spellings.SYNONYMS.items()}
     found |= {name: np.dtype(dtype) for name, dtype in creation.DTYPES.items()}
     found |= {name: getattr(np, name) for name in ("dtype", "finfo", "iinfo", "inf", "nan", "pi")}
-    found |= {name: getattr(engine, name) for name in ("enable_grad", "set_grad_enabled")}
+    found |= {name: getattr(engine, name) for name in ("enable_grad", "plain_numpy", "set_grad_enabled")}
     return found | {
         "all": spellings.all,
         "any": spellings.any,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable
 from typing import IO, Any
@@ -13,6 +14,19 @@ from rich.text import Text
 
 # Control characters, line separators, overrides of the writing direction, and the bytes of undecodable file names
 STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def quoted(word: str) -> str:
+    """A word of a command, as this system's shell reads it. Double quotes serve both cmd and PowerShell."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""') + '"'
+
+
+def command_line(words: Iterable[str]) -> str:
+    return " ".join(map(quoted, words))
 
 
 def printable(text: str, keep: str = "") -> str:

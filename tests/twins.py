@@ -79,7 +79,7 @@ def best(nn, dropout=0.2):
     )
 
 
-NETWORKS = {build.__name__: build for build in (letters, lenet, batch_norm, residual, mlp, odd_sizes)}
+NETWORKS = {build.__name__: build for build in (letters, lenet, batch_norm, residual, mlp, odd_sizes, best)}
 
 
 def image_shape(name):

@@ -292,3 +292,6 @@ def unet(nn, F, torch):
         nn, forward, top=twice(1, 16), middle=twice(16, 32), bottom=twice(32, 64), up1=nn.ConvTranspose2d(64, 32, 2, 2),
         merge1=twice(64, 32), up2=nn.ConvTranspose2d(32, 16, 2, 2), merge2=twice(32, 16), out=nn.Conv2d(16, 1, 1),
     )  # fmt: skip
+
+
+from tests import zoo_unseen  # noqa: E402, F401

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.elementwise import identity
-from tensorlite.autograd.engine import Constant, as_tensor, backpropagate, history, mode, no_grad
+from tensorlite.autograd.engine import Constant, Fresh, as_tensor, backpropagate, history, mode, no_grad
 from tensorlite.autograd.tensor import Operand, Tensor, values_of
 from tensorlite.errors import ShapeError, UsageError
 
@@ -28,8 +28,12 @@ def backward(output: Tensor, cotangent: Operand | None) -> None:
     with no_grad():
         gradients = backpropagate(order, Constant(seed, dtype=output.dtype), leaves)
     with _accumulating:
+        taken = set()
         for leaf, gradient in gradients.items():  # `.grad` owns its memory, so that it can be clipped in place
-            leaf.grad = Tensor(gradient.numpy().copy() if leaf.grad is None else leaf.grad.data + gradient.numpy())
+            own = isinstance(gradient, Fresh) and gradient not in taken
+            taken.add(gradient)
+            values = gradient.numpy() if leaf.grad is None else leaf.grad.data + gradient.numpy()
+            leaf.grad = Tensor(np.array(values, order="C", copy=None if own or leaf.grad is not None else True))
 
 
 def map_nested(function: Callable[[Any], Any], nest: Any) -> Any:

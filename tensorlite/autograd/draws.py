@@ -12,7 +12,7 @@ from tensorlite import random
 from tensorlite.autograd import arrays
 from tensorlite.autograd.creation import like, made, sizes
 from tensorlite.autograd.elementwise import cos, floor, log, sqrt, where
-from tensorlite.autograd.engine import Op, Shape, Spec, as_tensor, mode
+from tensorlite.autograd.engine import Op, Shape, Spec, as_tensor, mode, plain_numpy
 from tensorlite.autograd.tensor import Operand, Tensor
 from tensorlite.errors import UsageError
 
@@ -65,6 +65,7 @@ def rand(*shape: Any, size: Any = None, generator: Generator | None = None, **op
     return made(_uniform(key, shape=sizes(shape, size), site=site), np.float32, **options)
 
 
+@plain_numpy()  # kernels round otherwise, and a draw must not depend on how many are made with it
 def randn(*shape: Any, size: Any = None, generator: Generator | None = None, **options: Any) -> Tensor:
     """Standard normal."""
     shape = sizes(shape, size)

@@ -4,13 +4,14 @@ A gradient rule is written in ops. So the backward walk is a computation like an
 again or captured as a template, and neither needs code of its own.
 """
 
+import importlib
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property
-from operator import attrgetter
+from functools import cache, cached_property
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from tensorlite.errors import ShapeError, TensorliteError, UsageError
 
 Shape = tuple[int, ...]
 Rule = Callable[..., Tensor]
+HEAVY = 1 << 15  # elements
 NUMBERS = (int, float, np.integer, np.floating)
 
 
@@ -40,6 +42,7 @@ class Mode(threading.local):
 
     grad_enabled = True
     updating = False  # whether `+=` works in place: in a `no_grad` block, but not in a forward pass that it calls
+    kernels = True  # whether ops on large arrays run on generated kernels
     pure = False  # whether this is a shard's forward pass, which must change nothing
     tracer: Callable[["Op", tuple[Tensor, ...], dict[str, Any]], Tensor] | None = None  # stands in for every forward
     draws: Callable[[], tuple[Tensor, int]] | None = None  # in a shard, gives a random op its key and its site
@@ -82,6 +85,27 @@ def enable_grad() -> AbstractContextManager[None]:
     return mode.set("grad_enabled", True)
 
 
+@contextmanager
+def plain_numpy() -> Iterator[None]:
+    """A block in which this thread's ops and optimizer steps run in NumPy, however large their arrays."""
+    with mode.set("kernels", False):
+        yield
+
+
+def is_heavy(inputs: Iterable[Tensor]) -> bool:
+    """Whether kernels would repay their overhead."""
+    for x in inputs:
+        if x.data.size >= HEAVY and x.data.dtype == np.float32:
+            return mode.kernels
+    return False
+
+
+@cache
+def _heavy() -> Any:
+    """The compiler is built on this package, and small ops never need it: so it is loaded by name, and late."""
+    return importlib.import_module("tensorlite.compiler.heavy")
+
+
 class Op:
     """A primitive: its forward in plain NumPy, and one gradient rule for each input, written in ops.
 
@@ -111,7 +135,8 @@ class Op:
         inputs = as_tensors(operands)
         try:
             if mode.tracer is None:
-                result = Tensor(self.forward(*map(_data, inputs), **settings))
+                values = _heavy().forward(self, inputs, settings) if is_heavy(inputs) else None
+                result = Tensor(self.forward(*map(_data, inputs), **settings) if values is None else values)
             else:
                 inputs = inputs if self.name == "astype" else _weaken_numbers(inputs)
                 result = mode.tracer(self, inputs, settings)
@@ -175,6 +200,12 @@ class Elementwise(Op):
             return Spec(np.broadcast_shapes(*[x.shape for x in inputs]), element.dtype)
         except ValueError:
             raise ValueError("they do not broadcast together") from None
+
+
+class Fresh(Tensor):
+    """A gradient in an array that nothing else has."""
+
+    __slots__ = ()
 
 
 class Constant(Tensor):
@@ -280,6 +311,8 @@ def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) 
     gradients = {order[-1]: cotangent}
     start = next((y.serial for y in order if y.serial), writes.latest)
     since = writes.Since(start) if writes.latest > start else None
+    last_order = not (mode.grad_enabled or mode.tracer or mode.recordings)  # nothing will look into these ops
+    summed: set[Tensor] = set()  # those whose gradient is a sum, and so an array that nothing else has
     with mode.set("updating", False):
         for y in reversed(order):
             if y.op is None or y in sources or y not in gradients:
@@ -287,8 +320,18 @@ def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) 
             g, result, inputs = gradients.pop(y), y, y.inputs
             if since:
                 result, inputs = since.as_of(y.serial, y), tuple([since.as_of(y.serial, x) for x in inputs])
-            for position, x in enumerate(y.inputs):
-                if x in leads_to_source and y.op.rule(position):
-                    share = y.op.gradient(position, g, result, inputs, y.settings)
-                    gradients[x] = gradients[x] + share if x in gradients else share
+            wanted = [position for position, x in enumerate(y.inputs) if x in leads_to_source and y.op.rule(position)]
+            if last_order and y.op.name == "index" and len(inputs) == 1 and y.op.built_in and y.inputs[0] in summed:
+                gradients[y.inputs[0]].data[y.settings["key"]] += g.data  # or a recurrent network would be quadratic
+                continue
+            on_kernels = last_order and all(map(is_, inputs, y.inputs)) and is_heavy(inputs)
+            shares = _heavy().gradients(y, g, tuple(wanted)) if on_kernels else None
+            for number, position in enumerate(wanted):
+                x = y.inputs[position]
+                share = shares[number] if shares else y.op.gradient(position, g, result, inputs, y.settings)
+                if x in gradients:
+                    gradients[x] = gradients[x] + share
+                    summed.add(x)
+                else:
+                    gradients[x] = share
     return {x: gradient for x, gradient in gradients.items() if x in sources}

@@ -1,7 +1,6 @@
 """The commands. Each parses, calls the library and prints; it imports what is heavy only when it runs."""
 
 import contextlib
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -13,6 +12,7 @@ from tensorlite.cli import data, evaluate, export, figures, housekeeping, plan, 
 from tensorlite.cli.console import console, explain, switch
 from tensorlite.errors import TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as
+from tensorlite.terminal import command_line
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.info.context_settings = {"help_option_names": ["-h", "--help"]}
@@ -68,5 +68,5 @@ def _release_other_ranks(arguments: Sequence[str], code: object) -> None:
 
         with contextlib.suppress(UsageError), failing_together():
             raise UsageError(
-                f"its command line {'was refused' if code else 'asks for no training'}: {shlex.join(arguments)}"
+                f"its command line {'was refused' if code else 'asks for no training'}: {command_line(arguments)}"
             )

@@ -1,6 +1,5 @@
 """`tensorlite plot`, `report` and `tensorboard`: the metrics in pictures."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +17,7 @@ from tensorlite.cli.console import (
     switch,
 )
 from tensorlite.errors import UsageError, needing
+from tensorlite.terminal import quoted
 
 RunsArgument = Annotated[
     list[str] | None, typer.Argument(metavar="RUN", help="Numbers or names of runs or sweeps. Default: all.")
@@ -99,4 +99,4 @@ def tensorboard(
 
     to = to or out / "tensorboard"
     paths = experiments.export_tensorboard(wanted or (), to=to, where=where or (), tags=tag or (), out=out)
-    notify(f"Exported {len(paths)} run{'s' * (len(paths) > 1)}. Look with: tensorboard --logdir {shlex.quote(str(to))}")
+    notify(f"Exported {len(paths)} run{'s' * (len(paths) > 1)}. Look with: tensorboard --logdir {quoted(str(to))}")

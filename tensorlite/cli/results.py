@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,7 +21,7 @@ from tensorlite.cli.console import (
     switch,
 )
 from tensorlite.errors import UsageError
-from tensorlite.terminal import printable
+from tensorlite.terminal import printable, quoted
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -183,6 +182,6 @@ def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
             say(f"\n{title}\n{picture}")
     command, changes = summary.reproduction(database, run)
     state = out / str(run["id"]) / LAST
-    resume = [f"Resume:    tensorlite train {shlex.quote(str(state.parent))}"] if state.exists() else []
+    resume = [f"Resume:    tensorlite train {quoted(str(state.parent))}"] if state.exists() else []
     for line in ["", f"Reproduce: {command}", *changes, *resume]:
         _print_line(line)

@@ -1,6 +1,5 @@
 """`tensorlite sweep`. It has every flag of `train`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ from tensorlite.cli.console import JsonOption, notify, print_json, switch
 from tensorlite.cli.results import print_groups
 from tensorlite.cli.train import typed_settings, with_settings
 from tensorlite.errors import RunError, UsageError
+from tensorlite.terminal import command_line
 
 
 @with_settings
@@ -59,7 +59,7 @@ def sweep(
         raise typer.Exit(128 + result.signal)
     if result.status == "failed":
         raise RunError("some runs failed, as told above; the same command tries them again")
-    which = shlex.join([result.name, *(["--out", str(result.out)] if result.out != Path("runs") else [])])
+    which = command_line([result.name, *(["--out", str(result.out)] if result.out != Path("runs") else [])])
     notify(f"Table:  tensorlite runs {which} --group (--csv, --markdown, --latex)")
     notify(f"Figure: tensorlite plot {which} --to figure.pdf")
 

@@ -2,7 +2,6 @@
 
 import errno
 import inspect
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ import typer
 
 from tensorlite.cli.console import JsonOption, explain, notify, print_json
 from tensorlite.errors import RunError
-from tensorlite.terminal import discard
+from tensorlite.terminal import discard, quoted
 from tensorlite.training.start.config import SETTINGS, flag, read_recipe, value_type
 
 if TYPE_CHECKING:
@@ -129,5 +128,5 @@ def _report(result: "Result", as_json: bool) -> None:
     if result.best_state:
         notify(f"Best:    {result.best_state}")
     out = result.config.out
-    notify(f"Metrics: tensorlite runs{'' if out == 'runs' else ' --out ' + shlex.quote(out)}")
+    notify(f"Metrics: tensorlite runs{'' if out == 'runs' else ' --out ' + quoted(out)}")
     notify(f"{'Resume:' if result.signal else 'Extend:'}  {result.next_command}")

@@ -8,7 +8,7 @@ from tensorlite import loops
 from tensorlite.compiler.code import Instruction, Native, renamed
 from tensorlite.compiler.merging import Row, fills_its_buffer
 from tensorlite.cpu.runtime.arena import Buffer
-from tensorlite.cpu.runtime.kernels import Place
+from tensorlite.cpu.runtime.kernels import Kernel, Place
 from tensorlite.loops import Axis, Expr, Loop, View
 
 NEAR = 32  # rows, for which a small view may keep a large buffer alive
@@ -39,6 +39,11 @@ def _is_whole_copy(loop: Loop) -> bool:
     return dense and fills_its_buffer(loop, loop.stores[0])
 
 
+def _is_tuned(instruction: Instruction) -> bool:
+    """Such a kernel counts on the arena's room to spare behind a buffer."""
+    return isinstance(instruction, Native) and isinstance(instruction.function, Kernel)
+
+
 def _hand_over(rows: list[Row], at: int, users: dict[Buffer, list[int]]) -> bool:
     """If the source lies alike and is not used again, what wrote it writes to the target."""
     target, source = (leaf.detail for leaf in rows[at].instruction.stores[0][:2])  # type: ignore[union-attr]
@@ -46,8 +51,8 @@ def _hand_over(rows: list[Row], at: int, users: dict[Buffer, list[int]]) -> bool
     if source[1:] != target[1:] or old.size != new.size or old.home is not None or users[old][-1] != at:
         return False
     earlier = [rows[position] for position in users[old][:-1]]
-    if new.home is not None and any(isinstance(r.instruction, Native) or r.phase != rows[at].phase for r in earlier):
-        return False  # a tuned kernel counts on the arena's room to spare
+    if new.home is not None and any(_is_tuned(r.instruction) or r.phase != rows[at].phase for r in earlier):
+        return False
     for row in earlier:
         row.become(renamed(row.instruction, lambda buffer: new if buffer is old else buffer))
     return True
@@ -89,7 +94,7 @@ def _through(reader: Instruction, copy: Loop) -> Instruction | None:
             Place(source.memory, a.offset + shift) if isinstance(a, Place) and a.memory is target.memory else a
             for a in reader.arguments
         )
-        return reader._replace(arguments=tuple(moved)) if source.memory.home is None else None
+        return reader._replace(arguments=tuple(moved)) if source.memory.home is None or not _is_tuned(reader) else None
     if isinstance(reader, Native):
         return None
     loop = _split_for(reader, target)

@@ -40,7 +40,10 @@ class Constant:
 
 
 class Native(NamedTuple):
-    """A tuned kernel or a callback. It may read any of its places, and writes those at the positions `written`."""
+    """A tuned kernel, a sealed loop or a callback.
+
+    It may read any of its places, and writes those at the positions `written`. If nothing reads them, it is dropped.
+    """
 
     function: Any
     arguments: tuple[Any, ...]
@@ -207,8 +210,10 @@ class Code:
         target = loops.reindexing([Axis(size, a if a < len(shape) else None) for a, size in enumerate(whole)])(target)
         order = loops.memory_order(whole, [left.detail, right.detail])
         order = [*range(len(shape)), *(axis for axis in order if axis >= len(shape))]
+        across = not any(x.detail.strides[order[-1]] == 1 for x in (left, right))  # each term on a line of its own
+        most = COLUMN_BLOCK if across else PRODUCT_BLOCK
         loop = Loop(whole, (Store(target, _term(left * right), "product", "add" if add else None),))
-        self.instructions.append(_blocked(loop.moved(loops.joining(whole, loop.views(), order)), None, PRODUCT_BLOCK))
+        self.instructions.append(_blocked(loop.moved(loops.joining(whole, loop.views(), order)), None, most))
 
 
 def _term(value: Expr) -> Expr:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Op, Tensor
-from tensorlite.autograd.engine import NUMBERS, Spec, as_tensor, mode
+from tensorlite.autograd.engine import NUMBERS, Fresh, Spec, as_tensor, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.compiler.heavy import lying
 from tensorlite.compiler.placing import Ports
@@ -201,6 +201,8 @@ class _Call:
                     _ = x.data  # refused if it was overwritten since the forward
             self.last = g, self._backward(g.data)
         gradient = self.last[1][position]
+        if not (mode.grad_enabled or mode.recordings):
+            return Fresh(gradient)
         return Op("compiled_gradient", lambda *arrays: gradient, _refuse, _refuse)(g, y)
 
     def _backward(self, joined: np.ndarray) -> dict[int, np.ndarray]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorlite.compiler import pooled, winograd
 from tensorlite.compiler.geometry import Geometry
+from tensorlite.compiler.sealing import seal
 from tensorlite.compiler.steps import Body
 from tensorlite.compiler.symbols import Tracer
 from tensorlite.loops import FLOAT, load
@@ -31,6 +32,7 @@ def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool) ->
             step.forward.store((step.size // co, co), y, y + load(step.x[2].memory, FLOAT, (0, 1)))
     else:
         winograd.Winograd(step, step.forward, g, tile).forward(winners)
+        step.forward.instructions[:] = seal(step.forward.instructions)
     if len(step.x) == 3 and step.dx[2]:
         tracer = Tracer(step.backward)
         dy = tracer.array(step.dy.memory, (n, *step.shape[2:], co), FLOAT, range(4))
@@ -39,6 +41,8 @@ def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool) ->
         pooled.filter_gradient(step, g, winners)
         pooled.input_gradient(step, g, winners)
     elif any(step.dx[:2]):
+        first = len(step.backward.instructions)  # the bias's sum may still merge with what gives dy
         winograd.Winograd(step, step.backward, g, tile).backward(winners)
+        step.backward.instructions[first:] = seal(step.backward.instructions[first:])
     step.forward.multiply_adds = n * math.prod(g.out) * co * g.patch // g.groups
     return True

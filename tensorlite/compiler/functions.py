@@ -11,7 +11,7 @@ from tensorlite.compiler.merging import Row
 from tensorlite.compiler.plan import bind_row, optimised
 from tensorlite.compiler.symbols import Symbol, Tracer
 from tensorlite.cpu.runtime.arena import Buffer, aligned
-from tensorlite.cpu.runtime.kernels import Call, Place, Program
+from tensorlite.cpu.runtime.kernels import Call, Place, Program, address_of
 
 
 class Generated:
@@ -58,6 +58,11 @@ class Generated:
         for scratch in {buffer for row in rows for buffer in row.writes if buffer.home is None}:
             scratch.home, end = Place(len(arrays), end), end + aligned(scratch.size)
         return Program(map(bind_row, rows)), end
+
+
+def repoint(call: Call, position: int, array: np.ndarray) -> None:
+    """Have a bound function take another array that lies alike. The caller keeps it alive."""
+    call.arguments[2][1 + position] = address_of(array)
 
 
 copy = Generated(lambda source: [source])

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op
+from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.engine import Fresh
 from tensorlite.compiler.functions import copy
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan
@@ -19,23 +20,27 @@ from tensorlite.compiler.selecting import ON_IMAGES, Options
 from tensorlite.compiler.steps import lies_as_usual, size_of, view
 from tensorlite.cpu.runtime import helpers
 from tensorlite.cpu.runtime.arena import HEAD, allocate
-from tensorlite.cpu.runtime.kernels import Call, Place, Program
+from tensorlite.cpu.runtime.kernels import Place, Program
 from tensorlite.graph.template import Node, Spec, Template
 
+# These cost nothing in NumPy.
+VIEWS = {"reshape", "transpose", "index", "broadcast_to", "identity", "detach", "compiled", "compiled_gradient"}
+RULES_ARE_VIEWS = {*VIEWS, "add", "add_bias", "concatenate", "pad", "sum", "mean"}
 _thread = threading.local()
 
 
-def forward(op: Op, inputs: Sequence[np.ndarray], settings: dict[str, Any]) -> np.ndarray | None:
-    """The op's result; None if it has no kernel."""
-    results = _run(op, inputs, settings, (), [])
+def forward(op: Op, inputs: Sequence[Tensor], settings: dict[str, Any]) -> np.ndarray | None:
+    """The op's result; None if it has no kernel, or is better off without."""
+    results = _run(op, [x.data for x in inputs], settings, (), []) if op.name not in VIEWS and op.built_in else None
     return results[0] if results else None
 
 
-def gradients(
-    op: Op, cotangent: np.ndarray, inputs: Sequence[np.ndarray], settings: dict[str, Any], positions: tuple[int, ...]
-) -> list[np.ndarray] | None:
-    """The gradients of the inputs at these positions; None if they have no kernel."""
-    return _run(op, inputs, settings, positions, [cotangent])
+def gradients(y: Tensor, cotangent: Tensor, positions: tuple[int, ...]) -> list[Tensor] | None:
+    """The same for the gradients of a result's inputs at these positions."""
+    if not (y.op and positions) or y.op.name in RULES_ARE_VIEWS or not y.op.built_in:
+        return None
+    results = _run(y.op, [x.data for x in y.inputs], y.settings, positions, [cotangent.data])
+    return [*map(Fresh, results)] if results else None
 
 
 def _run(
@@ -43,6 +48,7 @@ def _run(
 ) -> list[np.ndarray] | None:
     largest = max(inputs, key=lambda x: x.size * (x.ndim == 4))
     channels_last = op.name in ON_IMAGES or largest.ndim != 4 or abs(largest.strides[1]) <= abs(largest.strides[3])
+    inputs = [np.asarray(x) for x in inputs]
     specs = tuple([(x.shape, x.dtype) for x in inputs])
     if not (plan := _plan(op, specs, pickle.dumps(settings) if settings else b"", positions, channels_last)):
         return None
@@ -84,12 +90,13 @@ def lying(array: np.ndarray, channels_last: bool = True) -> np.ndarray:
     if array.nbytes < helpers.LEAST_RECYCLED or not array.flags.aligned:
         result[...] = array
     else:
-        run_calls([copy.bind([array], [result])])
+        run(Program([copy.bind([array], [result])]))
     return result
 
 
-def run_calls(calls: list[Call]) -> None:
-    helpers.run(Program(calls), (), _arena(HEAD))
+def run(program: Program) -> None:
+    """Run calls that need no arena, on all cores."""
+    helpers.run(program, (), _arena(HEAD))
 
 
 def _arena(size: int) -> np.ndarray:

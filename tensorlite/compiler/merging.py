@@ -72,6 +72,8 @@ def without_dead(rows: list[Row]) -> list[Row]:
             if len(stores) < len(loop.stores):
                 row.become(loop._replace(stores=stores))
             live -= {store.target.detail.memory for store in stores if fills_its_buffer(loop, store)}
+        elif row.writes and not any(buffer in live or buffer.home is not None for buffer in row.writes):
+            continue
         live |= row.reads
         kept.append(row)
     return kept[::-1]
@@ -83,8 +85,7 @@ def fills_its_buffer(loop: Loop, store: Store) -> bool:
 
 
 def _mergeable(row: Row) -> bool:
-    loop = row.instruction
-    return not isinstance(loop, Native) and loop.stores[0].how in ("set", "reduce") and not loop.block
+    return not isinstance(row.instruction, Native) and row.instruction.stores[0].how in ("set", "reduce")
 
 
 def _crowded(loop: Loop, earlier: Row, last_read: dict[Any, int], now: int) -> bool:

@@ -6,7 +6,7 @@ be the right one. Any other loop wants what it reads over and over, such as filt
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorlite import loops
 from tensorlite.compiler.code import Code
@@ -29,7 +29,7 @@ def packed(rows: list[Row]) -> list[Row]:
     result = []
     for row in rows:
         if isinstance(loop := row.instruction, Loop):
-            own = _pack(loop) if loop.stores[0].how == "product" else _pack_reused(loop)
+            own = pack(loop) if loop.stores[0].how == "product" else _pack_reused(loop)
             result += (
                 [row]
                 if own[0] is loop
@@ -62,7 +62,7 @@ def _runs_along(leaf: Expr, shape: Shape, columns: Sequence[int]) -> bool:
     return all(leaf.detail.strides[axis] == dense[axis] for axis in columns)
 
 
-def _choices(loop: Loop) -> Iterator[Choice]:
+def _choices(loop: Loop, may_copy: bool) -> Iterator[Choice]:
     shape, (target, value, _, adding) = loop.shape, loop.stores[0]
     for left, right in (value.arguments, value.arguments[::-1]):
         own = [
@@ -77,12 +77,14 @@ def _choices(loop: Loop) -> Iterator[Choice]:
                 copies = [x for x in (right, target, *[target] * bool(adding)) if not _runs_along(x, shape, columns)]
                 waste = (count + -count % 8) / count * (1.5 if count <= 8 else 1)
                 cost = math.prod(shape) * waste + COPY_COST * sum(loops.extent(shape, x.detail) for x in copies)
-                yield Choice(cost, left, right, columns)
+                if may_copy or not copies:
+                    yield Choice(cost, left, right, columns)
 
 
-def _pack(loop: Loop) -> list[Loop]:
+def pack(loop: Loop, may_copy: bool = True) -> list[Any]:
+    """The loops that compute a product: any copies, and the product with its axes as its kernel has them."""
     shape, (target, _, _, adding), summed = loop.shape, loop.stores[0], loop.pinned()
-    _, left, right, columns = min(_choices(loop), key=lambda choice: choice.cost)
+    _, left, right, columns = min(_choices(loop, may_copy), key=lambda choice: choice.cost)
     others = [a for a in loops.memory_order(shape, [target.detail]) if a not in summed and a not in columns]
     others.sort(key=lambda axis: not right.detail.strides[axis])  # the batches, then the rows
     before, after = Code([], ""), Code([], "")
@@ -105,7 +107,11 @@ def _pack(loop: Loop) -> list[Loop]:
             *(Axis(shape[a], a) for a in summed),
         ]
     )
-    return [*before.instructions, *_panels(loop, len(loop.shape) - len(summed) - 1), *after.instructions]  # type: ignore[list-item]
+    return [
+        *before.instructions,
+        *(_panels(loop, len(loop.shape) - len(summed) - 1) if may_copy else [loop]),
+        *after.instructions,
+    ]
 
 
 def _panels(loop: Loop, column: int) -> Iterator[Loop]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,7 @@ class Ports:
     gradients: Mapping[int, Place]  # of the inputs that want one
     cotangents: Mapping[int, Place]  # of the outputs that are differentiated
     memories: int  # how many there are
+    steady: Collection[int] = ()  # those that `hoisting` may work on beforehand; it needs one more memory, the last
 
 
 class Placing:

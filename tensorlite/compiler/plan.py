@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.compiler.aliasing import without_copies
+from tensorlite.compiler.hoisting import hoist
 from tensorlite.compiler.merging import Row, merge, without_dead
 from tensorlite.compiler.packing import packed
 from tensorlite.compiler.placing import Placing, Ports
@@ -32,6 +33,7 @@ Timer = Callable[[str, int, float, float], None]  # takes an op's name, its mult
 class Layout(NamedTuple):
     rows: list[Row]
     arena_bytes: int
+    hoisted_bytes: int
 
 
 class SlowOp(NamedTuple):
@@ -76,20 +78,21 @@ class Plan:
             tuple(seeds),
             frozenset([*template.inputs, *template.constants]),
         )
-        self.orders, (self.rows, self.arena_bytes) = self._schedule(recompute, budget)
+        self.orders, (self.rows, self.arena_bytes, self.hoisted_bytes) = self._schedule(recompute, budget)
         self._calls: list[Call] = []
         self._programs: dict[Any, Program] = {}
 
     def lay_out(self, orders: Sequence[Order]) -> Layout:
         """The instructions of a schedule, with a place for every buffer. Nothing is compiled or allocated."""
         rows = optimised(Placing(self._selection, self.ports, orders, 1 + self.two_phase).rows)
+        hoisted_bytes = hoist(rows, self.ports.steady, self.ports.memories)
         buffers: dict[Buffer, None] = {}
         for now, row in enumerate(rows):
             for buffer in sorted(row.reads | row.writes, key=lambda buffer: buffer.serial):
                 if buffer.home is None:
                     buffer.first, buffer.last = buffer.first if buffer in buffers else now, now
                     buffers[buffer] = None
-        return Layout(rows, pack(list(buffers)))
+        return Layout(rows, pack(list(buffers)), hoisted_bytes)
 
     def _schedule(self, recompute: str | None, budget: int | None) -> tuple[list[Order], Layout]:
         """Packing can need more than the simulated peak, so tighten the scheduler's allowance until the arena fits."""
@@ -137,7 +140,7 @@ def bind_row(row: Row) -> Call:
         return binding.bind(instruction, _home)
     given = (binding.pointer(_home(a.memory), a.offset) if isinstance(a, Place) else a for a in instruction.arguments)
     call = instruction.function.bind(*given)
-    return call._replace(owners=(call.owners, instruction), sharing=instruction.sharing)
+    return call._replace(owners=(call.owners, instruction), sharing=instruction.sharing or call.sharing)
 
 
 def _timed(pairs: list[tuple[Row, Call]], timer: Timer) -> list[Call]:

@@ -12,6 +12,7 @@ from tensorlite.cpu.runtime.kernels import LANES, Place, Sharing
 from tensorlite.cpu.tuned import sparse
 
 FIRST_CACHE = 3_200  # floats of working set that we count on it to hold
+LONGEST_PIECE = 96  # floats: 12 registers of AVX2
 SPARE_BYTES = 64  # behind the winners, which are read and written a vector at a time
 
 
@@ -45,7 +46,7 @@ def _inner(g: Geometry, padded: Place) -> tuple[Place, tuple[int, ...]]:
 def _padded(code: Code, g: Geometry, x: Place, always: bool = False) -> Place:
     if g.padding == (0, 0) and not always:
         return x
-    padded, row = code.scratch(g.n * g.image + sparse.MOST_REGISTERS * LANES), g.width * g.ci
+    padded, row = code.scratch(g.n * g.image + LONGEST_PIECE), g.width * g.ci
     if g.padding != (0, 0):
         code.clear(padded, g.n * g.image)
     code.copy((g.n, g.height, row), x, (g.height * row, row, 1), *_inner(g, padded))
@@ -68,11 +69,13 @@ def forward(step: Body, g: Geometry, winners: Place) -> None:
 
 
 def _pieces(g: Geometry) -> tuple[int, list[tuple[int, int, int]]]:
-    """Cut a patch's rows evenly into pieces that fit the registers: their registers, and each (row, start, length)."""
-    total = -(-g.run // LANES)
-    registers = math.ceil(total / math.ceil(total / sparse.MOST_REGISTERS))
-    width = registers * LANES
-    return registers, [(row, at, min(width, g.run - at)) for row in range(g.kernel[0]) for at in range(0, g.run, width)]
+    """Cut a patch's rows evenly into pieces that fit the registers: their registers, and each (row, start, length).
+
+    The pieces decide the order of the input gradient's sums, so they are the same on every CPU.
+    """
+    width = 16 * math.ceil(g.run / math.ceil(g.run / LONGEST_PIECE) / 16)
+    pieces = [(row, at, min(width, g.run - at)) for row in range(g.kernel[0]) for at in range(0, g.run, width)]
+    return math.ceil(min(width, g.run) / LANES), pieces
 
 
 def _winning(step: Body, g: Geometry, winners: Place) -> tuple[np.ndarray, np.ndarray, Place, Place]:
@@ -84,7 +87,9 @@ def filter_gradient(step: Body, g: Geometry, winners: Place) -> None:
     if not dw:
         return
     x, (registers, pieces) = _padded(code, g, step.x[0], always=step.inputs[0].external), _pieces(g)
-    rows = g.kernel[0] if len(pieces) * registers <= sparse.MOST_REGISTERS else 1  # a small patch is one piece
+    rows = (
+        g.kernel[0] if len(pieces) == g.kernel[0] and len(pieces) * registers <= sparse.MOST_REGISTERS else 1
+    )  # a small patch is one piece
     width, kernel = registers * LANES, sparse.filter_gradient(rows, registers)
     block = max(16, FIRST_CACHE // (4 * g.ci * math.prod(g.stride)))
     operands, sizes = _winning(step, g, winners), (step.size // g.co, g.co, g.line, block, g.co)

@@ -10,7 +10,7 @@ ordinary one on each of its interleaved grids, which here is one more axis.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ import numpy as np
 from tensorlite import loops
 from tensorlite.compiler.code import Code
 from tensorlite.compiler.geometry import Geometry, Pair
+from tensorlite.compiler.sealing import bundle, seal
 from tensorlite.compiler.steps import Body
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.loops import FLOAT, Axis, Expr, Loop, Shape, Store
@@ -30,7 +31,8 @@ Tile = list[list[Expr]]
 POINTS = {1: "", 2: "0", 3: "0 1", 4: "0 1 -1", 5: "0 1 -1 1/2", 6: "0 3/4 -3/4 3/2 -3/2"}
 TILE_COST, FILTER_COST = 8, 10  # multiply-adds that take as long as one transformed element of a tile, and of a filter
 USUAL_SHARD = 16  # samples. Tiles are chosen for this many, so that no output depends on the size of its batch
-HELD, FEWEST_TILES, MOST_BLOCKS = 100_000, 48, 8  # floats that a block's tiles may take, unless these two forbid it
+HELD, MOST_BLOCKS = 100_000, 16  # floats of tiles, or of filters, that stay in the second cache
+FEWEST_TILES = 32  # in a block, since each reads all the filters; twice as many if those do not stay
 
 
 @functools.cache
@@ -107,13 +109,22 @@ def _combined(row: Sequence[float], values: Sequence[Expr]) -> Expr:
 
 
 def _transformed(matrices: Iterable[Matrix], tile: Tile) -> Tile:
-    down, across = matrices
+    return [*map(list, _transform(*(tuple(map(tuple, rows)) for rows in (*matrices, tile))))]
+
+
+@functools.lru_cache(256)
+def _transform(down: Matrix, across: Matrix, tile: Tile) -> Tile:
     rows = [[_combined(row, column) for column in zip(*tile, strict=True)] for row in down]
     return [[_combined(row, values) for row in across] for values in rows]
 
 
 def _turned(matrix: Matrix) -> Matrix:
     return list(zip(*matrix, strict=True))
+
+
+@functools.lru_cache(256)
+def _squeezed(loop: Loop) -> Loop:
+    return loop.moved([Axis(size, axis) for axis, size in enumerate(loop.shape) if size > 1])
 
 
 class Images(NamedTuple):
@@ -124,15 +135,15 @@ class Images(NamedTuple):
     channels: int
     dtype: np.dtype = FLOAT
 
-    def at(self, row: int, column: int, *steps: Pair, first: int = 0) -> Expr:
-        """A load from this pixel of image `first` on, with the axes: image, each of `steps` (down, across), channel."""
+    def at(self, row: int, column: int, *steps: Pair) -> Expr:
+        """A load from this pixel on, with the axes: image, each of `steps` (down, across), channel."""
         line = self.size[1] * self.channels
         strides = (self.size[0] * line, *(down * line + across * self.channels for down, across in steps), 1)
-        offset = self.place.offset // self.dtype.itemsize + first * strides[0] + row * line + column * self.channels
+        offset = self.place.offset // self.dtype.itemsize + row * line + column * self.channels
         return loops.load(self.place.memory, self.dtype, strides, offset)
 
-    def whole(self, corner: Pair = (0, 0), first: int = 0) -> Expr:
-        return self.at(*corner, (1, 0), (0, 1), first=first)
+    def whole(self, corner: Pair = (0, 0)) -> Expr:
+        return self.at(*corner, (1, 0), (0, 1))
 
 
 class Winograd:
@@ -144,13 +155,29 @@ class Winograd:
         self.size = len(self.b[0]), len(self.b[1])  # of a transformed tile
         self.out = self.grid[0] * self.grid[1] * tile[0], self.grid[2] * self.grid[3] * tile[1]  # of whole tiles
         self.padded = tuple(out + (r - 1) * d for out, r, d in zip(self.out, g.kernel, g.dilation, strict=True))
-        each, held = math.prod(self.grid), HELD // (math.prod(self.size) * (g.ci + g.co))
-        blocks = min(MOST_BLOCKS, max(1, g.n * each // max(held, FEWEST_TILES)))
-        self.count = -(-g.n // blocks)  # images in a block
-        self.v, self.m = (self.planes(self.count * each, channels) for channels in (g.ci, g.co))
+        fewest = FEWEST_TILES * (1 if math.prod(self.size) * g.ci * g.co // g.groups <= HELD else 2)
+        tiles = max(fewest, HELD // (math.prod(self.size) * (g.ci + g.co)))
+        count = min(g.n, max(tiles / math.prod(self.grid), g.n / MOST_BLOCKS))
+        self.count = 1 << (math.ceil(count) - 1).bit_length()  # images in a block; few values, so few kernels
+        self.prelude = 0  # the instructions that stay rows of their own, such as the filters' transform
+        self.v, self.m = (self.planes(self.count * math.prod(self.grid), channels) for channels in (g.ci, g.co))
 
-    def blocks(self) -> Iterator[Pair]:
-        return ((first, min(self.count, self.g.n - first)) for first in range(0, self.g.n, self.count))
+    def by_blocks(self, write: Callable[[int, bool], None], winners: Place | None) -> None:
+        """`write(images, is_later)` writes a block as if it were the first. Equal blocks then only move its places."""
+        step, written, results = self.step, {}, self.step.size // self.g.n
+        image_bytes = dict.fromkeys([step.x[0], step.dx[0]], 4 * self.g.ci * self.g.height * self.g.width)
+        image_bytes |= {step.y: 4 * results, step.dy: 4 * results, winners: results}
+        rows = seal(self.code.instructions[self.prelude :])
+        del self.code.instructions[self.prelude :]
+        for first in range(0, self.g.n, self.count):
+            if (kind := (min(self.count, self.g.n - first), first > 0 and self.code is step.backward)) not in written:
+                before = len(self.code.instructions)
+                write(*kind)
+                written[kind], self.code.instructions[before:] = seal(self.code.instructions[before:]), []
+            for row in written[kind]:
+                places = (Place(start.memory, first * image_bytes.get(start, 0)) for start in row.arguments)
+                rows.append(row._replace(arguments=tuple(places)))
+        self.code.instructions.append(bundle(rows))
 
     def images(self, size: Shape, channels: int, dtype: np.dtype = FLOAT) -> Images:
         return Images(self.code.scratch(self.count * math.prod(size) * channels, dtype), size, channels, dtype)
@@ -171,11 +198,11 @@ class Winograd:
             for i in range(down)
         ]
 
-    def pixels(self, images: Images, size: Sequence[int], first: int = 0, tile: Sequence[int] | None = None) -> Tile:
+    def pixels(self, images: Images, size: Sequence[int], tile: Sequence[int] | None = None) -> Tile:
         """A load of each pixel of a tile, over the axes: image, the four of the grid, channel."""
         (m, n), (d, e) = tile or self.tile, self.g.dilation
         steps = (m * d, 0), (1, 0), (0, n * e), (0, 1)
-        return [[images.at(i * d, j * e, *steps, first=first) for j in range(size[1])] for i in range(size[0])]
+        return [[images.at(i * d, j * e, *steps) for j in range(size[1])] for i in range(size[0])]
 
     def write(self, shape: Shape, targets: Tile, values: Tile, add: bool = False) -> None:
         """One loop, a row of the tile at a time: all of them at once would not fit the registers."""
@@ -183,8 +210,7 @@ class Winograd:
         stores = tuple(
             Store(*pair, *how) for pair in zip(itertools.chain(*targets), itertools.chain(*values), strict=True)
         )
-        axes = [Axis(size, axis) for axis, size in enumerate(shape) if size > 1]
-        self.code.instructions.append(Loop(shape, stores, len(targets[0])).moved(axes))
+        self.code.instructions.append(_squeezed(Loop(shape, stores, len(targets[0]))))
 
     def multiply(self, target: Expr, left: Expr, right: Expr, sizes: Shape, form: str, add: bool = False) -> None:
         """For each position and group. `sizes` are of the axes t (tiles), i and o (a group's channels).
@@ -217,17 +243,32 @@ class Winograd:
             for i in range(down)
         ]
 
-    def inputs(self) -> Callable[[int, int], None]:
+    def clear_around(self, images: Images, corner: Pair, size: Sequence[int]) -> None:
+        """Zero all but a rectangle."""
+        (top, left), (height, width) = corner, images.size
+        bottom, right = top + size[0], left + size[1]
+        sides = [
+            (0, 0, top, width),
+            (bottom, 0, height - bottom, width),
+            (top, 0, size[0], left),
+            (top, right, size[0], width - right),
+        ]
+        for row, column, *extent in sides:
+            self.code.store(
+                (self.count, *extent, images.channels), images.whole((row, column)), loops.constant(0, FLOAT)
+            )
+
+    def inputs(self) -> Callable[[int], None]:
         """A function that transforms a block of the images into `v`."""
         g, x = self.g, Images(self.step.x[0], (self.g.height, self.g.width), self.g.ci)
         padded = x if self.padded == (g.height, g.width) else self.images(self.padded, g.ci)
         if padded is not x:
-            self.code.clear(padded.place, self.count * math.prod(self.padded) * g.ci)
+            self.clear_around(padded, g.padding, (g.height, g.width))
 
-        def transform(first: int, count: int) -> None:
+        def transform(count: int) -> None:
             if padded is not x:
-                self.code.store((count, g.height, g.width, g.ci), padded.whole(g.padding), x.whole(first=first))
-            tile = _transformed(self.b, self.pixels(padded, self.size, first * (padded is x)))
+                self.code.store((count, g.height, g.width, g.ci), padded.whole(g.padding), x.whole())
+            tile = _transformed(self.b, self.pixels(padded, self.size))
             self.write((count, *self.grid, g.ci), self.positions(self.v, (count, *self.grid)), tile)
 
         return transform
@@ -243,6 +284,7 @@ class Winograd:
         self.write(
             (g.ci, co), self.positions(u, (g.ci,)), _transformed(self.filter, self.taps(turned, g.ci * co, co, 1))
         )
+        self.prelude = len(code.instructions)
         results = [
             Images(step.y, step.shape[2:], g.co),
             *([Images(winners, step.shape[2:], g.co, np.dtype(np.uint8))] if winners else []),
@@ -250,19 +292,22 @@ class Winograd:
         whole = self.out[0] // shrink, self.out[1] // shrink
         staged = results if whole == step.shape[2:] else [self.images(whole, g.co, one.dtype) for one in results]
         transform, size = self.inputs(), [m // shrink for m in self.tile]
-        for first, count in self.blocks():
-            transform(first, count)
+
+        def block(count: int, is_later: bool) -> None:
+            transform(count)
             self.multiply(self.m, self.v, u, (count * math.prod(self.grid), ci, co), "to ti io")
             tiles = [_transformed(self.a, self.positions(self.m, (count, *self.grid)))]
             tiles = self.pool(tiles[0]) if winners else tiles
             if len(step.x) == 3:
                 bias = loops.load(step.x[2].memory, FLOAT, (0, 0, 0, 0, 0, 1))
                 tiles[0] = [[value + bias for value in row] for row in tiles[0]]
-            targets = [self.pixels(one, size, first * (staged is results), size) for one in staged]
+            targets = [self.pixels(one, size, size) for one in staged]
             side_by_side = [[[*itertools.chain(*rows)] for rows in zip(*own, strict=True)] for own in (targets, tiles)]
             self.write((count, *self.grid, g.co), side_by_side[0], side_by_side[1])
             for result, one in zip(results, staged, strict=True) if staged is not results else ():
-                code.store((count, *step.shape[2:], g.co), result.whole(first=first), one.whole())
+                code.store((count, *step.shape[2:], g.co), result.whole(), one.whole())
+
+        self.by_blocks(block, winners)
 
     def pool(self, tile: Tile) -> list[Tile]:
         """The maximum of each 2×2 window, and its position. The first wins a tie, and NaN beats all."""
@@ -288,8 +333,6 @@ class Winograd:
         ci, co, taps = g.ci // g.groups, g.co // g.groups, math.prod(g.kernel)
         dy = Images(step.dy, step.shape[2:], g.co)
         dense = dy if self.out == g.out and not winners else self.images(self.out, g.co)
-        if self.out != tuple(size * (2 if winners else 1) for size in step.shape[2:]):
-            code.clear(dense.place, self.count * math.prod(self.out) * g.co)
         if dx:
             u, summed = self.planes(g.co, ci), self.images(self.padded, g.ci)
             self.write(
@@ -297,32 +340,37 @@ class Winograd:
                 self.positions(u, (g.co,)),
                 _transformed(self.filter, self.taps(step.x[1], ci, taps * ci, 1)),
             )
+        self.prelude = len(code.instructions)
+        self.clear_around(dense, (0, 0), [size * (2 if winners else 1) for size in step.shape[2:]])
         if dw:
             du, transform = self.planes(g.co, ci), self.inputs()
-        for first, count in self.blocks():
+
+        def block(count: int, is_later: bool) -> None:
             rows, sizes = (count, *self.grid), (count * math.prod(self.grid), ci, co)
             if winners:
-                self.unpool(dy, winners, dense, first, count)
+                self.unpool(dy, winners, dense, count)
             elif dense is not dy:
-                code.store((count, *g.out, g.co), dense.whole(), dy.whole(first=first))
-            tile = _transformed(map(_turned, self.a), self.pixels(dense, self.tile, first * (dense is dy)))
+                code.store((count, *g.out, g.co), dense.whole(), dy.whole())
+            tile = _transformed(map(_turned, self.a), self.pixels(dense, self.tile))
             self.write((*rows, g.co), self.positions(self.m, rows), tile)
             if dw:
-                transform(first, count)
-                self.multiply(du, self.m, self.v, sizes, "oi to ti", add=first > 0)
+                transform(count)
+                self.multiply(du, self.m, self.v, sizes, "oi to ti", add=is_later)
             if dx:
                 self.multiply(self.v, self.m, u, sizes, "ti to oi")
                 code.clear(summed.place, count * math.prod(self.padded) * g.ci)
                 tile = _transformed(map(_turned, self.b), self.positions(self.v, rows))
                 self.write((*rows, g.ci), self.pixels(summed, self.size), tile, add=True)
-                target = Images(dx, (g.height, g.width), g.ci).whole(first=first)
+                target = Images(dx, (g.height, g.width), g.ci).whole()
                 code.store((count, g.height, g.width, g.ci), target, summed.whole(g.padding))
+
+        self.by_blocks(block, winners)
         if dw:
             tile = _transformed(map(_turned, self.filter), self.positions(du, (g.co,)))
             self.write((g.co, ci), self.taps(dw, ci, taps * ci, 1), tile)
 
-    def unpool(self, dy: Images, winners: Place, dense: Images, first: int, count: int) -> None:
-        winner = dy._replace(place=winners, dtype=np.dtype(np.uint8)).whole(first=first).cast(np.int32)
-        shares = [loops.where(loops.apply("equal", winner, k), dy.whole(first=first), 0) for k in range(4)]
+    def unpool(self, dy: Images, winners: Place, dense: Images, count: int) -> None:
+        winner = dy._replace(place=winners, dtype=np.dtype(np.uint8)).whole().cast(np.int32)
+        shares = [loops.where(loops.apply("equal", winner, k), dy.whole(), 0) for k in range(4)]
         targets = [dense.at(i, j, (2, 0), (0, 2)) for i, j in np.ndindex(2, 2)]
         self.write((count, *dy.size, dy.channels), [targets], [shares])

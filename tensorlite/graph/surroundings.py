@@ -39,7 +39,6 @@ class Surroundings:
                 if id(value := pending.pop()) not in seen:
                     seen[id(value)] = value
                     pending += self._inside(value)
-            self._names.discard("_training")  # a trace knows which modes it read
 
     def changed(self) -> bool:
         """Whether anything was replaced, added or set to another value since."""
@@ -123,7 +122,7 @@ class Surroundings:
         return [value.__self__] if isinstance(value, types.BuiltinMethodType) else []
 
     def _inside_function(self, function: types.FunctionType) -> list[Any]:
-        names = set(_names_in(function.__code__))
+        names = set(_names_in(function.__code__)) - {"_training"}  # a trace knows which modes it read
         self._names |= names
         enclosed = functools.partial(_contents, function.__closure__ or ())
         if _is_library(function.__globals__.get("__name__", "")):  # at most it wraps a function of the user's

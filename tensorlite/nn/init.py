@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite import portable
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.draws import Generator, source
 from tensorlite.errors import ShapeError, UsageError
@@ -43,7 +44,7 @@ def uniform_(tensor: Any, a: float = 0.0, b: float = 1.0, generator: Generator |
 
 
 def normal_(tensor: Any, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Any:
-    return constant_(tensor, source(generator).standard_normal(tensor.shape) * std + mean)
+    return constant_(tensor, portable.normal(source(generator), tensor.shape) * std + mean)
 
 
 def trunc_normal_(
@@ -57,7 +58,7 @@ def trunc_normal_(
     """Normal, with what falls outside [a, b] drawn again."""
     values, pending = np.empty(tensor.size), np.arange(tensor.size)
     for _ in range(MOST_ROUNDS):
-        values[pending] = source(generator).standard_normal(len(pending)) * std + mean
+        values[pending] = portable.normal(source(generator), (len(pending),)) * std + mean
         if not len(pending := pending[(values[pending] < a) | (values[pending] > b)]):
             return constant_(tensor, values.reshape(tensor.shape))
     raise UsageError(f"almost nothing of a normal distribution with mean {mean} and std {std} lies in [{a}, {b}]")

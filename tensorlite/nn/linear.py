@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensorlite import random
+from tensorlite import portable, random
 from tensorlite.autograd import Op, Tensor, where
 from tensorlite.autograd.engine import as_tensor
 from tensorlite.autograd.tensor import Operand
@@ -96,7 +96,9 @@ class Embedding(Module):
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
-        self.weight = Parameter(random.default_generator().standard_normal((num_embeddings, embedding_dim), np.float32))
+        self.weight = Parameter(
+            portable.normal(random.default_generator(), (num_embeddings, embedding_dim)), dtype=np.float32
+        )
         if padding_idx is not None:
             self.weight.data[padding_idx] = 0
 

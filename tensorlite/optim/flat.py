@@ -14,16 +14,20 @@ from tensorlite.optim.rules import SCALARS, Rule
 
 
 @functools.cache
-def update_kernel(rule: type[Rule], kept: tuple[bool, ...], penalised: bool, undoable: bool) -> Generated:
-    """(scalars, gradient, weights, *running values) → (a check, weights, *running values, and perhaps the old weights).
+def update_kernel(
+    rule: type[Rule], kept: tuple[bool, ...], penalised: bool, checked: bool, undoable: bool
+) -> Generated:
+    """(scalars, gradient, weights, *running values) → (weights, *running values).
 
-    The check is NaN if any result is not finite. `kept` says which of the rule's three running values there are.
+    `kept` says which of the rule's three running values there are. If `checked`, a number comes first that is NaN
+    unless all results are finite. If `undoable`, the old weights come last.
     """
 
     def update(scalars: Any, gradient: Any, weights: Any, *running: Any) -> list[Any]:
         given = iter(running)
         results = rule.update(weights, gradient, [next(given) if own else None for own in kept], [*scalars], penalised)
-        return [np.sum(sum(result * 0 for result in results)), *results, *[weights] * undoable]
+        check = [np.sum(sum(result * 0 for result in results))] if checked else []
+        return [*check, *results, *[weights] * undoable]
 
     return Generated(update)
 
@@ -42,7 +46,9 @@ class FlatOptimizer:
             raise UsageError(f"{type(rule).__name__}.slots must give three names, with None for each that is not kept")
         self._names = [name for name in rule.slots() if name]
         penalised = any(vars(self.penalties).values()) or bool(rule.decay(1)[0])
-        self._kernel = update_kernel(type(rule), tuple(name is not None for name in rule.slots()), penalised, True)
+        self._kernel = update_kernel(
+            type(rule), tuple(name is not None for name in rule.slots()), penalised, checked=True, undoable=True
+        )
         self._running = floats(2, len(self._names), weights.size)
         self._old_weights = floats(weights.size)
         self._scalars = np.zeros(SCALARS, np.float32)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from tensorlite import portable
 from tensorlite.errors import UsageError
 from tensorlite.optim import schedules
 from tensorlite.optim.optimizers import Optimizer
@@ -124,7 +125,7 @@ class CosineAnnealingLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def _height(self, epoch: int) -> float:
-        return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
+        return (1 + portable.cos(math.pi * epoch / self.T_max)) / 2
 
     def get_lr(self) -> list[float]:
         """From the present rates, so that another scheduler can act on them too."""
@@ -187,7 +188,7 @@ class OneCycleLR(LRScheduler):
             if step < peak
             else (middle, end, (step - peak) / (self.total_steps - 1 - peak))
         )
-        return a + (b - a) * (min(done, 1) if self.linear else (1 - math.cos(math.pi * done)) / 2)
+        return a + (b - a) * (min(done, 1) if self.linear else (1 - portable.cos(math.pi * done)) / 2)
 
     def get_lr(self) -> list[float]:
         if self.last_epoch > self.total_steps:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorlite.autograd import Tensor, writes
+from tensorlite.autograd.engine import HEAVY, mode
 from tensorlite.errors import StateError, UsageError
 from tensorlite.optim import rules
 from tensorlite.optim.penalties import Penalties
@@ -77,15 +78,22 @@ class Optimizer:
         loss = closure() if closure else None
         moving = [(p.data, p.grad.data) for p in self._parameters() if p.grad is not None]
         factors = self._penalties.factors([w for w, _ in moving], [g for _, g in moving])
-        position = 0
+        position, fused = 0, self._fused() if mode.kernels and sum(w.size for w, _ in moving) >= HEAVY else None
         for group, rate in zip(self.param_groups, self.rates(), strict=True):
             rule = self._rule_of(group)
             for parameter in group["params"]:
                 if parameter.grad is not None:
                     gradient = -parameter.grad.data if group.get("maximize") else parameter.grad.data
                     state = self._state.setdefault(position, {"step": 0})
-                    writes.assign(parameter, _advance(state, rule, rate, factors, parameter.data, gradient))
+                    state["step"] += 1
+                    scalars = rule.scalars(rate, state["step"], factors)
+                    if fused and fused.add(state, rule, scalars, parameter.data, gradient):
+                        writes.note(parameter.data)
+                    else:
+                        writes.assign(parameter, _advance(state, rule, scalars, parameter.data, gradient))
                 position += 1
+        if fused:
+            fused.run()
         self.steps += 1
         return loss
 
@@ -118,6 +126,11 @@ class Optimizer:
         self._schedule, self._penalties = Schedule(schedule, warmup=warmup), Penalties(**penalties)
         self._settings = {"schedule": schedule, "warmup": warmup, **penalties}
 
+    def _fused(self) -> Any:
+        from tensorlite.optim.fused import updates_of  # late, so that small models need no Numba
+
+        return updates_of(self)
+
     def _parameters(self) -> list[Any]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
@@ -141,14 +154,12 @@ def _listed(params: Iterable[Any]) -> list[Any]:
 
 
 def _advance(
-    state: dict[str, Any], rule: rules.Rule, rate: float, factors: Any, weights: np.ndarray, gradient: np.ndarray
+    state: dict[str, Any], rule: rules.Rule, scalars: list[float], weights: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
     """Move one parameter's running values on by a step, and return its new weights."""
-    state["step"] += 1
-    scalars, names = rule.scalars(rate, state["step"], factors), rule.slots()
-    running = [state.get(name, rule.initial(name)) if name else None for name in names]
+    running = [state.get(name, rule.initial(name)) if name else None for name in rule.slots()]
     weights, *running = rule.update(weights, gradient, running, scalars, penalised=scalars[:3] != [1, 0, 0])
-    state.update(zip(filter(None, names), running, strict=True))
+    state.update(zip(filter(None, rule.slots()), running, strict=True))
     return weights
 
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tensorlite import portable
 from tensorlite.choices import choose
 from tensorlite.errors import UsageError
 
@@ -118,8 +119,8 @@ class Adam(Rule):
         return "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if self.amsgrad else None
 
     def constants(self, rate: float, count: int) -> tuple[float, ...]:
-        correction = math.sqrt(1 - self.beta2**count)
-        step_size = rate * correction / (1 - self.beta1**count)
+        correction = math.sqrt(1 - portable.power(self.beta2, count))
+        step_size = rate * correction / (1 - portable.power(self.beta1, count))
         return self.beta1, 1 - self.beta1, self.beta2, 1 - self.beta2, step_size, self.eps * correction
 
     @staticmethod

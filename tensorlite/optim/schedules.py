@@ -6,6 +6,7 @@ A shape takes the base rate, the step and the horizon, both counted from the end
 import math
 from collections.abc import Callable
 
+from tensorlite import portable
 from tensorlite.choices import choose
 from tensorlite.errors import UsageError
 
@@ -40,18 +41,18 @@ def one_cycle(
 
 def exponential(base: float, step: float, horizon: int, *, rate: float = 0.96, steps: int = 10_000) -> float:
     """The base rate times `rate` once every `steps`, smoothly."""
-    return base * rate ** (step / steps)
+    return base * portable.power(rate, step / steps)
 
 
 def polynomial(
     base: float, step: float, horizon: int, *, steps: int = 10_000, end: float = 1e-4, power: float = 1.0
 ) -> float:
     """From the base rate to `end` in `steps`."""
-    return (base - end) * (1 - min(step, steps) / steps) ** power + end
+    return (base - end) * portable.power(1 - min(step, steps) / steps, power) + end
 
 
 def _ease(start: float, end: float, fraction: float) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
+    return end + (start - end) * (1 + portable.cos(math.pi * min(fraction, 1))) / 2
 
 
 SHAPES: dict[str, Callable[..., float]] = {

@@ -13,6 +13,7 @@ import numpy as np
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.elementwise import identity
 from tensorlite.autograd.engine import Spec, backpropagate, history, mode
+from tensorlite.compiler.compiled import compile
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.capture import record
 from tensorlite.graph.context import ShardContext, shard_context
@@ -34,6 +35,7 @@ class Eager:
         self.parameters, self.buffers, self.exact, self.frozen = self.flats = flatten(model, frozen)
         self.call, self.took_whole_loss = call, False
         self.surroundings = Surroundings(model, loss)
+        self._compiled_loss = compile(loss)  # NumPy's exp and log depend on the CPU
 
     def weights(
         self, parameters: np.ndarray | None = None, buffers: np.ndarray | None = None, exact: np.ndarray | None = None
@@ -65,7 +67,10 @@ class Eager:
                 if is_mean_over_samples(self.loss, sample, Spec((1, *targets.shape[1:]), targets.dtype)):
                     return None
             if repeatable:
-                self._notify("The loss is not a plain mean over samples, so a step runs the forward pass twice.")
+                self._notify(
+                    "The loss is not a plain mean over samples, so a step runs the forward pass twice. "
+                    "NumPy computes that loss, so another CPU may reach other weights."
+                )
                 return sample
             obstacle = "needs a forward pass repeated, but the model draws from a generator without a seed"
         self._notify(
@@ -91,10 +96,11 @@ class Eager:
         return 0.0 if nothing_counted else loss.item(), cotangent, direct
 
     def loss_of(self, outputs: np.ndarray, targets: np.ndarray, **vectors: np.ndarray) -> float:
-        with ExitStack() as stack:
-            if self._own_loss:  # which may read parameters
-                stack.enter_context(self.borrowing(False, self.weights(**vectors)))
-            return self.loss(Tensor(outputs), Tensor(targets)).item()
+        if self._own_loss:  # which may read parameters
+            with self.borrowing(False, self.weights(**vectors)):
+                return self.loss(Tensor(outputs), Tensor(targets)).item()
+        with self._lock:
+            return self._compiled_loss(Tensor(outputs), Tensor(targets)).item()
 
     def gradient(
         self, inputs: np.ndarray, targets: np.ndarray, position: np.ndarray, weights: list[np.ndarray],

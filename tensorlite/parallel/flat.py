@@ -27,7 +27,7 @@ class Flat:
         starts = [0, *itertools.accumulate(sizes)]
         self.offsets = dict(zip(self.specs, starts, strict=False))  # bytes
         self.vector = np.zeros(starts[-1], np.uint8) if exact else floats(starts[-1] // 4)
-        self._parts = [(tensor, self.view(self.vector, tensor)) for tensor in tensors.values()]
+        self._parts = [(tensor, self.view(self.vector, tensor).view(type(tensor.data))) for tensor in tensors.values()]
         self.refresh()
 
     def refresh(self) -> None:

@@ -11,11 +11,12 @@ import numpy as np
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.engine import Spec
 from tensorlite.compiler.functions import Generated, copy
+from tensorlite.compiler.hoisting import BEFOREHAND
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, Timer, describe_slow
 from tensorlite.compiler.selecting import Options
 from tensorlite.compiler.steps import lies_as_usual, size_of, view
-from tensorlite.cpu.runtime.arena import HEAD, allocate
+from tensorlite.cpu.runtime.arena import HEAD, TAIL, allocate
 from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
 from tensorlite.cpu.runtime.kernels import Call, Place, Program, address_of
 from tensorlite.cpu.tuned.factors import Factored
@@ -42,6 +43,7 @@ class Prepared(NamedTuple):
     one: np.ndarray  # the loss's cotangent
     others: list[Tensor]  # the memories from OTHERS on
     unreached: list[Tensor]  # parameters that the loss does not read
+    hoisted: np.ndarray
 
 
 class Network:
@@ -123,8 +125,8 @@ class Network:
         """Calls that fill the rows from a shard, on these very arrays and a worker's arena. `raise_faults` must follow.
 
         `position` is (key, first row), and `report` gets the loss, the accuracy and then the updated buffers. If
-        `factored`, the gradient's row holds factors where `factors` says. A `cotangent` of the outputs takes the place
-        of the loss, which is then given as 0.
+        `factored`, the gradient's row holds factors where `factors` says, and `bind_beforehand` must have run. A
+        `cotangent` of the outputs takes the place of the loss, which is then given as 0.
         """
         weights, rows = self.eager.weights(**vectors), self.eager.weights(gradient_row, report[2:], exact_row)
         calls = [copy.bind([old], [new]) for old, new in zip(weights[1:], rows[1:], strict=True) if old.size]
@@ -145,6 +147,15 @@ class Network:
             [outputs, targets, loss[0] if loss else _ZERO], [report[0, ...], report[1, ...]]
         )
         return [*calls, *own, loss_and_accuracy]
+
+    def bind_beforehand(self, inputs: np.ndarray, targets: np.ndarray) -> list[Call]:
+        """What must run once, after the parameters have changed, before any `factored` gradient of such a shard."""
+        if not (prepared := self._ready("loss", inputs, targets, True)):
+            return []
+        memories = [_NOTHING] * prepared.plan.ports.memories + [prepared.hoisted]
+        memories[PARAMETERS], memories[FROZEN] = self.parameters, self._frozen.vector
+        program = prepared.plan.program(BEFOREHAND, self.timer)
+        return [program.bind(*memories)] if prepared.plan.hoisted_bytes > TAIL else []
 
     def bind_outputs(
         self, inputs: np.ndarray, position: np.ndarray, out: np.ndarray, **vectors: np.ndarray
@@ -221,7 +232,16 @@ class Network:
             if not lies_as_usual(array):
                 arrays[at] = _empty(Spec(array.shape, array.dtype))
                 calls.append(copy.bind([array], [arrays[at]]))
-        memories = [*arrays[:3], *weights, self._frozen.vector, *rows, results[0], results[-1], *arrays[3:]]
+        memories = [
+            *arrays[:3],
+            *weights,
+            self._frozen.vector,
+            *rows,
+            results[0],
+            results[-1],
+            *arrays[3:],
+            prepared.hoisted,
+        ]
         return [*calls, plan.program(timer=self.timer).bind(*memories)], results
 
     def _make_room(self, plan: Plan) -> None:
@@ -279,6 +299,7 @@ class Network:
             },
             cotangents={len(examples) - 1: Place(COTANGENT)} if backward else {},
             memories=OTHERS + len(others),
+            steady=(PARAMETERS, FROZEN) if factored and not (self._budget or self._recompute) else (),
         )
         share = self._budget and self._budget // len(self._arenas)
         try:
@@ -287,7 +308,7 @@ class Network:
             raise BudgetError(self._budget or 0, error.least * len(self._arenas), error.policy) from None
         one, reached = np.ones(1, template.specs[template.outputs[len(examples) - 1]].dtype), set(map(id, traced.free))
         unreached = [tensor for tensor in self._parameters.tensors.values() if id(tensor) not in reached]
-        return Prepared(plan, one, others, unreached)
+        return Prepared(plan, one, others, unreached, allocate(plan.hoisted_bytes))
 
     def _new_value(self, buffer: Tensor) -> Place:
         flat = self.eager.home(buffer)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
 from tensorlite.store.queries import Run
+from tensorlite.terminal import quoted
 from tensorlite.training.start.config import SETTINGS, Config, flag
 
 SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]
@@ -116,7 +116,7 @@ def reproduction(database: Database, run: Run) -> tuple[str, list[str]]:
     settings = _least_settings(configs[0] | {name: configs[-1][name] for name in LENGTH if name in configs[-1]})
     words = ["tensorlite train"]
     if starts and starts[0]["state"]:
-        words += [shlex.quote(starts[0]["state"]), "" if starts[0]["step"] else "--weights-only"]
+        words += [quoted(starts[0]["state"]), "" if starts[0]["step"] else "--weights-only"]
         typed = {name: configs[0].get(name) for name in configs[0].get("typed", ()) if name in SHAPING}
         settings = {k: v for k, v in typed.items() if v is not None and k not in LENGTH} | settings  # beat the state's
     return " ".join(filter(None, [*words, _flags(settings)])), changes
@@ -155,6 +155,6 @@ def _least_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _flags(settings: Mapping[str, Any]) -> str:
     return " ".join(
-        flag(name, value) if isinstance(value, bool) else f"{flag(name)} {shlex.quote(str(value))}"
+        flag(name, value) if isinstance(value, bool) else f"{flag(name)} {quoted(str(value))}"
         for name, value in settings.items()
     )

@@ -1,6 +1,5 @@
 """How a run ended, and how to go on from there."""
 
-import shlex
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ from tensorlite.errors import UsageError
 from tensorlite.nn import Module
 from tensorlite.store.database import reading
 from tensorlite.store.series import every_point, logged
+from tensorlite.terminal import command_line
 from tensorlite.training.run import Run
 from tensorlite.training.start.config import Config
 
@@ -72,4 +72,4 @@ def next_command(run: Run, state: Path) -> str:
         words += ["--epochs", str(run.position.epoch + 1)]
     if run.out_of_patience:
         words += ["--patience", str(2 * run.progress.stale_epochs)]
-    return shlex.join(words)
+    return command_line(words)

@@ -54,7 +54,8 @@ def outputs_of(network: Network, pool: Pool, examples: Examples, key: int = 0, *
         return network.forward(worker, examples.take(rows, key, int(rows[0]))[0], **weights)
 
     starts = range(PIECE, len(examples) + 1 - network.least_evaluated, PIECE)  # no row is left alone
-    return np.concatenate(pool.map(forward, np.split(np.arange(len(examples)), starts), "validating"))
+    pieces = np.split(np.arange(len(examples)), starts)[::-1]  # the short one first: it needs a plan of its own
+    return np.concatenate(pool.map(forward, pieces, "validating")[::-1])
 
 
 def score(outputs: np.ndarray, examples: Examples, classes: int, loss: Loss | None = None) -> Score:

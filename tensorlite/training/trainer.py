@@ -17,7 +17,7 @@ from tensorlite.nn import Module
 from tensorlite.nn.loading import blame, build_model
 from tensorlite.nn.module import in_mode
 from tensorlite.parallel.launcher import launched_as
-from tensorlite.parallel.network import Network
+from tensorlite.parallel.network import EVALUATION_ROWS, Network
 from tensorlite.parallel.team import Team, open_team
 from tensorlite.random import generator, manual_seed
 from tensorlite.store.keeping import keep_copy, rescue
@@ -138,6 +138,10 @@ class Trainer:
         if not self.run.finished:
             largest = max(position.batch_size, config.max_batch_size * config.adaptive_batch)  # a budget must hold then
             self.run.strategy.prepare(min(largest, job.train_count))
+            if material.split != "train" and not team.rank:  # a model that cannot be evaluated shows now, too
+                network.forward(
+                    0, material.validation.take(np.arange(min(EVALUATION_ROWS, len(material.validation))))[0]
+                )
 
     def train(self) -> Result:
         run, display = self.run, self.display

@@ -6,4 +6,4 @@ from tests.benchmarks.steps import compare_steps, peer_process
 
 def run():
     with peer_process() as ask:
-        compare_steps(ask, [(name, 64, 2) for name in twins.NETWORKS if name != "letters"], rounds=5)
+        compare_steps(ask, [(name, 64, 2) for name in twins.NETWORKS if name != "letters"], rounds=3)

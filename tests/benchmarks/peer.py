@@ -111,6 +111,7 @@ def fastest_evaluation(threads):
     return min(setups, key=lambda setup: evaluate_s(threads, *setup))
 
 
-if __name__ == "__main__":  # from the command to the first step
-    stepper("letters", 64, 2, "channels-last")()
-    print("step 1", file=sys.stderr, flush=True)
+if __name__ == "__main__":  # from the command to the first step, or to as many as it is given
+    for number in range(1, 1 + int([*sys.argv, 1][1])):
+        stepper("letters", 64, 2, "channels-last")()
+        print(f"step {number}", file=sys.stderr, flush=True)

@@ -9,18 +9,18 @@ from unittest import mock
 import numpy as np
 
 import tensorlite as tl
-from tensorlite.cpu.runtime.kernels import LEAST_SHARE, Program, address_of
+from tensorlite.cpu.runtime.kernels import LEAST_SHARE, Place, Program, address_of, run_calls
 from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.training.listeners.recording import Logger
 from tests import twins
 from tests.benchmarks.steps import emnist
 from tests.benchmarks.timing import interleaved, seconds
 
-CASES = [("letters", 4), ("letters", 1), ("batch_norm", 4), ("batch_norm", 1)]
+CASES = [("letters", 4), ("letters", 1), ("batch_norm", 1)]
 
 
 def steps(name, shards, threads, count=50):
-    """The median milliseconds of a step of 64, and of its two phases; and the tables of its shards."""
+    """The median milliseconds of a step of 64, and of its phases; and the tables of its shards."""
     spent, marks, tables, pool_run, log = {}, [], {}, Pool.run, Logger.__call__
 
     def timed_run(pool, jobs, phase):
@@ -46,10 +46,17 @@ def steps(name, shards, threads, count=50):
 
 def call_times(program, arena, memories=()):
     """(seconds, the most parts that it can be cut into) for each call of a table, and of the tables within it."""
+
+    def start(memory):
+        if isinstance(memory, Place):
+            return (arena if memory.memory < 0 else memories[memory.memory]) + memory.offset
+        return memory if isinstance(memory, int) else address_of(memory)
+
     found = []
     for call in program.calls:
-        if isinstance(call.owners, tuple) and isinstance(call.owners[0], Program):
-            found += call_times(call.owners[0], arena, [address_of(memory) for memory in call.owners[1]])
+        if call.words[0] == run_calls.compile():
+            inner, starts = call.owners if isinstance(call.owners[0], Program) else call.owners[0]
+            found += call_times(inner, arena, [*map(start, starts)])
         else:
             parts = min(call.sharing.units, call.sharing.cycles // LEAST_SHARE) if call.sharing else 1
             found.append((seconds(partial(Program([call]), *memories, arena=arena)), max(1, parts)))
@@ -58,7 +65,7 @@ def call_times(program, arena, memories=()):
 
 def run():
     for name, shards in CASES:
-        times = interleaved({n: lambda n=n: steps(name, shards, n)[0] for n in (1, 2)}, 5)  # noqa: B023
+        times = interleaved({n: lambda n=n: steps(name, shards, n)[0] for n in (1, 2)}, 3)  # noqa: B023
         print(
             f"{name}, {shards} shard(s): {times[1]:.2f} ms, two threads {times[2]:.2f} ms: {times[1] / times[2]:.2f}×"
         )
@@ -70,7 +77,7 @@ def run():
                 own for own, _ in calls
             )
             in_shards = phases["computing shards"] * share / min(cores, shards)
-            return total / (master + in_shards + phases["reducing and updating"] / cores)
+            return total / (master + in_shards + (sum(phases.values()) - phases["computing shards"]) / cores)
 
         whole = sum(own for own, parts in calls if parts == 1) / sum(own for own, _ in calls)
         print(f"  master {master / total:.1%} of a step; calls that cannot be cut {whole:.1%} of a shard")

@@ -39,11 +39,18 @@ def peak_megabytes(arguments):
 def run():
     test = emnist().test
     with tempfile.TemporaryDirectory() as out:
-        print(f"first step, compiling included: {first_step_s(command(out), NUMBA_CACHE_DIR=out):.1f} s")
+        whole_peer = partial(
+            subprocess.run, [sys.executable, "-m", "tests.benchmarks.peer", "30"], capture_output=True, check=True
+        )
+        cold = {
+            "ours": lambda: first_step_s(command(out), NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=out)),
+            "peer": partial(seconds, whole_peer),
+        }
+        report("first step with no kernel cached, against the peer's whole run of 30 steps", interleaved(cold, 1))
         print(f"peak memory over an epoch: {peak_megabytes(command(out, '--epochs', '1')):.0f} MB")
         with peer_process() as ask:
             cases = [("letters", 64, 1), ("letters", 64, 2), ("letters", 256, 2)]
-            ours = compare_steps(ask, cases, rounds=7)
+            ours = compare_steps(ask, cases, rounds=5)
             print(f"2 threads against our own 1: {ours[cases[0]] / ours[cases[1]]:.2f}×")
             predictor = tl.load(f"{out}/2", threads=2)
             evaluate = partial(seconds, lambda: (predictor.logits(test.images).argmax(1) == test.labels).mean())

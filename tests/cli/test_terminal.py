@@ -1,10 +1,11 @@
 import io
+import shlex
 
 import pytest
 from rich.table import Table
 from rich.text import Text
 
-from tensorlite.terminal import Terminal, printable
+from tensorlite.terminal import Terminal, command_line, printable
 
 NAME = "a\x1b]0;title\x9b2J\u202e"
 
@@ -24,3 +25,11 @@ def test_whatever_is_printed_cannot_steer_the_terminal(thing):
 
 def test_the_spaces_and_joiners_of_real_names_are_left_alone():
     assert printable("9.41\u202fAM می\u200cروم\n") == "9.41\u202fAM می\u200cروم\\n"
+
+
+def test_a_printed_command_is_quoted_for_the_systems_shell(monkeypatch):
+    words = ["train", r"runs\1\last.state", "C:\\my runs\\", "a&b", "it's"]
+    monkeypatch.setattr("sys.platform", "linux")
+    assert shlex.split(command_line(words)) == words
+    monkeypatch.setattr("sys.platform", "win32")
+    assert command_line(words) == r"""train runs\1\last.state "C:\my runs\\" "a&b" "it's" """.strip()

@@ -163,8 +163,12 @@ def test_the_predicted_peak_is_what_the_process_gains(options):
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
     layers = (layer for _ in range(12) for layer in (nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU()))
-    network = Network(nn.Sequential(*layers), lambda outputs, _: outputs.mean(axis=(2, 3)).mean(), **options)
-    data = batch(rows=64, size=72)
+    network = Network(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1)), lambda outputs, _: outputs.mean(), **options)
+    images, labels = batch(rows=64, size=72)
+    data = (
+        images.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2),
+        labels,
+    )  # so that nothing large is outside the arena
     network.prepare(*data)
     plan = network.plan(*data)
     step(network, *batch(rows=2, size=72))

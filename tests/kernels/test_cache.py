@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 
+from tensorlite.compiler.functions import Generated
+from tensorlite.cpu.codegen import binding
 from tensorlite.cpu.runtime import cache
 from tensorlite.cpu.runtime import kernels as compiler
 from tensorlite.cpu.runtime.kernels import Floats, Kernel, Place, Program
@@ -66,7 +68,7 @@ def test_an_array_that_a_kernel_would_misread_is_refused(array):
         multiplier(2)(array, 2)
 
 
-def test_another_batch_size_or_thread_count_compiles_nothing(tmp_path):
+def test_another_batch_size_or_thread_count_compiles_no_numba_kernel(tmp_path):
     script = """
 import numpy as np, tensorlite as tl
 from tensorlite.cpu.runtime import kernels as compiler
@@ -78,3 +80,22 @@ tl.fit("letters", data, steps=2, threads=3, batch_size=83, quiet=True)
 """
     ran = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, ""), ran.stderr
+
+
+@pytest.mark.parametrize("harm", ["truncated", "unwritable"])
+def test_generated_kernels_survive_their_cache(compiles, monkeypatch, tmp_path, harm):
+    def doubled():
+        monkeypatch.setattr(binding, "_addresses", {})
+        Generated(lambda x: [x + x])([np.arange(37, dtype=np.float32)], [out := np.zeros(37, np.float32)])
+        return out.tolist()
+
+    made, compile_ = [], binding._machine_code
+    monkeypatch.setattr(binding, "_machine_code", lambda text: made.append(text) or compile_(text))
+    assert doubled() == doubled() == list(range(0, 74, 2)) and len(made) == 1
+    if harm == "truncated":
+        (entry,) = cache.folder().glob("loop_*")
+        entry.write_bytes(entry.read_bytes()[:200])
+    else:
+        (tmp_path / "a file").touch()
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "a file"))
+    assert doubled() == list(range(0, 74, 2)) and len(made) == 2

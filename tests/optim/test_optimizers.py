@@ -223,3 +223,14 @@ def test_another_optimizers_or_models_state_is_refused():
     ):
         with pytest.raises(StateError, match=message):
             other.load_state_dict(optimizer.state_dict())
+
+
+def test_an_update_that_is_not_finite_leaves_the_weights_and_the_moments_as_they_were():
+    def run(gradients):
+        optimizer = FlatOptimizer(np.ones(3, np.float32), make_rule("adam"))
+        took = [update(optimizer, 0.1, np.array(gradient, np.float32)) for gradient in gradients]
+        return took, [values.tolist() for values in (optimizer.weights, *optimizer.state.values())]
+
+    took, values = run([[1, 2, 3], [1, 1e30, 3], [np.nan, 1, 1], [3, 2, 1]])
+    assert took == [True, False, False, True]
+    assert values == run([[1, 2, 3], [3, 2, 1]])[1]

@@ -30,10 +30,10 @@ def test_the_best_models_twin_is_the_same_function():
     np.testing.assert_array_equal(twin(inputs).numpy(), model(inputs).numpy())
 
 
-@pytest.mark.parametrize("name", [*twins.NETWORKS, "best"])
+@pytest.mark.parametrize("name", twins.NETWORKS)
 def test_every_benchmarked_network_has_pytorchs_gradients(torch, name):
     tl.manual_seed(0)
-    build = twins.NETWORKS.get(name) or (lambda nn: twins.best(nn, dropout=0))
+    build = (lambda nn: twins.best(nn, dropout=0)) if name == "best" else twins.NETWORKS[name]
     model = build(nn)
     twin = twins.copy_weights(model, build(torch.nn)).double()
     images, labels = batch(5, twins.image_shape(name))

@@ -7,6 +7,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.compiler import hoisting
 from tensorlite.cpu.runtime import callbacks
 from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.tuned.factors import Factors
@@ -65,6 +66,15 @@ def test_only_a_wide_layer_that_is_used_once_is_factored_and_no_bit_changes(trai
     weights = train(clip_norm=1), train()
     monkeypatch.setattr(Factors, "worthwhile", False)
     assert weights == (train(clip_norm=1), train())
+
+
+def test_work_on_the_weights_alone_is_done_once_a_step_and_no_bit_changes(train, monkeypatch):
+    network, shard = Network(Net()), (np.zeros((4, 3, 10, 10), np.float32), LABELS[:4])
+    assert network.bind_beforehand(*shard)
+    hoisted = train()
+    monkeypatch.setattr(hoisting, "MOST_BYTES", 0)
+    assert not Network(Net()).bind_beforehand(*shard)
+    assert train() == hoisted
 
 
 def test_a_label_out_of_range_is_refused_by_a_bound_shard(tmp_path):

@@ -55,8 +55,9 @@ def test_hello_dls_flags_give_the_same_weights_on_any_number_of_threads(bench):
     assert len({result["loss"] for result in results}) == 1
 
 
-def test_more_threads_than_shards_are_mentioned(bench):
-    assert "only 2 of the 8 threads" in bench.train("--steps 1 --threads 8")["err"]
+def test_only_a_memory_budget_leaves_threads_without_work(bench):
+    assert "8 threads" in (said := bench.train("--steps 1 --threads 8")["err"]) and "only 2" not in said
+    assert "only 2 of the 8 threads" in bench.train("--steps 1 --threads 8 --memory-budget 10MB")["err"]
 
 
 def test_the_seed_and_each_regulariser_change_the_course(bench):

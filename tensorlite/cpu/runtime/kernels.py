@@ -80,6 +80,7 @@ class Place(NamedTuple):
 
 
 ARENA = Place(-1)  # the memory of whichever worker runs the call
+ROW = Place(-2)  # the call's own row of arguments
 
 
 class Sharing(NamedTuple):
@@ -261,7 +262,7 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
         count = words[at + 1]
         for i in range(count):
             base = bases_of[at + 2 + i]
-            row[i] = words[at + 2 + i] + (arena if base < 0 else bases[base])
+            row[i] = words[at + 2 + i] + (bases[base] if base >= 0 else arena if base == -1 else address(row))
         if desk and bases_of[at] > 1:
             order[0], order[1], order[2] = desk, words[at], address(row)
             order[3], order[4], order[5] = count, address(advance(steps, at)), bases_of[at]
@@ -289,7 +290,16 @@ class Program:
     def bind(self, *memories: np.ndarray) -> Call:
         """The whole program on these memories as one call, which may be part of another program."""
         bases = np.array([0, *map(address_of, memories)], np.int64)
-        call = run_calls.bind(self._words, self._size, bases, ARENA)
+        return self._as_call(run_calls.bind(self._words, self._size, bases, ARENA), memories)
+
+    def bind_within(self, *starts: Place | int) -> Call:
+        """The same on another program's memories, whose addresses follow in the call's own row."""
+        call = run_calls.bind(self._words, self._size, ROW._replace(offset=4 * 8), ARENA)
+        words = [0, *(start.offset if isinstance(start, Place) else start for start in starts)]
+        words = [call.words[0], call.words[1] + len(words), *call.words[2:], *words]
+        return self._as_call(Call(words, (*call.arguments, 0, *starts)), starts)
+
+    def _as_call(self, call: Call, memories: Any) -> Call:
         whole = Sharing(0, 2 * LEAST_SHARE, 0, {})  # it is not cut itself, but some of its calls may be
         return call._replace(owners=(self, memories), sharing=whole if self.is_shareable else None)
 
@@ -304,4 +314,4 @@ def _columns(call: Call) -> Iterable[tuple[int, int, int]]:
 def _base(argument: Any) -> int:
     if not isinstance(argument, Place):
         return 0
-    return -1 if argument.memory == ARENA.memory else 1 + argument.memory
+    return argument.memory if argument.memory < 0 else 1 + argument.memory

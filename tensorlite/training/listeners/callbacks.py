@@ -1,6 +1,6 @@
 """The caller's callbacks: what they see of a run, and making what they change take effect."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -57,10 +57,6 @@ class Watch(Surroundings):
     def __init__(self, *roots: Any, known: Collection[int] | None) -> None:
         self._known = known
         super().__init__(*roots)
-
-    def _members(self, namespace: Mapping[Any, Any]) -> list[Any]:
-        """Without the layers' modes, which the trainer sets."""
-        return super()._members({name: value for name, value in namespace.items() if name != "_training"})
 
     def _inside(self, value: Any) -> list[Any]:
         if isinstance(value, Tensor):

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorlite.cpu.tuned.rows import in_doubles, point_distances, weighted_sum
 from tensorlite.errors import UsageError
+from tensorlite.optim.penalties import norm
 from tensorlite.training.start.config import Config
 
 
@@ -19,11 +21,15 @@ def grown_batch_size(gradients: np.ndarray, sizes: Sequence[int] | np.ndarray, t
     present = int(counts.sum())
     if len(counts) < 2 or present >= cap:
         return present
-    with np.errstate(all="ignore"):
-        mean = (counts / present).astype(gradients.dtype) @ gradients
-        signal = float(mean @ mean)
-        scatter = float(counts @ np.vecdot(gradients, gradients)) - present * signal  # Σnₛ‖gₛ − g‖², with no copy
-    variance, tolerated = scatter / (len(counts) - 1), theta * theta * signal
+    rows = np.ascontiguousarray(gradients, np.float32 if gradients.dtype == np.float32 else np.float64)
+    mean, squares, width = np.empty_like(rows[0]), np.empty(len(rows)), rows.shape[1]
+    for kernel, *given in (
+        (weighted_sum, (counts / present).astype(rows.dtype), mean),
+        (point_distances, mean, squares),
+    ):
+        (kernel if rows.dtype == np.float32 else in_doubles(kernel))(rows, len(rows), width, 0, width, *given)
+    length, scatter = norm([mean]), float((counts * squares).sum())
+    variance, tolerated = scatter / (len(counts) - 1), theta * theta * length * length
     if not math.isfinite(variance) or variance <= present * tolerated:
         return present
     return cap if variance >= cap * tolerated else math.ceil(variance / tolerated)

@@ -194,7 +194,9 @@ class Genetic:
         rule, rate = Sgd(momentum=config.momentum, dampening=config.momentum), self._decayed(candidate, seen)
         factors, shrink = self._penalties.factors([weights], [gradient]), 1 - (config.weight_decay or 0)
         scalars = np.array([*factors, shrink, *rule.constants(rate, 1 + seen)], np.float32)
-        update = update_kernel(Sgd, (True, False, False), any(vars(self._penalties).values()), False)
+        update = update_kernel(
+            Sgd, (True, False, False), any(vars(self._penalties).values()), checked=True, undoable=False
+        )
         update((scalars, gradient, weights, velocity), (check, weights, velocity))
         buffers[:] = new_buffers
         return not check and bool(np.isfinite(buffers).all())

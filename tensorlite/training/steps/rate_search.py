@@ -1,13 +1,13 @@
 """How genetic SGD draws the rates of a race, and moves their centre after it."""
 
-import math
 from collections.abc import Callable
-from statistics import NormalDist
 
 import numpy as np
 
+from tensorlite import portable
 from tensorlite.choices import choose
 from tensorlite.errors import UsageError
+from tensorlite.optim.penalties import norm
 from tensorlite.random import generator
 from tensorlite.training.start.config import SETTINGS, Config, flag
 
@@ -20,7 +20,7 @@ LOWEST_RATE, HIGHEST_RATE = 1e-30, 1e30  # the centre stays where float32 can fo
 # From a quantile in (0, 1) to a rate's distance from the centre, as a power of the width.
 DISTRIBUTIONS: dict[str, Callable[[float], float]] = {
     "log-uniform": lambda quantile: 2 * quantile - 1,
-    "log-normal": lambda quantile: NormalDist().inv_cdf(min(max(quantile, 1e-9), 1 - 1e-9)),
+    "log-normal": lambda quantile: portable.normal_quantile(min(max(quantile, 1e-9), 1 - 1e-9)),
 }
 
 
@@ -49,7 +49,9 @@ class RateSearch:
         """The centre, then one rate from each equally likely slice of the distribution, to try both sides."""
         others = self.config.candidates - 1
         quantiles = (np.arange(others) + generator(self.config.seed, "rates", step).random(others)) / others
-        return self.centre * self.config.rate_width ** np.array([0, *map(self._offset, quantiles)])
+        return self.centre * np.array(
+            [1, *(portable.power(self.config.rate_width, self._offset(q)) for q in quantiles.tolist())]
+        )
 
     def judging_rows(self, rows: np.ndarray, step: int, train_count: int) -> np.ndarray:
         """Training rows outside the batch. None at all means: score on the batch, which may be all there is."""
@@ -77,9 +79,10 @@ class RateSearch:
         winner = int(finite[fitness[finite].argmin()])
         tolerance = self.config.rate_tolerance / (1 + step / FADING_STEPS)
         tied = finite[fitness[finite] - fitness[winner] < tolerance * abs(fitness[winner])]
-        leader = min(rates[[winner, *tied]].tolist(), key=lambda rate: abs(math.log(rate / trusted)))
+        leader = min(rates[[winner, *tied]].tolist(), key=lambda rate: abs(portable.log(rate / trusted)))
         blend = self.config.rate_blend
-        self.centre = min(max(self.centre**blend * leader ** (1 - blend), LOWEST_RATE), HIGHEST_RATE)
+        centre = portable.power(self.centre, blend) * portable.power(leader, 1 - blend)
+        self.centre = min(max(centre, LOWEST_RATE), HIGHEST_RATE)
         return winner
 
 
@@ -89,7 +92,7 @@ def trusted_rate(weights: np.ndarray, velocity: np.ndarray) -> float:
     It is a customary top rate, or more where gradients are so small that it would hardly move the weights.
     """
     with np.errstate(all="ignore"):
-        rate = TRUSTED_MOVE * np.linalg.norm(weights) / np.linalg.norm(velocity)
+        rate = TRUSTED_MOVE * np.divide(norm([weights]), norm([velocity]))
     return float(np.clip(np.nan_to_num(rate), TRUSTED_RATE, HIGHEST_RATE))
 
 

@@ -36,7 +36,7 @@ class Cut:
         self.as_factors = False
         self.factored: Factored = ()
         self.batch: Batch | None = None
-        self.jobs: dict[Any, Jobs] = {}
+        self.jobs: dict[Any, dict[str, Jobs]] = {}
 
 
 class Shards:
@@ -179,11 +179,17 @@ class Shards:
             cut.batch, cut.jobs = Batch(examples, len(rows)), {}
         if (key := (kind, job.network.timer)) not in cut.jobs:
             tables = [self._bind(kind, cut, cut.batch, index) for index in items]
-            cut.jobs[key] = Jobs(job.team.pool, tables, job.network.arena_addresses)
+            shard = cut.batch.inputs[: cut.sizes[0]], cut.batch.targets[: cut.sizes[0]]
+            once = job.network.bind_beforehand(*shard) if cut.as_factors else []
+            rounds = {"preparing weights": [once], "computing shards": tables} if once else {"computing shards": tables}
+            cut.jobs[key] = {
+                name: Jobs(job.team.pool, own, job.network.arena_addresses) for name, own in rounds.items()
+            }
         if kind != "cotangent":  # that goes on with the batch of the round before
             cut.batch.load(rows, job.feed.key(step))
             cut.positions[:, 0] = stream(job.config.seed, "dropout", step)
-        job.team.pool.run(cut.jobs[key], "computing shards")
+        for name, jobs in cut.jobs[key].items():
+            job.team.pool.run(jobs, name)
         job.network.raise_faults()
 
     def _bind(self, kind: Pass, cut: Cut, batch: Batch, index: int) -> list[Call]:

@@ -1,0 +1,28 @@
+"""Work on the weights alone, such as transforming filters, is the same for every shard. Once a step will do."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from tensorlite.compiler.code import Native
+from tensorlite.compiler.merging import Row
+from tensorlite.cpu.runtime.arena import TAIL, aligned
+from tensorlite.cpu.runtime.callbacks import Callback
+from tensorlite.cpu.runtime.kernels import Place
+
+BEFOREHAND = -1  # the phase of the rows that were hoisted
+MOST_BYTES = 64 << 20  # of their results, which all stay for the whole step
+
+
+def hoist(rows: list[Row], steady: Collection[int], memory: int) -> int:
+    """Mark the rows that read only the `steady` memories, and move their results to `memory`. Return its size."""
+    writers, size = Counter(buffer for row in rows for buffer in row.writes), 0
+    for row in rows:
+        homes = [buffer.home for buffer in row.reads - row.writes]
+        is_steady = homes and all(isinstance(home, Place) and home.memory in (*steady, memory) for home in homes)
+        is_python = isinstance(row.instruction, Native) and isinstance(row.instruction.function, Callback)
+        alone = all(buffer.home is None and writers[buffer] == 1 for buffer in row.writes)
+        if is_steady and alone and not is_python and size + sum(buffer.size for buffer in row.writes) <= MOST_BYTES:
+            row.phase = BEFOREHAND
+            for buffer in sorted(row.writes, key=lambda buffer: buffer.serial):
+                buffer.home, size = Place(memory, size), size + aligned(buffer.size)
+    return size + TAIL
