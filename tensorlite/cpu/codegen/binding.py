@@ -64,9 +64,13 @@ def _sharing(loop: Loop, axis: int, unit: int, cycles: int, counted: int) -> Sha
 
 
 def _product_sharing(loop: Loop, tiles: products.Tiling, pointers: int) -> Sharing | None:
-    """By batches, or else by whole tiles of rows; no sum is cut."""
+    """By batches or by whole tiles of rows; no sum is cut.
+
+    Where the batches are Winograd's positions, the rows are the tiles that the same worker has just transformed.
+    """
     cycles, bands = math.prod(loop.shape) // 16, tiles.row_count(loop) // tiles.height
-    if tiles.rows and (loop.shape[0] % 2 == 0 or loop.shape[0] > min(bands, 8)):
+    of_tiles = tiles.rows == 1 and bands >= 4 and loop.stores[0].value.arguments[0].detail.strides[-1] == 1
+    if tiles.rows and not of_tiles and (loop.shape[0] % 2 == 0 or loop.shape[0] > min(bands, 8)):
         return _sharing(loop, 0, 1, cycles, pointers)
     if tiles.column - tiles.rows == 1:
         return _sharing(loop, tiles.rows, tiles.height, cycles, pointers + 1)

@@ -47,7 +47,7 @@ REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
 # Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 MOST_ARGUMENTS = 512
-LEAST_SHARE = 20_000  # cycles; less work is done sooner than handed over
+LEAST_SHARE = 8_000  # cycles; less work is done sooner than handed over
 
 on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
 _unused = np.zeros(2, np.int64)
