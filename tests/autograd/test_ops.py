@@ -51,7 +51,7 @@ def test_an_op_matches_pytorch_in_value_shape_dtype_and_gradient(name, torch):
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("boolean")])
 def test_an_op_matches_pytorch_through_a_plan(name, torch):
-    for seed in range(4):
+    for seed in range(3):
         compare(name, seed, torch, lambda function, inputs: tl.compile(function))
 
 

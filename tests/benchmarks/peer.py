@@ -20,7 +20,7 @@ import torch
 from tests import twins, zoo
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-SETUPS = ("channels-last", "NCHW", "compiled")
+SETUPS = tuple(os.environ.get("PEER_SETUPS", "channels-last,NCHW,compiled").split(","))
 
 with contextlib.suppress(OSError):
     libc = ctypes.CDLL("libc.so.6")

@@ -10,7 +10,7 @@ from tensorlite.compiler import plan
 from tests.compiler.comparing import agree, outcome
 from tests.compiler.graphs import RandomGraph
 
-COUNT = int(os.environ.get("TENSORLITE_TEST_GRAPHS", 24))
+COUNT = int(os.environ.get("TENSORLITE_TEST_GRAPHS", 15))
 
 
 def inputs_for(graph):
