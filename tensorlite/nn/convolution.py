@@ -83,10 +83,24 @@ def conv2d(
     return add_bias(y, bias)
 
 
-class Convolution(Module):
-    """What Conv1d and Conv2d share. Weights and biases start uniform within ±1/√fan-in."""
+class Filters(Module):
+    """The channels, groups, kernel and stride of a convolution layer, ordinary or transposed."""
 
     axes: int
+
+    def __init__(self, in_channels: int, out_channels: int, kernel_size: Size, stride: Size, groups: int) -> None:
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ShapeError(f"{in_channels} and {out_channels} channels cannot both be cut into {groups} groups")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size, self.stride = (
+            pair("kernel_size", kernel_size)[: self.axes],
+            pair("stride", stride)[: self.axes],
+        )
+
+
+class Convolution(Filters):
+    """What Conv1d and Conv2d share. Weights and biases start uniform within ±1/√fan-in."""
+
     function: Any
 
     def __init__(
@@ -101,13 +115,7 @@ class Convolution(Module):
         bias: bool = True,
         padding_mode: str = "zeros",
     ) -> None:
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ShapeError(f"{in_channels} and {out_channels} channels cannot both be cut into {groups} groups")
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size, self.stride = (
-            pair("kernel_size", kernel_size)[: self.axes],
-            pair("stride", stride)[: self.axes],
-        )
+        super().__init__(in_channels, out_channels, kernel_size, stride, groups)
         self.padding = padding if isinstance(padding, str) else pair("padding", padding, least=0)[: self.axes]
         self.dilation, self.padding_mode = pair("dilation", dilation)[: self.axes], padding_mode
         filter_shape = (in_channels // groups, *self.kernel_size)

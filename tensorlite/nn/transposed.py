@@ -6,9 +6,9 @@ from tensorlite.autograd import Tensor, arrays
 from tensorlite.autograd.engine import as_tensor
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import ShapeError
-from tensorlite.nn.convolution import conv2d
+from tensorlite.nn.convolution import Filters, conv2d
 from tensorlite.nn.linear import add_bias
-from tensorlite.nn.module import Module, uniform_parameter
+from tensorlite.nn.module import uniform_parameter
 from tensorlite.nn.resampling import pad
 from tensorlite.nn.windows import Pair, Size, pair
 
@@ -81,10 +81,8 @@ def conv_transpose1d(
     return conv_transpose2d(x, weight, bias, stride, padding, output_padding, groups, dilation).squeeze(axis=-2)
 
 
-class _Transposed(Module):
+class _Transposed(Filters):
     """(N, in_channels, H, W) → (N, out_channels, H', W'), where H' is (H − 1) stride − 2 padding + the kernel."""
-
-    axes: int
 
     def __init__(
         self,
@@ -98,13 +96,7 @@ class _Transposed(Module):
         bias: bool = True,
         dilation: Size = 1,
     ) -> None:
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ShapeError(f"{in_channels} and {out_channels} channels cannot both be cut into {groups} groups")
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size, self.stride = (
-            pair("kernel_size", kernel_size)[: self.axes],
-            pair("stride", stride)[: self.axes],
-        )
+        super().__init__(in_channels, out_channels, kernel_size, stride, groups)
         self.padding, self.output_padding, self.dilation = padding, output_padding, dilation
         filter_shape = (out_channels // groups, *self.kernel_size)
         self.weight = uniform_parameter((in_channels, *filter_shape), math.prod(filter_shape))
