@@ -116,11 +116,8 @@ def _joined(first: Any, second: Any) -> Loop | None:
         return None
     if _clash(shape, a.stores, (store.target for store in b.stores)):
         return None
-    b = b._replace(
-        stores=tuple(
-            store._replace(value=loops.rewriter(lambda x: values.get(x, x))(store.value)) for store in b.stores
-        )
-    )
+    forwarded = loops.rewriter(lambda leaf: values.get(leaf, leaf))
+    b = b._replace(stores=tuple(store._replace(value=forwarded(store.value)) for store in b.stores))
     replaced = {store.target for store in b.stores}
     return Loop(shape, tuple(store for store in a.stores if store.target not in replaced) + b.stores)
 
