@@ -1,6 +1,7 @@
 """An optimizer over one flat float32 vector, whose update is cut into chunks and takes effect whole or not at all."""
 
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ import numpy as np
 from tensorlite.compiler.functions import Generated
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.cpu.runtime.kernels import Call
+from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import SCALARS, Rule
+
+Views = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # of the parameters in a flat vector, by name
 
 
 @functools.cache
@@ -62,8 +66,13 @@ class FlatOptimizer:
         """The running values, each flat like the weights. They are valid until the next update."""
         return dict(zip(self._names, self._running[self.side], strict=True))
 
+    @property
+    def reads_whole_gradient(self) -> bool:
+        """Whether `begin` does. If not, a chunk may be updated as soon as its own gradient is known."""
+        return bool(self.penalties.clip_norm)
+
     def begin(self, rate: float, gradient: np.ndarray) -> None:
-        """Fix this update's numbers. Only clipping reads `gradient`: without it, it may still be unwritten."""
+        """Fix this update's numbers."""
         scalars = self.rule.scalars(rate, self.count + 1, self.penalties.factors([self.weights], [gradient]))
         if len(scalars) > SCALARS:
             raise UsageError(f"{type(self.rule).__name__}.constants may give six numbers at most")
@@ -89,3 +98,7 @@ class FlatOptimizer:
             return False
         self.count, self.side = self.count + 1, 1 - self.side
         return True
+
+
+def flat_optimizer(weights: np.ndarray, rule: Rule, penalties: Penalties, views: Views, pool: Pool) -> FlatOptimizer:
+    return FlatOptimizer(weights, rule, penalties)

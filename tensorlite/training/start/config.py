@@ -16,10 +16,11 @@ from tensorlite.errors import UsageError
 
 DATA, MODEL, OPTIMIZER, RUN = "Data", "Model", "Optimizer", "Length and results"
 WORKERS, ROBUST, GENETIC = "Workers and memory", "Faulty workers", "Genetic SGD and batch growth"
+FEDERATED = "Federated learning"
 WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 LARGEST_COUNT = 2**62
 ADAMS = ("adam", "adamw")  # whose rate is --alpha
-OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}}  # as in PyTorch
+OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}, "muon": {"lr": 0.02, "momentum": 0.95}}
 
 
 def setting(default: Any, group: str, text: str, within: str = "", **more: Any) -> Any:
@@ -76,11 +77,11 @@ class Config:
 
     batch_size: int = setting(64, OPTIMIZER, "Samples in a step.", "[1, inf)")
     lr: float = setting(0.01, OPTIMIZER, "The learning rate.", "(0, inf)", aliases=["--learning-rate"])
-    momentum: float = setting(0.9, OPTIMIZER, "The momentum of SGD and, if typed, of RMSprop.", "[0, 1)")
+    momentum: float = setting(0.9, OPTIMIZER, "The momentum of SGD, Muon and, if typed, of RMSprop.", "[0, 1)")
     adam: bool = setting(False, OPTIMIZER, "Short for --optimizer adam.")
     alpha: float = setting(0.001, OPTIMIZER, "The rate of Adam and AdamW; --lr alone sets it too.", "(0, inf)")
     optimizer: str = setting(
-        "sgd", OPTIMIZER, "sgd, adam, adamw, adagrad, adadelta or rmsprop, as in adam:beta1=0.8.", metavar="SPEC"
+        "sgd", OPTIMIZER, "sgd, adam, adamw, muon, adagrad, adadelta or rmsprop, as in adam:beta1=0.8.", metavar="SPEC"
     )
     schedule: str = setting("fixed", OPTIMIZER, "fixed, cosine, one-cycle, exponential or polynomial.", metavar="SPEC")
     warmup: int = setting(0, OPTIMIZER, "Steps over which the rate rises at the start.", "[0, inf)")
@@ -100,6 +101,9 @@ class Config:
     steps: int | None = setting(None, RUN, "Steps in total. Alone, it lifts the limit on epochs.", "[1, inf)")
     patience: int | None = setting(None, RUN, "With --holdout, stop after N epochs without a new best.", "[1, inf)")
     eval_every: int = setting(250, RUN, "Steps between validations on a sample; 0 for none.", "[0, inf)")
+    average_shifts: int = setting(
+        0, RUN, "Score and predict with the mean over shifts of up to N pixels each way.", "[0, 8]"
+    )
     defer_validation: bool = setting(False, RUN, "Validate only at the end, leaving the rest to evaluate --follow.")
     save_every: str = setting("30s", RUN, "Between saves: steps (200) or time (30s, 5m).", metavar="STEPS|TIME")
     seed: int = setting(0, RUN, "Fixes the first weights, the order, dropout and augmentation.", "[0, inf)")
@@ -118,9 +122,23 @@ class Config:
     faulty: int = setting(0, ROBUST, "Faulty shards to withstand.", "[0, inf)")
     worker_momentum: float = setting(0.0, ROBUST, "Each shard's momentum, before the rule.", "[0, 1)")
     mixing: bool = setting(False, ROBUST, "Average each shard with its nearest others, before the rule.")
+    bucketing: int = setting(1, ROBUST, "Average the shards in random groups of N, before the rule.", "[1, inf)")
+    arc: bool = setting(False, ROBUST, "Clip the longest shards adaptively, before anything else.")
     attack: str | None = setting(None, ROBUST, "A fault to simulate, such as ipm or label-flip.", metavar="SPEC")
     attackers: int | None = setting(None, ROBUST, "Shards that really are faulty. Default: --faulty, or 1.", "[0, inf)")
     attack_strength: float | None = setting(None, ROBUST, "Default: the attack's own.", "[0, inf)")
+
+    partition: str | None = setting(
+        None, FEDERATED, "Give each client its own part of the data, such as dirichlet:alpha=0.3.", metavar="SPEC"
+    )
+    clients: int | None = setting(
+        None, FEDERATED, "Clients in all, of which each round samples --shards. Default: --shards.", "[1, inf)"
+    )
+    local_steps: int | None = setting(
+        None, FEDERATED, "Make a step a round of federated averaging, with N steps by each client.", "[1, inf)"
+    )
+    local_lr: float | None = setting(None, FEDERATED, "The rate of the clients' own steps.", "(0, inf)")
+    proximal: float = setting(0.0, FEDERATED, "The pull of a client towards the round's first weights.", "[0, inf)")
 
     genetic: bool = setting(False, GENETIC, "Race several rates on each batch, and keep the best.")
     candidates: int = setting(4, GENETIC, "Rates in each race.", "[2, 1024]")
@@ -133,9 +151,14 @@ class Config:
     rate_decay: float = setting(0.0, GENETIC, "Divide rates by 1 + this × samples seen.", "[0, inf)")
     inner_steps: int = setting(1, GENETIC, "Updates that a candidate makes in a pass over the batch.", "[1, inf)")
     passes: int = setting(1, GENETIC, "Passes that a candidate makes over the batch.", "[1, inf)")
-    fitness: str = setting("other", GENETIC, "Score on the same batch, or on other rows.", metavar="other|same")
+    fitness: str = setting(
+        "other", GENETIC, "Score on other rows, the same batch, or the pass's own losses.", metavar="other|same|pass"
+    )
     adaptive_batch: bool = setting(False, GENETIC, "Grow the batch when its gradient is too noisy.")
     batch_theta: float = setting(0.9, GENETIC, "The noise that is tolerated, relative to the gradient.", "(0, inf)")
+    batch_test: str = setting(
+        "shards", GENETIC, "Measure the noise between shards, or between samples.", metavar="shards|samples"
+    )
     max_batch_size: int = setting(1024, GENETIC, "The most that a batch grows to.", "[1, inf)")
 
     typed: frozenset[str] = frozenset()  # the settings that the user gave, now or earlier in the run

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorlite.cpu.runtime.kernels import Call
 from tensorlite.errors import DivergedError, ShapeError, UsageError
-from tensorlite.optim.flat import FlatOptimizer
+from tensorlite.optim.flat import flat_optimizer
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import Rule, Sgd, make_rule
 from tensorlite.optim.schedules import Schedule
@@ -32,20 +32,23 @@ class DataParallel:
         self.least_batch = self.aggregator.least_rows * network.least_shard
         self._plain = self.aggregator.rule is aggregation.average and not config.mixing
         only_summed = self._plain and not config.worker_momentum and not config.adaptive_batch
-        self.shards = Shards(job, *_choose_attack(job), only_summed=only_summed)
+        self.shards = self._make_shards(*_choose_attack(job), only_summed=only_summed)
         self.gradient = self.shards.gradient
         penalties, rule, self.own = Penalties(config.l1, config.l2, config.clip_norm), job.optimizer, None
         if rule is None:
             rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=config.weight_decay)
         elif not isinstance(rule, Rule):
             self.own, rule = OwnOptimizer(rule, network.eager.parameters, penalties), Sgd()  # which keeps nothing
-        self.optimizer = FlatOptimizer(network.parameters, rule, penalties)
+        self.optimizer = flat_optimizer(network.parameters, rule, penalties, network.parameter_views, job.team.pool)
         self._updates = [partial(self._update_calls) for _ in range(2)]  # what is bound is found again by these
         self.schedule = Schedule("fixed" if job.schedule else config.schedule, job.horizon, config.warmup, job.notify)
         self.momenta = np.zeros((config.shard_count if config.worker_momentum else 0, self.gradient.size), np.float32)
         self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
         averages = {aggregation.average: self.shards.mean_report, aggregation.average_nan: self.shards.finite_report}
         self._report = averages.get(self.aggregator.rule, self.shards.median_report)
+
+    def _make_shards(self, attack: Attack, attackers: int, *, only_summed: bool) -> Shards:
+        return Shards(self.job, attack, attackers, only_summed=only_summed)
 
     def prepare(self, batch_size: int) -> None:
         self.shards.prepare(batch_size)
@@ -113,7 +116,7 @@ class DataParallel:
 
     def _update(self, matrix: Matrix, rate: float) -> list[int] | None:
         """Reduce the rows and apply the optimizer. Return the rows that the rule chose, if it chooses."""
-        if self._plain and not self.job.config.clip_norm:  # nothing needs the whole gradient, so one pass does both
+        if self._plain and not self.optimizer.reads_whole_gradient:  # one pass does both
             self.optimizer.begin(rate, self.gradient)
             self.shards.average(then=self._updates[self.optimizer.side])
             return None
