@@ -1,0 +1,25 @@
+"""What a model makes of crops: which class each is, and whether it is a letter at all.
+
+Softmax ignores what all the logits share. A model that knows clutter uses that freedom: "not a letter" is one more
+class, whose logit is always 0. So it has no further output, and any program reads its classes as usual.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from tensorlite.training.predictor import Predictor
+
+KNOWS_CLUTTER = "knows_clutter"  # the key in such a state's preprocessing
+
+
+def judge(predictor: "Predictor", crops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For uint8 crops (N, C, H, W): each class's probability if the crop is a letter, (N, classes), and the probability
+    that it is none, (N,). The second is 0 from a model that was never shown clutter."""
+    state = getattr(predictor, "state", None)
+    if not state or not state.preprocessing.get(KNOWS_CLUTTER):
+        return predictor.probabilities(crops), np.zeros(len(crops), np.float32)
+    logits = predictor.logits(crops)
+    any_letter = np.logaddexp.reduce(logits, axis=1)
+    return np.exp(logits - any_letter[:, None]), np.exp(-np.logaddexp(0, any_letter))
