@@ -36,7 +36,7 @@ class Updates:
         for name in (names := [name for name in rule.slots() if name]):
             if name not in state or state[name].dtype != np.float32:
                 state[name] = np.full_like(weights, state.get(name, rule.initial(name)), subok=False)
-        kernel = update_kernel(type(rule), tuple(map(bool, rule.slots())), scalars[:3] != [1, 0, 0], False, False)
+        kernel = update_kernel(rule.form(), tuple(map(bool, rule.slots())), scalars[:3] != [1, 0, 0], False, False)
         changed = [weights, *(state[name] for name in names)]
         if (key := (kernel, gradient.strides, *map(id, changed))) in self._bound:
             call, numbers = self._bound[key]

@@ -158,7 +158,7 @@ def _advance(
 ) -> np.ndarray:
     """Move one parameter's running values on by a step, and return its new weights."""
     running = [state.get(name, rule.initial(name)) if name else None for name in rule.slots()]
-    weights, *running = rule.update(weights, gradient, running, scalars, penalised=scalars[:3] != [1, 0, 0])
+    weights, *running = rule.form().update(weights, gradient, running, scalars, penalised=scalars[:3] != [1, 0, 0])
     state.update(zip(filter(None, rule.slots()), running, strict=True))
     return weights
 
@@ -182,6 +182,25 @@ class AdamW(Optimizer):
     """Options: lr=0.001, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.01, amsgrad=False."""
 
     rule = rules.AdamW
+
+
+class Muon(Optimizer):
+    """For the weights of hidden layers; a convolution's are taken as a matrix with a row for each filter.
+
+    Options: lr=0.001, weight_decay=0.1, momentum=0.95, nesterov=True, ns_coefficients, eps=1e-7, ns_steps=5,
+    adjust_lr_fn=None.
+    """
+
+    rule = rules.Muon
+
+    def __init__(self, params: Iterable[Any], lr: float = 0.001, weight_decay: float = 0.1, **options: Any) -> None:
+        super().__init__(params, lr, weight_decay=weight_decay, **options)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        super().add_param_group(param_group)
+        if flat := [p.shape for p in self.param_groups[-1]["params"] if p.ndim < 2]:
+            self.param_groups.pop()
+            raise UsageError(f"Muon takes matrices, but a parameter has shape {flat[0]}; give such ones to AdamW")
 
 
 class Adagrad(Optimizer):

@@ -5,10 +5,11 @@ It is plain NumPy: `optim` runs it on arrays, and the trainer and genetic SGD ha
 changes from step to step must come from `constants`, since a kernel keeps any other number.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from tensorlite import portable
 from tensorlite.choices import choose
 from tensorlite.errors import UsageError
+from tensorlite.optim.orthogonal import ADJUSTMENTS, COEFFICIENTS, orthogonalised
 
 Slots = tuple[str | None, str | None, str | None]
 SCALARS = 10  # the three factors of the penalties, the shrinking of the weights, then the formula's constants
@@ -32,7 +34,7 @@ class Rule(ABC):
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             limit, wanted = (1, "at least 0 and below 1") if name in FRACTIONS else (math.inf, "finite and 0 or more")
-            if not 0 <= value < limit:
+            if not isinstance(value, str | Sequence | None) and not 0 <= value < limit:
                 raise UsageError(f"the optimizer's {name} must be {wanted}, not {value}")
 
     @abstractmethod
@@ -49,6 +51,10 @@ class Rule(ABC):
     @staticmethod
     @abstractmethod
     def formula(gradient: Any, first: Any, second: Any, third: Any, constants: Any, /) -> tuple[Any, Any, Any, Any]: ...
+
+    def form(self) -> "type[Rule]":
+        """The class whose `formula` this rule follows. A kernel is made for each."""
+        return type(self)
 
     def decay(self, rate: float) -> tuple[float, float]:
         """The multiple of a weight that joins its gradient, and the factor that the weight shrinks by."""
@@ -216,10 +222,76 @@ class RmsProp(Rule):
         return rate * velocity, square, mean, velocity
 
 
+@dataclass(frozen=True, kw_only=True)
+class Muon(Rule):
+    """The running mean of g, orthogonalised (Jordan et al., 2024). A parameter's first axis makes the matrix's rows."""
+
+    weight_decay: float = 0.1
+    momentum: float = 0.95
+    nesterov: bool = True
+    ns_steps: int = 5
+    ns_coefficients: tuple[float, ...] = COEFFICIENTS
+    eps: float = 1e-7
+    adjust_lr_fn: str | None = None
+
+    default_rate = 0.001
+    decoupled = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.adjust_lr_fn or "original") not in ADJUSTMENTS:
+            raise UsageError(f"Muon's adjust_lr_fn must be {' or '.join(ADJUSTMENTS)}, not {self.adjust_lr_fn!r}")
+        if self.ns_steps not in range(100):
+            raise UsageError(f"Muon's ns_steps must be a whole number below 100, not {self.ns_steps}")
+        if np.shape(self.ns_coefficients) != (3,):
+            raise UsageError(f"Muon's ns_coefficients must be three numbers, not {self.ns_coefficients}")
+
+    def slots(self) -> Slots:
+        return "momentum_buffer", None, None
+
+    def constants(self, rate: float, count: int) -> tuple[float, ...]:
+        ahead = self.momentum if self.nesterov else 1.0
+        return self.momentum, 1 - self.momentum, ahead, 1 - ahead, rate, self.eps
+
+    def form(self) -> type[Rule]:
+        return _muon_form(int(self.ns_steps), tuple(map(float, self.ns_coefficients)), self.adjust_lr_fn)
+
+    @classmethod
+    def formula(cls, gradient: Any, mean: Any, second: Any, third: Any, constants: Any) -> tuple[Any, Any, Any, Any]:
+        keep, fresh, of_mean, of_gradient, rate, eps = constants[:6]
+        mean = keep * mean + fresh * gradient
+        matrix = (of_mean * mean + of_gradient * gradient).reshape(gradient.shape[0], -1)
+        size = rate * ADJUSTMENTS[cls.adjust_lr_fn or "original"](*matrix.shape)
+        direction = orthogonalised(matrix, cls.ns_steps, cls.ns_coefficients, eps)
+        return size * direction.reshape(gradient.shape), mean, second, third
+
+
+@functools.cache
+def _muon_form(ns_steps: int, ns_coefficients: tuple[float, ...], adjust_lr_fn: str | None) -> type[Rule]:
+    """These options shape the formula, so they become the defaults of a class."""
+    return type(
+        "Muon", (Muon,), {"ns_steps": ns_steps, "ns_coefficients": ns_coefficients, "adjust_lr_fn": adjust_lr_fn}
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MuonWithAdam(Muon):
+    """For a whole model: Muon on its hidden matrices, and AdamW at `adam_share` of the rate on the rest."""
+
+    weight_decay: float = 0.02
+    ns_coefficients: tuple[float, ...] = field(default=COEFFICIENTS, init=False)
+    adam_share: float = 0.1
+    beta1: float = 0.9
+    beta2: float = 0.999
+
+    default_rate = 0.02
+
+
 RULES: dict[str, type[Rule]] = {
     "sgd": Sgd,
     "adam": Adam,
     "adamw": AdamW,
+    "muon": MuonWithAdam,
     "adagrad": Adagrad,
     "adadelta": Adadelta,
     "rmsprop": RmsProp,
