@@ -53,6 +53,7 @@ def fit(
     `optimizer` is a name, a Rule, an optimizer, its class, or a function that makes one from the parameters.
     `schedule(step)` gives the rate, and `augment(inputs, targets, generator)` a shard's new inputs and targets.
     Each of `metrics` is called like the loss, at every validation, and each of `callbacks` with a `Step` after each.
+    `partition` is a name, or an array that has each training sample's client.
     Inputs, targets and outputs may each be a tuple or a dict of several.
     `resume` is a state file, `config` a TOML file, and `settings` are the flags: `batch_size=128, adam=True`.
     """
@@ -73,6 +74,8 @@ def fit(
         own["augment"] = augment
     elif augment is not ...:  # None turns off that of a resumed run
         settings["augment"] = augment
+    if not isinstance(settings.get("partition"), str | None):
+        own["writers"], settings["partition"] = settings["partition"], "writer"
     own |= {"metrics": metrics or {}, "callbacks": [callbacks] if callable(callbacks) else list(callbacks)}
     with failing_together():
         parts_given = OwnParts(loss=loss, **own)

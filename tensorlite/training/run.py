@@ -92,7 +92,7 @@ class Run:
             before = time.perf_counter()
             self.result = self.strategy.step(rows, position.step)
             after = time.perf_counter()
-            self.samples, self.step_ms = len(rows), 1000 * (after - before)
+            self.samples, self.step_ms = self.result.samples or len(rows), 1000 * (after - before)
             progress.elapsed_s, progress.cpu_s = after - began, time.process_time() - began_cpu
             self._advance()
             for listener in listeners:
@@ -122,8 +122,9 @@ def steps_left(config: Config, position: Position, train_count: int) -> int | No
     """The steps to the end of the run if the batch size stays, or None if it has no end."""
     limits = [config.steps - position.step] if config.steps else []
     if config.epochs:
-        in_this_epoch = -(-(train_count - position.offset) // position.batch_size)
-        limits.append(in_this_epoch + (config.epochs - position.epoch - 1) * -(-train_count // position.batch_size))
+        samples = position.batch_size * (config.local_steps or 1)
+        in_this_epoch = -(-(train_count - position.offset) // samples)
+        limits.append(in_this_epoch + (config.epochs - position.epoch - 1) * -(-train_count // samples))
     return max(0, min(limits)) if limits else None
 
 

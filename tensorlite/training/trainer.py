@@ -34,13 +34,14 @@ from tensorlite.training.sameness import changed_installation, installation, out
 from tensorlite.training.scoring import Loss
 from tensorlite.training.start.config import SETTINGS, Config, flag
 from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
-from tensorlite.training.start.material import Material, gather
+from tensorlite.training.start.material import Material, gather, share_out
 from tensorlite.training.start.memory import Memory
 from tensorlite.training.start.own import OwnParts, settle_optimizer
 from tensorlite.training.start.packing import Forward, OnParts, layout_of
 from tensorlite.training.start.resuming import Start, method
 from tensorlite.training.start.weighting import training_loss
 from tensorlite.training.steps.data_parallel import DataParallel
+from tensorlite.training.steps.federated import Federated
 from tensorlite.training.steps.feeding import Feed
 from tensorlite.training.steps.genetic import Genetic
 from tensorlite.training.steps.strategy import Job, Strategy
@@ -92,7 +93,7 @@ class Trainer:
     def __init__(self, start: Start, own: OwnParts, team: Team, display: Display) -> None:
         self.start, self.own, self.display = start, own, display
         material = gather(start, own.data, display.notify, own.augment)
-        config = replace(start.config, data=material.source)
+        partition, config = share_out(material, replace(start.config, data=material.source), own.writers)
         self.model = self._build_model(material) if own.model is None else own.model
         self.code = own.code(self.model)
         self.material = material = material if own.model is None else _fitted(material, own.model, own.loss)
@@ -124,6 +125,7 @@ class Trainer:
             notify=display.notify,
             optimizer=optimizer,
             schedule=own.schedule,
+            partition=partition,
         )
         self.run = Run(job, _strategy(job), position, progress)
         self.kept = KeptWeights(self.model, network, config.average_weights)
@@ -383,7 +385,7 @@ def _on_parts(function: Callable[..., Any], material: Material) -> Callable[...,
 def _strategy(job: Job) -> Strategy:
     if job.config.genetic and (job.optimizer or job.schedule):
         raise UsageError("genetic SGD has its own update and finds its own rates; leave out optimizer= and schedule=")
-    strategy: Strategy = Genetic(job) if job.config.genetic else DataParallel(job)
+    strategy: Strategy = Genetic(job) if job.config.genetic else (Federated if job.partition else DataParallel)(job)
     if job.train_count < strategy.least_batch:
         raise UsageError(
             f"a step needs {strategy.least_batch} samples, but there are only {job.train_count} to train on"

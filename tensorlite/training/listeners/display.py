@@ -147,7 +147,7 @@ class Meter:
             speed = self.all_samples / (now - self.began)
             text += f"  {speed:,.0f} {self.unit}/s"
             if left is not None:
-                text += f"  {_clock(left * position.batch_size / speed)} left"
+                text += f"  {_clock(left * position.batch_size * (run.config.local_steps or 1) / speed)} left"
         validation = f"validation sample: {run.sample_score}" if run.sample_score else ""
         if self.live:
             bar = Table.grid(padding=(0, 2))

@@ -21,6 +21,8 @@ WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "
 LARGEST_COUNT = 2**62
 ADAMS = ("adam", "adamw")  # whose rate is --alpha
 OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}, "muon": {"lr": 0.02, "momentum": 0.95}}
+OWN_DEFAULTS |= {"federated sgd": {"lr": 1.0, "momentum": 0.0}}  # the server takes the clients' mean as it is
+LOCAL_LR = 0.1
 
 
 def setting(default: Any, group: str, text: str, within: str = "", **more: Any) -> Any:
@@ -129,16 +131,18 @@ class Config:
     attack_strength: float | None = setting(None, ROBUST, "Default: the attack's own.", "[0, inf)")
 
     partition: str | None = setting(
-        None, FEDERATED, "Give each client its own part of the data, such as dirichlet:alpha=0.3.", metavar="SPEC"
+        None, FEDERATED, "Each client's own data: iid, dirichlet:alpha=0.3, class, writer or folder.", metavar="SPEC"
     )
     clients: int | None = setting(
-        None, FEDERATED, "Clients in all, of which each round samples --shards. Default: --shards.", "[1, inf)"
+        None, FEDERATED, "Clients, of which a round samples --shards. Default: --shards, or the writers.", "[1, inf)"
     )
     local_steps: int | None = setting(
         None, FEDERATED, "Make a step a round of federated averaging, with N steps by each client.", "[1, inf)"
     )
-    local_lr: float | None = setting(None, FEDERATED, "The rate of the clients' own steps.", "(0, inf)")
-    proximal: float = setting(0.0, FEDERATED, "The pull of a client towards the round's first weights.", "[0, inf)")
+    local_lr: float | None = setting(
+        None, FEDERATED, f"The clients' rate; --lr is then the server's, 1 for SGD. Default: {LOCAL_LR}.", "(0, inf)"
+    )
+    proximal: float = setting(0.0, FEDERATED, "FedProx's μ: the pull towards the round's first weights.", "[0, inf)")
 
     genetic: bool = setting(False, GENETIC, "Race several rates on each batch, and keep the best.")
     candidates: int = setting(4, GENETIC, "Rates in each race.", "[2, 1024]")
@@ -195,9 +199,10 @@ class Config:
                 raise UsageError(f"{flag('adam', given['adam'])} contradicts --optimizer {optimizer}; give only one")
             optimizer = "adam" if given["adam"] else "sgd"
         implied: dict[str, Any] = {"optimizer": optimizer, "adam": _family(optimizer) == "adam"}
-        if _family(optimizer) != self.optimizer_name:
-            implied |= {name: SETTINGS[name].default for name in OWN_DEFAULTS.get(self.optimizer_name, ())}
-            implied |= OWN_DEFAULTS.get(_family(optimizer), {})
+        before = _role(self.optimizer, self.local_steps)
+        if (after := _role(optimizer, given.get("local_steps", self.local_steps))) != before:
+            implied |= {name: SETTINGS[name].default for name in OWN_DEFAULTS.get(before, ())}
+            implied |= OWN_DEFAULTS.get(after, {})
         if "lr" in given and _family(optimizer) in ADAMS:
             implied["alpha"] = given["lr"]
         typed = self.typed
@@ -223,7 +228,16 @@ class Config:
     @property
     def shard_count(self) -> int:
         """The parts of a full batch. It follows from the settings alone, never from the machine."""
-        return self.shards or max(1, min(32, round(self.batch_size / 16)))
+        return self.shards or max(1, min(32, round(self.batch_size / 16), self.clients or 32))
+
+    @property
+    def federated(self) -> bool:
+        """Whether the shards are clients, with data of their own."""
+        return bool(self.partition or self.clients or self.local_steps)
+
+    @property
+    def client_rate(self) -> float:
+        return self.local_lr or LOCAL_LR
 
     @property
     def frozen(self) -> tuple[str, ...]:
@@ -270,6 +284,11 @@ def read_recipe(source: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _family(optimizer: str) -> str:
     return optimizer.partition(":")[0].strip().lower()
+
+
+def _role(optimizer: str, local_steps: int | None) -> str:
+    """The optimizer's key in OWN_DEFAULTS."""
+    return "federated sgd" if local_steps and _family(optimizer) == "sgd" else _family(optimizer)
 
 
 def declared_as(key: str) -> Field[Any]:

@@ -40,7 +40,7 @@ def restore_position(start: Start, config: Config, material: Material, notify: N
         position.offset, progress = 0, Progress(progress.horizon, progress.elapsed_s, progress.cpu_s)
     if state and position.offset > len(material.train):
         raise _unreadable(state, f"it is at row {position.offset:,} of {len(material.train):,}")
-    if start.changed("batch_size"):
+    if start.changed("batch_size") or config.federated:  # which does not go on with a grown batch
         position.batch_size = config.batch_size
     if progress.horizon is None or start.changed("schedule"):
         left = steps_left(config, position, len(material.train))

@@ -11,6 +11,7 @@ from tensorlite import datasets
 from tensorlite.autograd import Tensor
 from tensorlite.datasets import Augmentation, Dataset, Preparation
 from tensorlite.datasets.dataset import MOST_CLASSES, MOST_SIDE, Notify
+from tensorlite.datasets.partitions import Partition, Rows, partition
 from tensorlite.errors import DataError, ShapeError, UsageError
 from tensorlite.graph.surroundings import Surroundings
 from tensorlite.random import generator
@@ -91,6 +92,7 @@ class Material:
     synthetic: bool = False
     preprocessing: dict[str, Any] = field(default_factory=dict)  # as a state records it
     layouts: dict[str, Layout] = field(default_factory=dict)  # of "inputs", "targets" and "outputs", if several
+    facts: dict[str, np.ndarray] = field(default_factory=dict)  # of every training input, as a Split has them
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -123,6 +125,24 @@ def gather(start: Start, data: Any, notify: Notify, augment: Callable[..., Any] 
     train = replace(train, augmentation=Augmentation(config.augment, config.mut_on_learn), transform=transform)
     validation = replace(validation, augmentation=Augmentation(mutate=config.mut_on_validate))
     return replace(material, train=train, validation=validation, split=split)
+
+
+def share_out(material: Material, config: Config, writers: Any = None) -> tuple[Partition | None, Config]:
+    """The clients' parts of the training rows, and the settings with no more shards than clients."""
+    if not config.federated:
+        return None, config
+    train, facts = material.train, material.facts
+    if writers is not None:
+        facts = {"writer": np.asarray(writers)}
+        if (shape := facts["writer"].shape) != train.targets.shape[:1]:
+            raise ShapeError(f"partition= must name a client for each of {len(train.targets):,} samples, not {shape}")
+    rows = Rows(train.labels, {name: each if train.rows is None else each[train.rows] for name, each in facts.items()})
+    found = partition(config.partition or "iid", rows, config.clients, config.shard_count, config.seed)
+    if (count := len(found.parts)) >= config.shard_count:
+        return found, config
+    if config.shards:
+        raise UsageError(f"a round cannot have {config.shards} of only {count} clients; give --shards {count} or fewer")
+    return found, replace(config, shards=count)
 
 
 def are_classes(targets: np.ndarray) -> bool:
@@ -160,7 +180,7 @@ def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> Material:
         for split in (dataset.train, dataset.test)
     )
     facts = dataset.classes, dataset.fingerprint, dataset.source, dataset.synthetic
-    return Material(dataset.name, train, test, "test", *facts)
+    return Material(dataset.name, train, test, "test", *facts, facts=dataset.train.facts)
 
 
 def _hold_out(train: Examples, config: Config, notify: Notify) -> tuple[np.ndarray, np.ndarray]:

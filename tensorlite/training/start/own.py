@@ -33,6 +33,7 @@ class OwnParts:
     augment: Callable[..., Any] | None = None
     metrics: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
     callbacks: Sequence[Callable[[Any], object]] = ()
+    writers: Any = None  # each training sample's client
 
     def __post_init__(self) -> None:
         if hasattr(self.schedule, "step"):

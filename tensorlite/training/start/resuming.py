@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tensorlite.choices import choose
 from tensorlite.datasets import Augmentation
+from tensorlite.datasets.partitions import SCHEMES
 from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn.loading import built_in_models
@@ -22,6 +24,7 @@ NAMED_PARTS = ("aggregator", "attack", "optimizer", "schedule")  # whose setting
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
 NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
 NEEDS |= {"batch_theta": "adaptive_batch", "max_batch_size": "adaptive_batch"}
+NEEDS |= {"local_lr": "local_steps", "proximal": "local_steps"}
 
 
 @dataclass(frozen=True)
@@ -100,9 +103,30 @@ def _checked(start: Start, now: Config) -> Start:
     for name, needed in NEEDS.items():
         if name in now.typed and not getattr(config, needed):
             raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")
+    if config.federated:
+        _check_federated(config)
     if "alpha" in now.typed and config.optimizer_name not in ADAMS:
         start.notices.append(f"--alpha is Adam's rate, so {config.optimizer_name} ignores it; --lr sets its rate.")
     return start
+
+
+def _check_federated(config: Config) -> None:
+    choose("partition", config.partition or "iid", SCHEMES)
+    given = flag(next(name for name in ("local_steps", "partition", "clients") if getattr(config, name)))
+    reasons = {
+        "genetic": "its candidates all need the whole batch, which no client has",
+        "adaptive_batch": "it would take the clients' differences for noise, which no larger batch removes",
+    }
+    for name, reason in reasons.items():
+        if getattr(config, name):
+            raise UsageError(f"{flag(name)} cannot be combined with {given}: {reason}; give only one of them")
+    if config.proximal and config.local_steps == 1:
+        raise UsageError("--proximal pulls only from a client's second step on; give --local-steps 2 or more")
+    if config.proximal * config.client_rate > 1 and config.local_steps:
+        raise UsageError(
+            f"--proximal {config.proximal:g} would pull a client past the round's first weights; "
+            f"keep it at or below 1 / --local-lr, which is {1 / config.client_rate:g}"
+        )
 
 
 def _check_trace(path: Path) -> None:
@@ -131,7 +155,7 @@ def _changes(before: Config, after: Config) -> list[str]:
 def method(config: Config) -> str:
     if config.optimizer.startswith(("class ", "function ")):
         return config.optimizer
-    return "genetic SGD" if config.genetic else config.optimizer_name
+    return "genetic SGD" if config.genetic else "federated " * bool(config.local_steps) + config.optimizer_name
 
 
 def _spell(value: object) -> str:

@@ -49,13 +49,15 @@ class Feed:
 class Batch:
     """What `Examples.take` gives, in arrays that stay where they are, so that kernels are bound to them only once.
 
-    `load` does what is cheap. Images are ready once the `calls` for their rows have run.
+    `load` does what is cheap. Images are ready once the `calls` for their rows have run, so a batch that is
+    used `after` another shares its room for them.
     """
 
-    def __init__(self, examples: Examples, size: int) -> None:
+    def __init__(self, examples: Examples, size: int, after: "Batch | None" = None) -> None:
         self.examples, self.rows, self.key = examples, np.zeros(size, np.int64), np.zeros(1, np.int64)
         kind = np.dtype(np.float32) if examples.are_images else examples.inputs.dtype
-        self.inputs = _as_plans_lay_out(Spec((size, *examples.inputs.shape[1:]), kind))
+        spec = Spec((size, *examples.inputs.shape[1:]), kind)
+        self.inputs: np.ndarray = after.inputs if after and examples.are_images else _as_plans_lay_out(spec)
         self.targets = _as_plans_lay_out(Spec((size, *examples.targets.shape[1:]), examples.targets.dtype))
 
     def load(self, rows: np.ndarray, key: int) -> None:

@@ -49,6 +49,8 @@ class Shards:
     of them, and each shard then goes back from its part of that gradient.
     """
 
+    sees_whole_batch = True  # if not, each shard has a loss of its own
+
     def __init__(self, job: Job, attack: Attack | None = None, attackers: int = 0, *, only_summed: bool) -> None:
         config, network = job.config, job.network
         self.job, self.attack = job, attack or Attack()
@@ -67,7 +69,7 @@ class Shards:
         self._cuts: dict[int, Cut] = {}
         self._exact = np.zeros((self.count, network.exact.vector.size), np.uint8)
         self.coupled = None  # the outputs of one sample, if the loss must see the whole batch
-        if self.count > 1:
+        if self.count > 1 and self.sees_whole_batch:
             spread = np.linspace(0, job.train_count - 1, PROBE_ROWS, dtype=np.int64)
             self.coupled = network.eager.coupled_outputs(*job.feed.take(spread, 0, 0))
         self._only_summed = only_summed and not attackers and not self.coupled
@@ -91,9 +93,7 @@ class Shards:
 
     def prepare(self, batch_size: int) -> None:
         network, size = self.job.network, max(-(-batch_size // self.count), self.job.network.least_shard)
-        network.prepare(
-            *self.job.feed.take(np.arange(size), 0, 0), self._cut(batch_size).as_factors, bool(self.coupled)
-        )
+        network.prepare(*self._some_shard(size), self._cut(batch_size).as_factors, bool(self.coupled))
         if self.coupled and batch_size > self._room:
             self._register(batch_size)
 
@@ -145,10 +145,12 @@ class Shards:
         if size not in self._cuts:
             cut = Cut(size, self._reports[: size // self.job.network.least_shard])
             if self._only_summed and len(set(cut.sizes)) == 1:  # the factors of all shards must be alike
-                shard = self.job.feed.take(np.arange(cut.sizes[0]), 0, 0)
-                cut.as_factors, cut.factored = True, self.job.network.factors(*shard)
+                cut.as_factors, cut.factored = True, self.job.network.factors(*self._some_shard(cut.sizes[0]))
             self._cuts = dict(list(self._cuts.items())[-1:]) | {size: cut}
         return self._cuts[size]
+
+    def _some_shard(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.job.feed.take(np.arange(size) % self.job.train_count, 0, 0)
 
     def _outputs_of(self, index: int, size: int) -> np.ndarray:
         assert self.coupled
@@ -188,16 +190,24 @@ class Shards:
         if kind != "cotangent":  # that goes on with the batch of the round before
             cut.batch.load(rows, job.feed.key(step))
             cut.positions[:, 0] = stream(job.config.seed, "dropout", step)
-        for name, jobs in cut.jobs[key].items():
-            job.team.pool.run(jobs, name)
-        job.network.raise_faults()
+        self._run_jobs(cut.jobs[key])
+
+    def _run_jobs(self, rounds: dict[str, Jobs]) -> None:
+        for name, jobs in rounds.items():
+            self.job.team.pool.run(jobs, name)
+        self.job.network.raise_faults()
+
+    def _feeding(self, cut: Cut, batch: Batch, index: int) -> list[Call]:
+        first, stop = cut.bounds[index : index + 2]
+        calls = batch.calls(first, stop)
+        if index >= self.honest and self.attack.corrupt:
+            calls.append(Callback(partial(self._corrupt, batch.inputs[first:stop], batch.targets[first:stop])).bind())
+        return calls
 
     def _bind(self, kind: Pass, cut: Cut, batch: Batch, index: int) -> list[Call]:
         network, (first, stop) = self.job.network, cut.bounds[index : index + 2]
         inputs, targets, position = batch.inputs[first:stop], batch.targets[first:stop], cut.positions[index]
-        feeding = batch.calls(first, stop)
-        if index >= self.honest and self.attack.corrupt:
-            feeding.append(Callback(partial(self._corrupt, inputs, targets)).bind())
+        feeding = self._feeding(cut, batch, index)
         if kind == "outputs":
             return feeding + network.bind_outputs(inputs, position, self._outputs_of(index, stop - first))
         given = inputs, targets, position, self._gradients[index], self._reports[index], self._exact[index]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
+    from tensorlite.datasets.partitions import Partition
     from tensorlite.parallel.network import Network
     from tensorlite.parallel.team import Team
     from tensorlite.training.start.config import Config
@@ -30,6 +31,7 @@ class Job:
     notify: Callable[[str], None] = print
     optimizer: Any = None  # a Rule, or an object with `step`
     schedule: Callable[[int], float] | None = None
+    partition: Partition | None = None  # of the rows among clients, in a federated run
 
     @property
     def train_count(self) -> int:
@@ -44,6 +46,7 @@ class StepResult:
     lr: float
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by table; the loop adds run_id and step
     next_batch_size: int | None = None
+    samples: int | None = None  # if the step chose its own rows
 
 
 class Strategy(Protocol):
