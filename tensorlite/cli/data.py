@@ -1,7 +1,7 @@
 """`tensorlite data`: look at a data set, or fetch one."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.columns import Columns
@@ -18,6 +18,9 @@ from tensorlite.cli.reading_options import (
 )
 from tensorlite.errors import UsageError
 from tensorlite.terminal import printable
+from tensorlite.training.start.config import SETTINGS, Config
+
+CLIENTS, MOST_SHOWN = Config().shard_count, 20
 
 app = typer.Typer(help="Look at a data set, or download one.", no_args_is_help=True)
 
@@ -26,7 +29,7 @@ Source = Annotated[
     typer.Argument(metavar="PATH|NAME", help="A folder, an archive, a file or a name. Default: what train would use."),
 ]
 Seed = Annotated[
-    int, typer.Option(metavar="N", min=0, help="Fixes the sample, and the test rows where there is no test split.")
+    int, typer.Option(metavar="N", min=0, help="Fixes the sample, the partition, and any test rows set aside.")
 ]
 
 
@@ -41,10 +44,14 @@ def info(
     image_size: ImageSizeOption = None,
     find_letters: FindLettersOption = None,
     seed: Seed = 0,
+    partition: Annotated[str | None, typer.Option(metavar="SPEC", help=SETTINGS["partition"].metadata["help"])] = None,
+    clients: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help=f"Default: one for each writer or folder, or else {CLIENTS}.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a data set's counts, classes, balance and shape, and what was assumed in reading it."""
-    from tensorlite.datasets import load
+    """Show a data set's counts, classes, balance and shape, what was assumed in reading it, and any partition."""
+    from tensorlite.datasets import load, partitions
     from tensorlite.datasets.dataset import spell
     from tensorlite.reading import transposition_warning
 
@@ -63,6 +70,10 @@ def info(
     facts = dataset.summary()
     if warning := transposition_warning(dataset):
         facts["assumptions"].append(warning)
+    if partition or clients:
+        rows = partitions.Rows(dataset.train.labels, dataset.train.facts)
+        shared = partitions.partition(partition or "iid", rows, clients, CLIENTS, seed)
+        facts["clients"] = shared.summary(rows.labels, dataset.classes)
     if as_json:
         for sentence in facts["assumptions"]:
             notify(sentence)
@@ -84,9 +95,24 @@ def info(
         for name, counts in facts["balance"].items()
     ]
     table.add_row("train + test", Columns(balance, padding=(0, 3)))
+    if "clients" in facts:
+        table.add_row("partition", Text(f"{shared} ({partition or 'iid'}, seed {seed})"))
+        table.add_row("", _clients_table(facts["clients"]))
     stdout.print(table)
     for sentence in facts["assumptions"]:
         stdout.print(sentence, soft_wrap=True)
+
+
+def _clients_table(clients: list[dict[str, Any]]) -> Table:
+    table = Table("client", "images", "classes", "the commonest", box=None, padding=(0, 2, 0, 0), pad_edge=False)
+    table.columns[1].justify = table.columns[2].justify = "right"
+    for client in clients[:MOST_SHOWN]:
+        size, own = client["size"], client["classes"]
+        commonest = ", ".join(f"{name} {count / size:.0%}" for name, count in list(own.items())[:4])
+        table.add_row(Text(printable(client["name"])), f"{size:,}", str(len(own)), Text(printable(commonest)))
+    if len(clients) > MOST_SHOWN:
+        table.caption, table.caption_justify = f"and {len(clients) - MOST_SHOWN:,} more; --json has all", "left"
+    return table
 
 
 @app.command()

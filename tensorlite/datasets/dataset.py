@@ -28,7 +28,8 @@ class Split:
     images: np.ndarray
     labels: np.ndarray
     digest: str = ""  # of the pixels, where a reader has already worked it out
-    # Of each image, as far as known: its "file" or its "row" in one, its content's "key", the letters "found" in it
+    # Of each image, as far as known: its "file" or its "row" in one, its content's "key", the letters "found" in it,
+    # and its "writer"
     facts: dict[str, np.ndarray] = field(default_factory=dict)
     name: str = ""  # of the file or folder that it was read from
 

@@ -24,8 +24,8 @@ WHO = re.compile(r"(writer|author|user|person|subject|participant|student|sessio
 
 def label_pictures(
     pictures: list[File], lists: list[File], options: Options, notes: list[str]
-) -> tuple[dict[str, Labelled], bool]:
-    """Each split's pictures in order, with their labels, and whether all of those came from lists."""
+) -> tuple[dict[str, Labelled], bool, Labelled]:
+    """Each split's pictures in order, with their labels; whether all of those came from lists; and listed writers."""
     places = _places({file.relative.parts[:-1] for file in pictures}, options)
     parts: dict[str, dict[File, Folders]] = defaultdict(dict)
     for file in pictures:
@@ -53,7 +53,8 @@ def label_pictures(
             notes.append(
                 f"Warning: {len(members) - found:,} pictures have no label and are left out, such as {example}."
             )
-    return {part: _in_order(each) for part, each in labelled.items() if each}, only_lists
+    writers = {file: entry.writer for file, entry in listed.items() if entry.writer}
+    return {part: _in_order(each) for part, each in labelled.items() if each}, only_lists, writers
 
 
 def _known(labelled: dict[str, Labelled]) -> set[str]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorlite.datasets.files import Line
 from tensorlite.datasets.levels import flat_shape
-from tensorlite.datasets.naming import part_of
+from tensorlite.datasets.naming import WRITER_NAME, part_of
 from tensorlite.errors import DataError
 
 # Commas may be decimal ones, and spaces may pad any other separator, so they come last.
@@ -33,6 +33,7 @@ class Layout:
     width: int  # the most cells that a row may have
     label: list[int]  # its column; several if it is one-hot, and none if there is no label
     part: int | None  # the column that says train or test
+    writer: int | None  # and the one that says who made the image
     pixels: np.ndarray  # their columns, in the image's order
     sample: np.ndarray  # of the pixels, by row
     label_form: str  # "number", "character" or "name"
@@ -94,6 +95,10 @@ def are_parts(cells: Collection[str]) -> bool:
     return len(words := {*cells} - {""}) in range(1, 6) and all(map(part_of, words))
 
 
+def writer_column(header: list[str]) -> int | None:
+    return next((at for at, title in enumerate(header) if WRITER_NAME.fullmatch(plain_name(title))), None)
+
+
 def is_one_hot(values: np.ndarray) -> bool:
     if values.ndim != 2 or values.shape[1] < 2:
         return False
@@ -121,7 +126,10 @@ def survey(name: object, top: list[Line], sample: list[Line], label_column: str 
     part = next((column for column in texts if are_parts([row[column] for row in rows])), None)
     given = [chosen_column(name, label_column, header or [""] * width)] if label_column else []
     part = None if part in given else part
-    label, pixels = _columns(name, header, [column for column in filled if column != part], values, given)
+    writer = writer_column(header)
+    labelled = given or any(map(LABEL_NAME.fullmatch, header))  # or else the writers may be the classes
+    aside = {part, writer if labelled and writer not in given else None}
+    label, pixels = _columns(name, header, [column for column in filled if column not in aside], values, given)
 
     place = f"the label in column {label[0] + 1}" if label else "no label"
     place = f"one-hot labels in columns {label[0] + 1} to {label[-1] + 1}" if len(label) > 1 else place
@@ -129,12 +137,12 @@ def survey(name: object, top: list[Line], sample: list[Line], label_column: str 
     notes = [
         f"Rows start on line {first_line}, split by {SEPARATORS[separator]}, with {place}; --label-column overrides."
     ]
-    if ignored := sorted({*filled} - {*label, *pixels} - {part}):
+    if ignored := sorted({*filled} - {*label, *pixels} - {part, writer}):
         notes.append(
             f"Left out, as neither label nor pixel: column {', '.join(str(column + 1) for column in ignored)}."
         )
     form = _label_form([row[label[0]] for row in rows]) if label else "number"
-    return Layout(separator, first_line, width, label, part, np.array(pixels), values[:, pixels], form, notes)
+    return Layout(separator, first_line, width, label, part, writer, np.array(pixels), values[:, pixels], form, notes)
 
 
 def _header(above: list[list[str]], width: int) -> list[str]:

@@ -19,6 +19,7 @@ from tensorlite.datasets.layout import (
     plain_name,
     split,
     to_number,
+    writer_column,
 )
 from tensorlite.datasets.naming import describe, part_of
 from tensorlite.datasets.options import Options
@@ -32,6 +33,7 @@ NO_VALUE = re.compile(r"nan?|n/a|null|#.+", re.IGNORECASE)
 class Entry(NamedTuple):
     label: str
     part: str | None
+    writer: str = ""
 
 
 def rows_of(file: File, most: int | None = None) -> list[list[str]]:
@@ -145,9 +147,10 @@ class Catalogue:
         sides = next((at for at, column in enumerate(columns) if at != key and are_parts(column)), None)
         labels = _labels(file, header, columns, [at for at in range(len(columns)) if at not in (key, sides)], options)
         entries: dict[File, Entry] = {}
-        missing = []
+        missing, who = [], writer_column(header[: len(columns)])
         for row, (cell, label) in enumerate(zip(columns[key], labels, strict=True)):
-            entry = Entry(label, part if sides is None else part_of(columns[sides][row]))
+            side = part if sides is None else part_of(columns[sides][row])
+            entry = Entry(label, side, "" if who is None else columns[who][row])
             if not (picture := self.find(cell, file, entry.part)):
                 missing.append(cell)
             elif label and entries.setdefault(picture, entry).label != label:

@@ -127,7 +127,7 @@ def _row_splits(source: Source, path: Path, notes: list[str], options: Options) 
 
 
 def _picture_splits(source: Source, path: Path, notes: list[str], options: Options) -> tuple[dict, Preparation]:
-    parts, numbers = label_pictures(source.pictures, source.lists, options, notes)
+    parts, numbers, writers = label_pictures(source.pictures, source.lists, options, notes)
     if not parts:
         raise DataError(f"the pictures in {path} have no labels; give each class a folder, or add a list of labels")
     chosen = {name: parts[part] for name, part in _chosen(parts, notes).items()}
@@ -137,7 +137,7 @@ def _picture_splits(source: Source, path: Path, notes: list[str], options: Optio
     splits = {}
     for name, labelled in chosen.items():
         preparation = _prepare_for(labelled, options) if options.as_released else first
-        splits[name] = pairing.pair_pictures(labelled, numbers, preparation, options, notes)
+        splits[name] = pairing.pair_pictures(labelled, numbers, writers, preparation, options, notes)
     if len(splits) == 2 and splits["test"].images.shape[1:] != first.shape:
         splits["test"] = adapting.resize_split(splits["test"], first.shape, options.notify)
     notes.append(

@@ -27,6 +27,7 @@ FILLER = re.compile(
     r"idx\d|ubyte|int|gz|gzip|bz2|xz|t?zip|tar|tgz|np[yz]|[ct]sv|txt|dat|bin|mat|parquet|libsvm|svm|raw|arr|0|data|tr?"
 )
 SHARD = re.compile(r"batch|part|shard|chunk|of|(?=.*[a-f])[\da-f]{16}")
+WRITER_NAME = re.compile(r"(writer|author|user|client|subject|participant)s?(ids?|names?|no|nr)?")
 NUMBER = re.compile(r"\d+k?")
 CAMEL = re.compile(r"(?<=[a-z])(?=Train|Test|Images|Labels|EMNIST)")
 GLUED = re.compile(r"(?<![a-z])(?:([xy])(train|test|val)|(train|test|val)([xy]))(?![a-z])")

@@ -12,7 +12,7 @@ from tensorlite.datasets.files import File
 from tensorlite.datasets.folders import Labelled
 from tensorlite.datasets.layout import are_parts, chosen_column, is_one_hot, plain_name
 from tensorlite.datasets.lists import as_labels, read_labels
-from tensorlite.datasets.naming import describe, natural, part_of, series, words_of
+from tensorlite.datasets.naming import WRITER_NAME, describe, meaningful_words, natural, part_of, series, words_of
 from tensorlite.datasets.options import Options
 from tensorlite.datasets.photographs import read_pictures
 from tensorlite.datasets.preparation import Preparation
@@ -24,6 +24,7 @@ from tensorlite.errors import DataError
 
 # Each yields images, and their labels if the file has them; an empty array if it does not.
 READERS = {"idx": read_images, "npy": read_images, "table": read_table, "libsvm": read_sparse, "cifar": read_records}
+QMNIST_COLUMNS, QMNIST_WRITER = 8, 2
 
 
 class UnlabelledError(DataError):
@@ -31,7 +32,7 @@ class UnlabelledError(DataError):
 
 
 def pair_pictures(
-    labelled: Labelled, numbers: bool, preparation: Preparation, options: Options, notes: list[str]
+    labelled: Labelled, numbers: bool, writers: Labelled, preparation: Preparation, options: Options, notes: list[str]
 ) -> Split:
     """With `numbers`, labels that are all whole numbers are taken as such."""
     files = list(labelled)
@@ -44,6 +45,8 @@ def pair_pictures(
     notes += said
     labels = as_labels(name, [*labelled.values()]) if numbers else np.array([*labelled.values()])
     facts = {**split.facts, "file": np.array(names)[split.labels]}
+    if writers:
+        facts["writer"] = np.array([writers.get(file, "") for file in files])[split.labels]
     return replace(split, labels=labels[split.labels], facts=facts, name=name)
 
 
@@ -96,6 +99,8 @@ def pair_rows(part: Part, options: Options, notes: list[str]) -> tuple[Split, ob
     apart = bool(candidates) and describe(files[0].relative).role == "images"
     split = read_rows(files, replace(options, label_column=None) if apart else options, notes)
     count = len(split.images)
+    if len(writers := _writers(files, part["others"])) == count:
+        split = replace(split, facts={**split.facts, "writer": writers})
     if len(split.labels) and not apart:
         if len(split.labels) != count:
             raise DataError(f"only some of {split.name} have labels; add the others, or move those files away")
@@ -124,6 +129,27 @@ def image_files(part: Part) -> list[File]:
         return -axes if part["labels"] else axes, bool(file.archive), len(str(file.relative))
 
     return _with_shards(min(part["images"], key=rank), part["images"])
+
+
+def _writers(images: list[File], arrays: list[File]) -> np.ndarray:
+    """From the arrays that are named as the images are, but for a word such as writers; or from QMNIST's labels."""
+    found = []
+    for words in (meaningful_words(file.relative) for file in images):
+        for file in arrays:
+            more = "".join(word for word in meaningful_words(file.relative) if word not in words)
+            if WRITER_NAME.fullmatch(more):
+                found.append(_as_text(read_array(file).ravel()))
+                break
+            if not more and file.kind == "idx" and header_of(file).shape[1:] == (QMNIST_COLUMNS,) and "qmnist" in words:
+                found.append(_as_text(read_array(file)[:, QMNIST_WRITER]))
+                break
+    return np.concatenate(found or [[]])
+
+
+def _as_text(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "backslashreplace")
+    return np.char.mod("%.17g", values) if values.dtype.kind == "f" else values
 
 
 def _with_shards(file: File, others: list[File]) -> list[File]:
@@ -168,7 +194,7 @@ def _labels(file: File, count: int | None, options: Options, notes: list[str]) -
         labels = labels[:, column]
     labels = labels.ravel()
     if labels.dtype.kind in "US":
-        return np.char.decode(labels, "utf-8", "backslashreplace") if labels.dtype.kind == "S" else labels
+        return _as_text(labels)
     if not (whole := (np.abs(labels.astype(np.float64)) < 2**31) & (labels == np.floor(labels))).all():
         raise DataError(f"{file} has the label {labels[~whole][0]}; labels are small whole numbers, or names")
     return labels.astype(np.int64)

@@ -77,7 +77,10 @@ def by_class(rows: Rows, clients: int, rng: np.random.Generator, *, count: int |
 def by_writer(rows: Rows, clients: int, rng: np.random.Generator) -> np.ndarray:
     """By the writers that the data names, or else by its folders."""
     if "writer" in rows.facts:
-        return rows.facts["writer"].astype(str)
+        writers = rows.facts["writer"].astype(str)
+        if unknown := np.count_nonzero((writers == "") | (writers == "nan")):
+            raise UsageError(f"{unknown:,} training samples name no writer; fill them in, or choose another partition")
+        return writers
     if "file" in rows.facts:
         return by_folder(rows, clients, rng)
     raise UsageError(
@@ -101,7 +104,7 @@ def by_folder(rows: Rows, clients: int, rng: np.random.Generator, *, level: int 
             return np.array(names)
     raise UsageError(
         f"the folders above {rows.facts['file'][0]} tell nothing but its class; lay the pictures out as "
-        "writer/class/ or class/writer/, or choose another partition, such as class or dirichlet"
+        "writer/class/ or class/writer/, name a level as in folder:level=2, or choose another partition"
     )
 
 

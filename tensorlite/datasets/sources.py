@@ -21,6 +21,7 @@ DATA_NAME = re.compile(r".*(ubyte|\.(gz|bz2|xz|zip|np[yz]|[ct]sv|bin|mat|parquet
 EMNIST_NAME = re.compile(r".*(?<![a-z])emnist.*(?<!\.mat)|gzip\.zip", re.IGNORECASE)
 
 Part = dict[str, list[File]]  # the files of one split that hold "images", and those that hold only "labels"
+# Its "others" are all the arrays of that split which have a value a row, whichever data set they were taken for.
 
 
 @dataclass
@@ -197,6 +198,9 @@ def _grouped(roles: dict[File, str], options: Options) -> dict[str, Source]:
         for other in [each for each in sources.values() if not each.has("images")]:  # as in faces.npy and who.npy
             for part in other.parts.keys() & lonely[0].parts.keys():
                 lonely[0].parts[part]["labels"] += other.parts[part]["labels"]
+    arrays = [file for file in names if roles[file] == "labels" and file.kind in ("idx", "npy")]
+    for side, files in (each for source in sources.values() for each in source.parts.items()):
+        files["others"] = [file for file in arrays if (names[file].part or "whole") == side]
     return sources
 
 

@@ -33,6 +33,8 @@ def read_table(file: File, journal: Journal, options: Options) -> Chunks:
     for lines in _batches(file, layout):
         if layout.part is not None:
             journal.facts["part"] += [part_of(_cell(line, layout.part, layout)) or "" for _, line in lines]
+        if layout.writer is not None:
+            journal.facts["writer"] += [_cell(line, layout.writer, layout) for _, line in lines]
         yield unflatten(to_bytes(_pixels(file, lines, layout, levels), levels)), _labels(file, lines, layout)
 
 

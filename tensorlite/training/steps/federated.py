@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorlite.errors import DivergedError
+from tensorlite.optim.rules import Sgd
 from tensorlite.robust.attacks import Attack
 from tensorlite.training.steps.clients import Clients, LocalSteps
 from tensorlite.training.steps.data_parallel import DataParallel
@@ -82,7 +83,8 @@ class Federated(DataParallel):
         job.notify(f"There are {job.partition} ({config.partition or 'iid'}). In a round, {who} {what}.")
         if self.samples_clients and shards.honest < shards.count:
             job.notify(f"Those shards are always drawn from the clients {shards.first_faulty} and up.")
-        if config.local_steps and config.optimizer_name == "sgd" and config.lr < 0.5 and not config.local_lr:
+        plain = not self.own and self.optimizer.rule == Sgd()
+        if config.local_steps and plain and config.lr < 1 and not config.local_lr:
             job.notify(
                 f"--lr is the server's rate, so a round moves only {config.lr:g} of the way to the clients' mean; "
                 "federated averaging leaves it at 1, and --local-lr is the clients' rate."
