@@ -143,7 +143,7 @@ def _writers(images: list[File], arrays: list[File]) -> np.ndarray:
             if not more and file.kind == "idx" and header_of(file).shape[1:] == (QMNIST_COLUMNS,) and "qmnist" in words:
                 found.append(_as_text(read_array(file)[:, QMNIST_WRITER]))
                 break
-    return np.concatenate(found or [[]])
+    return np.concatenate(found) if found else np.empty(0)
 
 
 def _as_text(values: np.ndarray) -> np.ndarray:

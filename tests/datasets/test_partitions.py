@@ -1,5 +1,6 @@
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -146,7 +147,7 @@ def test_each_writer_is_a_client_in_whatever_form_the_data_names_them(form, tmp_
     FORMS[form]()
     train = load(tmp_path, find_letters=False, image_size=8).train
     parts, names = partition("writer", Rows(train.labels, train.facts), None, 4, 0)
-    assert [name.lstrip("writerf") for name in names] == ["2", "7", "10"]
+    assert [re.sub(r"\D", "", name) for name in names] == ["2", "7", "10"]
     assert [set(train.images[part, 0, 0, 0].tolist()) for part in parts] == [{2}, {7}, {10}]
 
 
