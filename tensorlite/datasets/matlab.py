@@ -9,12 +9,11 @@ from urllib.parse import quote
 import numpy as np
 
 from tensorlite.datasets.files import File
-from tensorlite.errors import DataError, needing
+from tensorlite.errors import DataError
 
 
 def unpack_matlab(file: File, folder: Path) -> None:
-    with needing("matlab", f"reading {file}"):
-        import scipy.io
+    import scipy.io  # late: it is slow to load
 
     with file.open() as stream, warnings.catch_warnings(action="ignore"):
         try:

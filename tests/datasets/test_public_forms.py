@@ -305,14 +305,11 @@ def test_a_sound_file_in_another_form_is_named_and_not_called_damaged(name, star
         assert "damaged" not in str(refusal.value) and "download" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(
-    ("start", "module", "extra"), [(b"MATLAB 5.0", "scipy", "matlab"), (b"PAR1", "pyarrow", "parquet")]
-)
-def test_a_missing_extra_is_named(start, module, extra, monkeypatch):
-    for name in (module, "scipy.io", "pyarrow.parquet"):
+def test_a_missing_extra_is_named(monkeypatch):
+    for name in ("pyarrow", "pyarrow.parquet"):
         monkeypatch.setitem(sys.modules, name, None)
-    at("set").write_bytes(start)
-    with pytest.raises(UsageError, match=rf"\.\[{extra}\]"):
+    at("set").write_bytes(b"PAR1")
+    with pytest.raises(UsageError, match=r"\.\[parquet\]"):
         datasets.load("set")
 
 
