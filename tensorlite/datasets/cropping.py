@@ -8,7 +8,7 @@ measuring in scan pixels, of which a pen's stroke is about five.
 import numpy as np
 from PIL import Image, ImageFilter
 
-from tensorlite.datasets.marks import Mark, erode, label_regions
+from tensorlite.datasets.marks import Mark
 
 PEN, BLUR, MARGIN = 5, 1, 4  # in scan pixels; the margin is the blur's fringe and a border of 2
 THINNEST, THICKEST = 0.08, 0.24  # EMNIST's range of stroke widths, as shares of the letter's size
@@ -38,15 +38,14 @@ def draw_letter(mark: Mark, size: float, tilt: float, shape: tuple[int, ...]) ->
 
 def _widen(ink: np.ndarray, pixels: float) -> np.ndarray:
     """Make strokes wider by about so many pixels, or narrower if that is negative."""
+    from scipy import ndimage  # late: it is slow to import
+
     passes = round(abs(pixels) / 1.7)  # a pass moves both edges of a stroke, diagonal ones by less
-    if pixels < 0:
+    if pixels < 0 or not passes:
         for _ in range(passes):
-            if (thinner := erode(ink)).sum() > 0.75 * ink.sum():
+            if (thinner := ndimage.binary_erosion(ink)).sum() > 0.75 * ink.sum():
                 ink = thinner
         return ink
-    paper = ~np.pad(ink, 2 * passes + 1)
-    loops = np.zeros_like(paper)
-    loops[paper] = label_regions(paper) > 0  # they stay open: a fine pen makes smaller ones than a broad pen could
-    for _ in range(passes):
-        paper = erode(paper)[1:-1, 1:-1] | (loops := loops[1:-1, 1:-1])
-    return ~paper
+    ink = np.pad(ink, passes + 1)
+    outside = ndimage.label(~ink, np.ones((3, 3)))[0] == 1  # loops stay open: a fine pen makes smaller ones
+    return np.asarray(ndimage.binary_dilation(ink, iterations=passes, mask=outside))

@@ -57,9 +57,7 @@ def write(way: str, count: int, rng: np.random.Generator) -> np.ndarray:
     """`count` images (count, 1, SIDE, SIDE) of one way to write a letter, cropped and centred as in EMNIST."""
     from tensorlite.cpu.tuned.strokes import draw_strokes  # late, so that reading a data set needs no Numba
 
-    curves = [_curve(stroke.split(), count, rng) for stroke in way.split(";")]
-    joined = np.concatenate([np.arange(curve.shape[1])[::-1] > 0 for curve in curves]).astype(np.uint8)
-    points = _in_a_hand(np.concatenate(curves, axis=1), rng)
+    points, joined = pen_path(way, count, rng)
     radius = np.minimum(PEN_RADIUS * portable.exp(rng.normal(0, PEN_SPREAD, (count, 1, 1))), 2 * PEN_RADIUS)
     low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
     scale = (INK_SIDE + rng.normal(0, 0.5, radius.shape) - 2 * radius) / (high - low).max(axis=2, keepdims=True)
@@ -68,6 +66,13 @@ def write(way: str, count: int, rng: np.random.Generator) -> np.ndarray:
     images = np.zeros((count, 1, SIDE, SIDE), np.uint8)
     draw_strokes(np.ascontiguousarray(points, np.float32), joined, pens, images, count, len(joined), SIDE)
     return images
+
+
+def pen_path(way: str, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The points (count, length, 2) of a way to write, and from which of them the pen stays down until the next."""
+    curves = [_curve(stroke.split(), count, rng) for stroke in way.split(";")]
+    joined = np.concatenate([np.arange(curve.shape[1])[::-1] > 0 for curve in curves]).astype(np.uint8)
+    return _in_a_hand(np.concatenate(curves, axis=1), rng), joined
 
 
 def _curve(marks: list[str], count: int, rng: np.random.Generator) -> np.ndarray:
