@@ -15,7 +15,10 @@ from tensorlite.recompute.segments import Segment, Trunk, write_orders
 from tensorlite.recompute.simulator import simulate
 
 POLICIES = ("none", "all", "eager-forget", "chen", "gt-time", "gt-memory", "auto")
-BUDGETS_TRIED = 127  # for Kusumoto's programme, by bisection
+BUDGETS_TRIED = 63  # for Kusumoto's programme, by bisection, if its first answer does not fit
+OPS_MEASURED = 1200  # in all finalists together, as measuring one takes several times longer than planning it
+MOST_SAVED = 1.5  # a schedule whose simulated peak is this many times another's, or a limit, is not worth measuring
+SLACK = 1.05  # without a budget, gt-time gives up this much memory for less work
 
 
 def parse_policy(text: str) -> str:
@@ -39,10 +42,16 @@ class Candidate(NamedTuple):
 
 
 class Scheduler:
-    """Schedules one graph, and remembers the part of the work that no budget changes."""
+    """Schedules one graph, and remembers the part of the work that no budget changes.
 
-    def __init__(self, graph: Graph, two_phase: bool = False) -> None:
-        self.graph, self.two_phase = graph, two_phase
+    `measure` gives the bytes that a schedule takes once compiled. Views and merged loops save some of the simulator's,
+    and packing wastes some, so it has the last word: on what fits a budget, and on which of a few finalists is leanest.
+    """
+
+    def __init__(
+        self, graph: Graph, two_phase: bool = False, measure: Callable[[list[Order]], int] | None = None
+    ) -> None:
+        self.graph, self.two_phase, self.measure = graph, two_phase, measure
         self.forward: list[Order] = [Forward(op) for op in range(len(graph.tasks))]
         self.backward: list[Order] = [Backward(op) for op, task in enumerate(graph.tasks) if task.differentiates]
         self.backward.reverse()
@@ -63,26 +72,62 @@ class Scheduler:
             return self.none
         if policy in ("all", "eager-forget"):
             return self.judge(self.run_twice(eagerly=policy == "eager-forget"))
-        if policy in ("chen", "gt-memory"):
-            return self.chen if policy == "chen" else self.gt_memory
-        if budget is None:
-            return self.gt_time if policy == "gt-time" else self.none
-        if self.none.peak <= budget:
+        if policy == "chen":
+            return self.chen
+        if policy == "gt-memory":
+            return self.fastest(self.finalists(policy), 0)
+        if budget is not None:
+            return self.meet(policy, budget)
+        if policy == "auto":
             return self.none
-        candidates = [self.none, self.gt_time, self.gt_memory]
-        if policy == "auto":
-            candidates += [self.chen, self.deepest]
+        finalists = self.finalists(policy)
+        limit = SLACK * min(map(self.size, finalists))
+        return self.fastest(finalists, min(limit, self.size(self.chen)) if self.chen in finalists else limit)
+
+    def meet(self, policy: str, budget: int) -> Candidate:
+        """Packing can need more than the simulated peak, so tighten the planners' allowance until a schedule fits."""
+        allowance = budget
+        while best := min(self.proposals(policy, allowance), key=_work, default=None):
+            if (excess := self.size(best) - budget) <= 0:
+                return self.fastest([best, *self.finalists(policy)], budget) if best.extra_work else best
+            allowance = best.peak - excess
         # Only these decide whether a budget is refused, so the least that a refusal names is exactly the least.
-        if _leanest(candidates).peak > budget:
-            return _leanest(candidates)
-        if min(self.gt_time.peak, self.gt_memory.peak) <= budget:
-            # The programme counts a segment twice, and so it may be given more than the real budget.
-            budgets = np.geomspace(self.least_budget + 1, max(3 * budget, 2 * self.least_budget), BUDGETS_TRIED)
-            candidates += self.bisect(self.programme.segments, budgets.tolist(), budget)
+        return self.fastest(self.finalists(policy), budget)
+
+    def proposals(self, policy: str, allowance: int) -> list[Candidate]:
+        """Schedules whose simulated peak is within the allowance."""
+        if self.none.peak <= allowance:
+            return [self.none]
+        candidates = self.finalists(policy)
+        if _leanest(candidates).peak > allowance:
+            return []
+        if self.least_budget <= allowance:
+            candidates.append(self.realise(self.programme.segments(allowance)))
+            if candidates[-1].peak > allowance:  # the programme does not see the ops off the trunk
+                budgets = np.linspace(self.least_budget, allowance, BUDGETS_TRIED).tolist()
+                candidates += self.bisect(self.programme.segments, budgets, allowance)
         if policy == "auto":
-            nesting = Nesting(self.line, 1.5 * budget)
-            candidates += self.bisect(nesting.segments, nesting.levels, budget)
-        return min((one for one in candidates if one.peak <= budget), key=lambda one: (one.extra_work, one.peak))
+            nesting = Nesting(self.line, 1.5 * allowance)
+            candidates += self.bisect(nesting.segments, nesting.levels, allowance)
+        return [one for one in (*candidates, self.gt_time, self.chen) if one.peak <= allowance]
+
+    def finalists(self, policy: str) -> list[Candidate]:
+        """The schedules that may prove the leanest, as many as there is time to measure."""
+        likeliest_first = [self.gt_time, self.chen, self.gt_memory, self.looser, self.none]
+        nested, room = [self.deepest] if policy == "auto" else [], OPS_MEASURED // len(self.graph.tasks)
+        leanest = _leanest(likeliest_first + nested)
+        if room < 2:
+            return [leanest]
+        return [one for one in likeliest_first[:room] + nested if one.peak <= MOST_SAVED * leanest.peak] or [leanest]
+
+    def fastest(self, candidates: Sequence[Candidate], limit: float) -> Candidate:
+        """The one with the least work among those whose size is within the limit or, failing that, the smallest."""
+        ordered = sorted(candidates, key=_work)
+        fitting = (one for one in ordered if one.peak <= MOST_SAVED * limit and self.size(one) <= limit)
+        return next(fitting, None) or min(ordered, key=self.size)
+
+    def size(self, candidate: Candidate) -> int:
+        return self.measure(candidate.orders) if self.measure else candidate.peak
 
     def bisect(self, plan: Callable[..., Segment], allowances: Sequence[float], budget: int) -> Iterator[Candidate]:
         """The schedules met while looking for the largest allowance with which a planner keeps the real budget."""
@@ -148,7 +193,12 @@ class Scheduler:
 
     @cached_property
     def gt_memory(self) -> Candidate:
+        """The memory-centric one. It keeps less away from its peak, which leaves more room for packing."""
         return self.realise(self.programme.segments(self.least_budget, most_time=True))
+
+    @cached_property
+    def looser(self) -> Candidate:
+        return self.realise(self.programme.segments(SLACK * self.least_budget))
 
     @cached_property
     def deepest(self) -> Candidate:
@@ -159,3 +209,7 @@ class Scheduler:
 
 def _leanest(candidates: Iterable[Candidate]) -> Candidate:
     return min(candidates, key=lambda one: (one.peak, one.extra_work))
+
+
+def _work(candidate: Candidate) -> tuple[float, int]:
+    return candidate.extra_work, candidate.peak

@@ -23,18 +23,23 @@ class Simulation(NamedTuple):
 
 def simulate(graph: Graph, orders: Sequence[Order]) -> Simulation:
     """Follow a valid schedule, with every buffer released at its last use. The caller copies outputs as they come."""
-    lifetimes = np.array([*_values(graph, orders), *_gradients(graph, orders)], np.int64).reshape(-1, 3)
-    changes = np.zeros(len(orders) + 2, np.int64)
-    np.add.at(changes, lifetimes[:, 0], lifetimes[:, 2])
-    np.subtract.at(changes, lifetimes[:, 1] + 1, lifetimes[:, 2])
-    timeline = changes.cumsum()[: len(orders)]
-
+    timeline = occupancy(len(orders), *columns([*_values(graph, orders), *gradient_lifetimes(graph, orders)]))
     forwards = {Forward: 1, Backward: BACKWARD_COST}
     work = [0 if isinstance(order, Forget) else forwards[type(order)] * graph.tasks[order.op].cost for order in orders]
     step = math.fsum(
         task.cost * times for task in graph.tasks for times in (1, BACKWARD_COST * bool(task.differentiates))
     )
     return Simulation(int(timeline.max(initial=0)), math.fsum(work) / step - 1 if step else 0, timeline, np.array(work))
+
+
+def columns(triples: Sequence[tuple[int, int, int]]) -> np.ndarray:
+    return np.array(triples, np.int64).reshape(-1, 3).T
+
+
+def occupancy(length: int, first: np.ndarray, last: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The bytes in use at each of `length` moments. A buffer whose `last` comes before its `first` never exists."""
+    changes = np.bincount(first, sizes, length + 2) - np.bincount(np.maximum(first, last + 1), sizes, length + 2)
+    return changes.cumsum()[:length].astype(np.int64)
 
 
 def _values(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
@@ -58,7 +63,7 @@ def _values(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
         yield 0, time, graph.size(value)
 
 
-def _gradients(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
+def gradient_lifetimes(graph: Graph, orders: Sequence[Order]) -> Iterator[Lifetime]:
     """A value's contributions are added into the first, in descending order of consumer: an early one waits."""
     when = {order.op: time for time, order in enumerate(orders) if isinstance(order, Backward)}
     arrivals = defaultdict(list, {seed: [min(when.values())] for seed in graph.seeds if when})

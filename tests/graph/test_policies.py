@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from tensorlite.recompute.chen import articulation_points
-from tensorlite.recompute.kusumoto import Programme
 from tensorlite.recompute.orders import Backward, Forget, Forward, Graph, Task, parse_orders
 from tensorlite.recompute.policies import POLICIES, Scheduler
-from tensorlite.recompute.segments import Trunk
+from tensorlite.recompute.segments import Segment, Trunk, joined
 from tests.graph.task_graphs import ACTIVATION, layered, random_graph, schedule, tanh_chain
 
 
@@ -91,43 +90,70 @@ def test_a_backward_follows_its_own_segments_rerun():
     assert runs(orders)[15] == 1 < runs(orders)[0]
 
 
-def chains_by_brute_force(graph):
-    """(time, memory needed) of every chain of candidate lower sets, straight from the definitions."""
-    ops = frozenset(range(len(graph.tasks)))
-    lower = []
-    for op in sorted(ops):
-        lower.append(frozenset({op}).union(*(lower[parent] for parent in graph.parents[op])))
-    heaviest = max(task.cost for task in graph.tasks)
-
-    def memory(some):
-        return sum(graph.sizes[graph.tasks[op].outputs[0]] for op in some)
-
-    def measure(chain):
-        time = kept = needed = 0
-        for before, after in itertools.pairwise([frozenset(), *chain]):
-            boundary = {op for op in after if set(graph.consumers[op]) - after}
-            consumers = {consumer for op in after for consumer in graph.consumers[op]} - after
-            others = {parent for op in consumers for parent in graph.parents[op]} - after
-            needed = max(needed, kept + 2 * memory(after - before) + memory(consumers) + memory(others))
-            time += sum(max(round(10 * graph.tasks[op].cost / heaviest), 1) for op in after - before - boundary)
-            kept += memory(boundary - before)
-        return time, needed
-
-    proper = [one for one in lower if one != ops]
-    subsets = (subset for count in range(len(proper) + 1) for subset in itertools.combinations(proper, count))
-    chains = [(*subset, ops) for subset in subsets if all(a < b for a, b in itertools.pairwise(subset))]
-    return {chain: measure(chain) for chain in chains}
+def on_the_trunk(seed, length, **options):
+    """A random graph that ends in an op on all its loose ends, so that a backward depends on every op."""
+    graph = random_graph(seed, length, **options)
+    loss = max(graph.sizes) + 1
+    last = Task("loss", graph.outputs, (loss,), differentiates=(0, *graph.seeds))
+    return Graph([*graph.tasks, last], {**graph.sizes, loss: 4}, (0,), (loss,), (loss,), graph.external)
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_the_dynamic_programme_agrees_with_brute_force(seed):
-    graph = random_graph(seed, length=9, reach=1 + seed % 3, plain=True)
-    chains = chains_by_brute_force(graph)
-    budgets = sorted({needed for _, needed in chains.values()})
-    programme = Programme(Trunk(graph))
+def every_chain(scheduler):
+    """For each way to cut the ops into segments, the cuts and what the simulator makes of the schedule."""
+    count = len(scheduler.graph.tasks)
+    for chosen in itertools.product((False, True), repeat=count - 1):
+        cuts = [0, *itertools.compress(range(1, count), chosen), count]
+        yield cuts, scheduler.realise(joined([Segment(range(*pair)) for pair in itertools.pairwise(cuts)]))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_programmes_memory_is_the_simulators(seed):
+    scheduler = Scheduler(on_the_trunk(seed, 6, reach=1 + seed % 3, plain=seed % 2))
+    programme, ratios = scheduler.programme, []
+    for cuts, simulated in every_chain(scheduler):
+        steps = cuts[1:], cuts[:-1]
+        kept = programme.kept[steps].cumsum() - programme.kept[steps]
+        ratios.append((kept + programme.working[steps]).max() / simulated.peak)
+    assert min(ratios) == np.median(ratios) == 1  # a checkpoint that two segments rerun from may be counted twice
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_the_programme_finds_the_least_peak_and_the_least_work_that_brute_force_finds(seed):
+    scheduler = Scheduler(on_the_trunk(seed, 7, reach=1 + seed % 3, plain=True))
+    programme, chains = scheduler.programme, [simulated for _, simulated in every_chain(scheduler)]
+    budgets = sorted({chain.peak for chain in chains})
     assert programme.least_budget() == budgets[0]
-    for budget, (most_time, best) in itertools.product(budgets[:: 1 + len(budgets) // 8], [(False, min), (True, max)]):
-        found = programme.sets[programme.solve(budget, most_time)]
-        time, needed = chains[tuple(frozenset(np.flatnonzero(row).tolist()) for row in found)]
-        assert needed <= budget
-        assert time == best(time for time, needed in chains.values() if needed <= budget)
+    for budget, (most_time, best) in itertools.product(budgets, [(False, min), (True, max)]):
+        found = scheduler.realise(programme.segments(budget, most_time))
+        assert found.peak <= budget
+        assert found.extra_work == pytest.approx(best(one.extra_work for one in chains if one.peak <= budget))
+
+
+@pytest.mark.parametrize("most_sets", [1200, 28])
+def test_the_programme_by_itself_needs_no_more_than_chen_on_residual_blocks(monkeypatch, most_sets):
+    monkeypatch.setattr("tensorlite.recompute.kusumoto.MOST_SETS", most_sets)
+    scheduler = Scheduler(layered(54, skip=True))
+    assert scheduler.gt_time.peak <= scheduler.chen.peak < scheduler.none.peak / 3
+
+
+def test_one_skip_over_all_layers_stops_chen_but_not_the_programme():
+    chain = tanh_chain(64)
+    tasks = [*chain.tasks, Task("add", (1, 64), (65,), differentiates=(1, 64))]
+    scheduler = Scheduler(Graph(tasks, dict.fromkeys(range(66), 100), (0,), (65,), (65,), chain.external))
+    assert scheduler.schedule("chen").peak >= 6400
+    assert scheduler.schedule("gt-memory").peak <= 1500  # √(2·64) values, the skip and the gradients
+
+
+def test_the_measured_size_has_the_last_word():
+    graph = layered(12)
+    plain = Scheduler(graph)
+    chen, roomy = plain.chen, plain.none.peak
+
+    def measure(orders):  # only Chen's schedule packs well
+        return plain.judge(orders).peak + 4 * ACTIVATION * (orders != chen.orders)
+
+    assert plain.gt_time != chen
+    for policy, budget in [("gt-time", None), ("gt-memory", None), ("gt-time", chen.peak), ("gt-time", 1)]:
+        assert Scheduler(graph, measure=measure).schedule(policy, budget) == chen
+    assert chen.peak < measure(Scheduler(graph, measure=measure).schedule("gt-time", roomy).orders) <= roomy
+    assert Scheduler(graph, measure=lambda orders: roomy - 1).schedule("auto", roomy - 1).extra_work == 0
