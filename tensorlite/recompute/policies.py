@@ -89,7 +89,7 @@ class Scheduler:
         allowance = budget
         while best := min(self.proposals(policy, allowance), key=_work, default=None):
             if (excess := self.size(best) - budget) <= 0:
-                return self.fastest([best, *self.finalists(policy)], budget) if best.extra_work else best
+                return self.fastest([best, self.none, *self.finalists(policy)], budget) if best.extra_work else best
             allowance = best.peak - excess
         # Only these decide whether a budget is refused, so the least that a refusal names is exactly the least.
         return self.fastest(self.finalists(policy), budget)
