@@ -8,7 +8,11 @@ import numpy as np
 from tensorlite.cpu.tuned.rows import in_doubles, point_distances, weighted_sum
 from tensorlite.errors import UsageError
 from tensorlite.optim.penalties import norm
+from tensorlite.random import stream
 from tensorlite.training.start.config import Config
+from tensorlite.training.steps.shards import PROBE_ROWS, Shards
+
+BATCH_TESTS = ("shards", "samples")
 
 
 def grown_batch_size(gradients: np.ndarray, sizes: Sequence[int] | np.ndarray, theta: float, cap: int) -> int:
@@ -28,16 +32,77 @@ def grown_batch_size(gradients: np.ndarray, sizes: Sequence[int] | np.ndarray, t
         (point_distances, mean, squares),
     ):
         (kernel if rows.dtype == np.float32 else in_doubles(kernel))(rows, len(rows), width, 0, width, *given)
-    length, scatter = norm([mean]), float((counts * squares).sum())
-    variance, tolerated = scatter / (len(counts) - 1), theta * theta * length * length
+    return _norm_test(float((counts * squares).sum()) / (len(counts) - 1), norm([mean]), present, theta, cap)
+
+
+def _norm_test(variance: float, length: float, present: int, theta: float, cap: int) -> int:
+    tolerated = theta * theta * length * length
     if not math.isfinite(variance) or variance <= present * tolerated:
         return present
     return cap if variance >= cap * tolerated else math.ceil(variance / tolerated)
 
 
+class SampleTest:
+    """The same test on every sample's own gradient, at the network's weights.
+
+    The gradients are not kept. Each shard sums them and their squared norms, as Σ‖gᵢ − g‖² = Σ‖gᵢ‖² − B‖g‖².
+    """
+
+    def __init__(self, shards: Shards) -> None:
+        self.job = job = shards.job
+        network = job.network
+        refusal = "--batch-test samples needs each sample's own gradient, but {}; give --batch-test shards"
+        if network.least_shard > 1:
+            raise UsageError(refusal.format("batch norm cannot train on one sample"))
+        probe = job.feed.take(np.linspace(0, job.train_count - 1, PROBE_ROWS, dtype=np.int64), 0, 0)
+        if shards.coupled if shards.count > 1 else network.eager.coupled_outputs(*probe):
+            raise UsageError(refusal.format("the loss is not a mean over samples"))
+        self._sums = np.zeros((shards.count, network.parameters.size), np.float32)
+        self._squares = np.zeros(shards.count)
+        shared = [network.parameters, network.buffers, network.exact.vector]
+        self._task = job.team.register(self._run, shared, [self._sums, self._squares])
+
+    def prepare(self) -> None:
+        self.job.network.prepare(*self.job.feed.take(np.arange(1), 0, 0))
+
+    def grown_batch_size(self, rows: np.ndarray, step: int) -> int:
+        config, present = self.job.config, len(rows)
+        if not 1 < present < config.max_batch_size:
+            return present
+        self.job.team.run(self._task, count := min(len(self._sums), present), step, rows)
+        with np.errstate(all="ignore"):
+            length = norm([self._sums[:count].sum(axis=0)]) / present
+        variance = (sum(self._squares[:count].tolist()) - present * length * length) / (present - 1)
+        return _norm_test(variance, length, present, config.batch_theta, config.max_batch_size)
+
+    def _run(self, shards: range, step: int, rows: np.ndarray) -> None:
+        self.job.team.pool.map(lambda worker, one: self._sum(worker, one, step, rows), shards, "testing the batch")
+
+    def _sum(self, worker: int, shard: int, step: int, rows: np.ndarray) -> None:
+        job, count = self.job, min(len(self._sums), len(rows))
+        first, stop = shard * len(rows) // count, (shard + 1) * len(rows) // count
+        inputs, targets = job.feed.take(rows[first:stop], step, first)
+        gradient, buffers = np.empty_like(job.network.parameters), np.empty_like(job.network.buffers)
+        key = stream(job.config.seed, "dropout", step)
+        self._sums[shard], self._squares[shard] = 0, 0
+        for at in range(stop - first):
+            sample = inputs[at : at + 1], targets[at : at + 1]
+            job.network.gradient(worker, *sample, gradient, buffers, key=key, first_row=first + at)
+            with np.errstate(all="ignore"):  # what is not finite leaves the batch as it is
+                self._sums[shard] += gradient
+                self._squares[shard] += np.square(norm([gradient]))
+
+
 def check_growth(config: Config) -> None:
     """Refuse an `--adaptive-batch` that could never act."""
-    if config.adaptive_batch and config.shard_count < 2:
+    if config.batch_test not in BATCH_TESTS:
+        raise UsageError(f"there is no batch test called {config.batch_test!r}; choose from {', '.join(BATCH_TESTS)}")
+    if config.adaptive_batch and config.batch_test == "samples":
+        if not config.genetic:
+            raise UsageError("--batch-test samples tests a race's winner; add --genetic, or give --batch-test shards")
+        if config.batch_size < 2:
+            raise UsageError("--batch-test samples measures the noise between samples; give --batch-size 2 or more")
+    elif config.adaptive_batch and config.shard_count < 2:
         raise UsageError("--adaptive-batch measures the noise between shards, so it needs --shards 2 or more")
     if config.adaptive_batch and config.max_batch_size < config.batch_size:
         raise UsageError(f"a batch never shrinks, so --max-batch-size must be at least its {config.batch_size} samples")

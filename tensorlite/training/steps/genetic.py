@@ -12,7 +12,7 @@ from tensorlite.optim.flat import update_kernel
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import Sgd
 from tensorlite.random import stream
-from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
+from tensorlite.training.steps.batch_growth import SampleTest, check_growth, grown_batch_size
 from tensorlite.training.steps.rate_search import RateSearch, refuse_conflicts, trusted_rate
 from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards, to_cotangents
 from tensorlite.training.steps.strategy import Job, StepResult
@@ -37,7 +37,9 @@ class Genetic:
             raise UsageError("genetic SGD takes no aggregator or attack, because a candidate could claim any fitness")
         if (most := config.batch_size // network.least_shard) < config.inner_steps:
             raise UsageError(f"a batch of {config.batch_size} is enough for at most --inner-steps {most} of this model")
-        self.search, self.shards = RateSearch(config), Shards(job, only_summed=not config.adaptive_batch)
+        self._tests_shards = config.adaptive_batch and config.batch_test == "shards"
+        self.search, self.shards = RateSearch(config), Shards(job, only_summed=not self._tests_shards)
+        self._sample_test = SampleTest(self.shards) if config.adaptive_batch and not self._tests_shards else None
         self.least_batch, self.gradient = network.least_shard, self.shards.gradient
         self.velocity, self.failures = np.zeros_like(network.parameters), 0
         self._single = config.inner_steps == config.passes == 1
@@ -54,12 +56,14 @@ class Genetic:
         self._race = job.team.register(self._run_race, [*shared, self._rates, self._counts], [*results, self._fitness])
 
     def prepare(self, batch_size: int) -> None:
+        if self._sample_test:  # first, as the last to be prepared sets the rows that an evaluation takes
+            self._sample_test.prepare()
         self.shards.prepare(batch_size)
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
-        job, config, next_size = self.job, self.job.config, None
-        if self._single or config.adaptive_batch or not self._counts[SEEN]:
-            next_size = self._share_gradient(rows, step)
+        job, config, wanted = self.job, self.job.config, len(rows)
+        if self._single or self._tests_shards or not self._counts[SEEN]:
+            wanted = self._share_gradient(rows, step)
         if not self._counts[SEEN] and np.isfinite(self._reports[0, LOSS]):
             self.search.first_loss = float(self._reports[0, LOSS])
         self._rates[:], self._counts[BATCH] = self.search.draw(step), len(rows)
@@ -81,7 +85,9 @@ class Genetic:
         rate = 0.0 if winner is None else self._decayed(winner, self._counts[SEEN])
         if winner is not None:
             self._adopt(winner)
-        return StepResult(loss, accuracy, rate, {"candidates": table}, next_size)
+            if self._sample_test:
+                wanted = self._sample_test.grown_batch_size(rows, step)
+        return StepResult(loss, accuracy, rate, {"candidates": table}, wanted if wanted > len(rows) else None)
 
     def state(self) -> dict[str, np.ndarray]:
         return self._velocities() | {
@@ -103,15 +109,14 @@ class Genetic:
         views = self.job.network.parameter_views(self.velocity)
         return {f"genetic/velocity/{name}": view for name, view in views.items()}
 
-    def _share_gradient(self, rows: np.ndarray, step: int) -> int | None:
-        """Compute the whole batch's gradient and report. Return the next batch's size, if it is to grow."""
+    def _share_gradient(self, rows: np.ndarray, step: int) -> int:
+        """Compute the whole batch's gradient and report. Return the batch size that its shards call for."""
         config, shards, matrix = self.job.config, self.shards, self.shards.compute(rows, step)
         shards.average()
         self._reports[:], self._exact[:] = shards.mean_report(), shards.exact_buffers()
-        if not config.adaptive_batch:
-            return None
-        wanted = grown_batch_size(matrix.rows, shards.sizes, config.batch_theta, config.max_batch_size)
-        return wanted if wanted > len(rows) else None
+        if not self._tests_shards:
+            return len(rows)
+        return grown_batch_size(matrix.rows, shards.sizes, config.batch_theta, config.max_batch_size)
 
     def _run_race(self, candidates: range, step: int, rows: np.ndarray) -> None:
         self.job.team.pool.map(lambda worker, one: self._compete(worker, one, step, rows), candidates, "racing")
@@ -121,7 +126,8 @@ class Genetic:
         batch, judges = rows[:batch_size], rows[batch_size:]
         with np.errstate(all="ignore"):  # a candidate may overflow; it then loses
             self._fitness[candidate] = math.nan
-            if self._step_once(candidate) if self._single else self._train(worker, candidate, step, batch):
+            finite = self._step_once(candidate) if self._single else self._train(worker, candidate, step, batch)
+            if finite and not self.search.by_pass:
                 inputs, targets = (
                     job.feed.take(judges, step, batch_size) if judges.size else job.feed.take(batch, step, 0)
                 )
@@ -138,11 +144,14 @@ class Genetic:
         return self._update(candidate, self.gradient, self._reports[candidate, BUFFERS], self._counts[SEEN])
 
     def _train(self, worker: int, candidate: int, step: int, rows: np.ndarray) -> bool:
-        """All of a candidate's inner steps. It reports the mean loss and accuracy of its first pass."""
+        """All of a candidate's inner steps. It reports the mean loss and accuracy of its first pass.
+
+        If it stays finite, its fitness is the mean loss of its last pass, until it is scored otherwise.
+        """
         config, seen = self.job.config, int(self._counts[SEEN])
         pieces = _cut(len(rows), min(config.inner_steps, len(rows) // self.least_batch))
         self._restart(candidate)
-        self._reports[candidate] = 0
+        self._reports[candidate], losses = 0, []
         for inner, piece in enumerate(pieces * config.passes):
             report, size = self._own_gradient(worker, candidate, step, inner, rows, piece), piece[1] - piece[0]
             if inner < len(pieces):
@@ -150,6 +159,8 @@ class Genetic:
             if not self._update(candidate, self._gradients[candidate], report[BUFFERS], seen):
                 return False
             seen += size
+            losses.append(float(report[LOSS]) * size)
+        self._fitness[candidate] = sum(losses[-len(pieces) :]) / len(rows)
         return True
 
     def _own_gradient(

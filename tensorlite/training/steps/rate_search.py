@@ -35,7 +35,12 @@ def other(batch_size: int, *, samples: int | None = None) -> int:
     return samples or (batch_size + 1) // 2
 
 
-FITNESS: dict[str, Callable[..., int]] = {"other": other, "same": same}  # each gives the number of other rows to score
+def during_pass(batch_size: int) -> int:
+    return 0
+
+
+# Each gives the number of other rows to score.
+FITNESS: dict[str, Callable[..., int]] = {"other": other, "same": same, "pass": during_pass}
 
 
 class RateSearch:
@@ -44,6 +49,12 @@ class RateSearch:
         self._offset, _ = choose("rate distribution", config.rate_distribution, DISTRIBUTIONS)
         self._scored, self._options = choose("fitness", config.fitness, FITNESS)
         self._scored(config.batch_size, **self._options)
+        self.by_pass = self._scored is during_pass  # then the fitness needs no forward pass of its own
+        if self.by_pass and config.inner_steps == config.passes == 1:
+            raise UsageError(
+                "--fitness pass records each loss before its update, so with a single update all candidates tie; "
+                "give --inner-steps 2 or more, or --fitness other"
+            )
 
     def draw(self, step: int) -> np.ndarray:
         """The centre, then one rate from each equally likely slice of the distribution, to try both sides."""
@@ -96,10 +107,11 @@ def trusted_rate(weights: np.ndarray, velocity: np.ndarray) -> float:
     return float(np.clip(np.nan_to_num(rate), TRUSTED_RATE, HIGHEST_RATE))
 
 
+DEFENCES = ("aggregator", "faulty", "mixing", "bucketing", "arc", "worker_momentum")
 REFUSED = {
     ("optimizer",): "the candidates take their own SGD steps, set by --momentum and --weight-decay",
     ("schedule", "warmup"): "the race sets the rate (--rate-decay lowers it over time)",
-    ("aggregator", "faulty", "mixing", "worker_momentum", "attack", "attackers", "attack_strength"): (
+    (*DEFENCES, "attack", "attackers", "attack_strength"): (
         "a faulty candidate could claim any fitness, so no rule can defend the race"
     ),
 }
