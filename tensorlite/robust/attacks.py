@@ -11,6 +11,7 @@ from tensorlite.compiler.functions import Generated
 from tensorlite.errors import UsageError
 
 Forgery = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray | float]
+Line = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Corruption = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 # Box and Muller's method in a kernel: the generator's own normal numbers depend on libm.
 _to_normal = Generated(lambda sizes, turns: [np.sqrt(-2 * np.log(1 - sizes)) * np.cos(math.tau * turns)])
@@ -22,12 +23,14 @@ class Attack:
 
     `corrupt(inputs, targets, classes)` gives the shard that it trains on. `forge(honest, own, generator)` gives what
     is sent in place of the attackers' `own` rows, or anything that broadcasts to them. `report` stands for its loss,
-    accuracy and buffers.
+    accuracy and buffers. `line(honest)` gives μ and a direction: the attackers send the point along it that
+    `searching.Search` finds.
     """
 
     corrupt: Corruption | None = None
     forge: Forgery | None = None
     report: float | None = None
+    line: Line | None = None
 
 
 def sign_flip() -> Attack:
@@ -35,14 +38,29 @@ def sign_flip() -> Attack:
     return ipm(strength=1.0)
 
 
-def ipm(*, strength: float = 2.0) -> Attack:
+def ipm(*, strength: float = 2.0, search: bool = False) -> Attack:
     """Inner product manipulation: −strength·μ."""
+    if search:
+        return Attack(line=lambda honest: (mean := honest.mean(axis=0), -mean))
     return Attack(forge=lambda honest, own, generator: -strength * honest.mean(axis=0))
 
 
-def alie(*, strength: float = 1.5) -> Attack:
+def alie(*, strength: float = 1.5, search: bool = False) -> Attack:
     """A little is enough: μ − strength·σ, where σ is the honest rows' population deviation by coordinate."""
+    if search:
+        return Attack(line=lambda honest: (honest.mean(axis=0), -honest.std(axis=0)))
     return Attack(forge=lambda honest, own, generator: honest.mean(axis=0) - strength * honest.std(axis=0))
+
+
+def mimic(*, shard: int = 0) -> Attack:
+    """A copy of one honest row, whose data then outweighs the others'."""
+
+    def forge(honest: np.ndarray, own: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        if not 0 <= shard < len(honest):
+            raise UsageError(f"the attack mimic copies an honest shard, from 0 to {len(honest) - 1}, not {shard}")
+        return np.asarray(honest[shard])
+
+    return Attack(forge=forge)
 
 
 def gaussian(*, strength: float = 1.0) -> Attack:
@@ -91,7 +109,8 @@ def lossy(*, strength: float = 0.1, packet: int = 256) -> Attack:
 
 
 ATTACKS: dict[str, Callable[..., Attack]] = {
-    make.__name__.replace("_", "-"): make for make in (sign_flip, ipm, alie, gaussian, label_flip, poison, nan, lossy)
+    make.__name__.replace("_", "-"): make
+    for make in (sign_flip, ipm, alie, mimic, gaussian, label_flip, poison, nan, lossy)
 }
 
 
@@ -102,6 +121,8 @@ def choose_attack(spec: str, strength: float | None = None) -> Attack:
         if "strength" not in (make.__kwdefaults__ or {}):
             raise UsageError(f"the attack {spec} has no strength; leave --attack-strength out")
         options["strength"] = strength
+    if options.get("search") and "strength" in options:
+        raise UsageError(f"the attack {spec} finds its own strength; leave out either the strength or the search")
     if options.get("strength", 0) < 0:
         raise UsageError(f"an attack's strength must be at least 0, not {options['strength']:g}")
     return make(**options)

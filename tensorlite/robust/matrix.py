@@ -41,8 +41,11 @@ class Matrix:
         self.spread("finite", lambda c: [self._bind(kernels.finite_mean, c, self._scratch(c), self.out)])
 
     def middle_mean(self, trim: int) -> None:
-        """By column, the mean without the `trim` smallest and the `trim` largest entries."""
-        self._sorted_pass(kernels.middle_mean, range(self.count), self.count - 2 * trim)
+        """By column, the mean of the finite entries without `trim` at each end, less one for each that is not finite.
+
+        A `trim` of `count` leaves their median.
+        """
+        self._sorted_pass(kernels.middle_mean, range(self.count), trim)
 
     def nearest_mean(self, chosen: Sequence[int], keep: int) -> None:
         """By column of the `chosen` rows, the mean of the `keep` entries nearest their median."""
@@ -59,14 +62,21 @@ class Matrix:
 
     def distances_to_out(self, weights: np.ndarray | None = None) -> np.ndarray:
         """From each row to `out`, with inf for NaN. With `weights`, the same pass first sets out = weights @ rows."""
+        return self._distances("out", self.out, weights)
+
+    def lengths(self) -> np.ndarray:
+        """Of the rows, with inf for NaN."""
+        return self._distances("origin", self._keep("origin", lambda: np.zeros_like(self.out)))
+
+    def _distances(self, name: str, point: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         parts, summing = self._array("point", (len(self.chunks), self.count), np.float64), weights is not None
         self.weights[:] = weights if summing else 0
 
         def calls(c: int) -> list[Call]:
-            measure = self._bind(kernels.point_distances, c, self.out, parts[c])
-            return [self._bind(kernels.weighted_sum, c, self.weights, self.out), measure] if summing else [measure]
+            measure = self._bind(kernels.point_distances, c, point, parts[c])
+            return [self._bind(kernels.weighted_sum, c, self.weights, point), measure] if summing else [measure]
 
-        self.spread(("measure point", summing), calls)
+        self.spread(("measure to", name, summing), calls)
         return np.sqrt(np.fmin(parts.sum(axis=0), np.inf))
 
     def blend_momenta(self, momenta: np.ndarray, beta: float) -> None:
@@ -75,15 +85,20 @@ class Matrix:
 
     def mixed(self, keep: int) -> "Matrix":
         """A matrix in which each row is the mean of its `keep` nearest, itself included."""
-        weights = self._array("mixing weights", (self.count, self.count), self.rows.dtype)
-        mixed = self._keep("mixed", lambda: Matrix(np.empty_like(self.rows), self.out, self.pool, self.jobs_each))
-        squares = self.squared_distances()
+        squares, weights = self.squared_distances(), np.zeros((self.count, self.count))
         np.fill_diagonal(squares, -1)
-        weights.fill(0)
         np.put_along_axis(weights, np.argsort(squares, kind="stable")[:, :keep], 1 / keep, axis=1)
-        pairs = list(zip(weights, mixed.rows, strict=True))
-        self.spread("mix", lambda c: [self._bind(kernels.weighted_sum, c, *pair) for pair in pairs])
-        return mixed
+        return self.combined(weights)
+
+    def combined(self, weights: np.ndarray) -> "Matrix":
+        """The matrix weights @ rows, of `count` rows at most and with the same `out`. The next call overwrites it."""
+        count, kept = len(weights), self._array("combining", (self.count, self.count), self.rows.dtype)
+        rows = self._array("combined", self.rows.shape, self.rows.dtype)[:count]
+        kept[:count] = weights
+        self.spread(
+            ("combine", count), lambda c: [self._bind(kernels.weighted_sum, c, kept[i], rows[i]) for i in range(count)]
+        )
+        return self._keep(("combined", count), lambda: Matrix(rows, self.out, self.pool, self.jobs_each))
 
     def spread(self, name: Hashable, calls: Callable[[int], list[Call]]) -> None:
         """Run `calls(c)` for each chunk c. They are bound once, and found again by `name`."""
@@ -114,14 +129,14 @@ class Matrix:
             yield from pieces(weighted_products, origin, done, max(1, CHUNK // tile) * tile, origin, *factors)
         yield from pieces(kernels.weighted_sum, done, self.width, CHUNK)
 
-    def _sorted_pass(self, kernel: Kernel, chosen: Sequence[int], keep: int) -> None:
+    def _sorted_pass(self, kernel: Kernel, chosen: Sequence[int], number: int) -> None:
         count = len(chosen)
         pairs = kernels.sorting_network(count)
         order = self._keep(("order", count), lambda: np.append(np.full(count + 1, len(pairs), np.int64), pairs))
         order[:count] = chosen
         self.spread(
-            (kernel, count, keep),
-            lambda c: [self._bind(kernel, c, keep, order, self._scratch(c), self.out, count=count)],
+            (kernel, count, number),
+            lambda c: [self._bind(kernel, c, number, order, self._scratch(c), self.out, count=count)],
         )
 
     def _bind(self, kernel: Kernel, chunk: int | tuple[int, int], *arguments: Any, count: int = 0) -> Call:

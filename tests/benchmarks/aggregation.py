@@ -1,14 +1,9 @@
 """What each rule adds to a training step of 11 shards, and `tl.aggregate` against ByzFL.
 
-ByzFL's dependencies would replace PyTorch, so it goes in a folder of its own:
-
-    pip install --no-deps --target /tmp/byzfl byzfl scipy && PYTHONPATH=/tmp/byzfl bin/bench aggregation
+tests/benchmarks/byzfl.py says how to install it.
 """
 
-import importlib
-import importlib.util
 import statistics
-import sys
 from functools import partial
 
 import numpy as np
@@ -18,10 +13,12 @@ from tensorlite.parallel.team import open_team
 from tensorlite.robust.aggregation import RULES, Aggregator, aggregate
 from tensorlite.robust.matrix import Matrix
 from tensorlite.training.steps.data_parallel import DataParallel
+from tests.benchmarks.byzfl import byzfl_aggregators
 from tests.benchmarks.timing import interleaved, seconds
 from tests.training.jobs import make_job
 
 SHARDS, BATCH, FAULTY, THREADS = 11, 176, 2, 2
+STAGES = {"mixing": {"mixing": True}, "ARC": {"arc": True}, "buckets": {"bucketing": 2}}
 TARGETS = {"multi-krum": "at most 10%", "bulyan": "at most 20%"}
 
 
@@ -51,11 +48,9 @@ def time_steps(rounds):
 
 
 def byzfl_rules():
-    """ByzFL's rules by our names, or None. Its root package, which needs torchvision, is not run."""
-    if not (spec := importlib.util.find_spec("byzfl")):
+    """ByzFL's rules by our names, or None."""
+    if not (theirs := byzfl_aggregators()):
         return None
-    sys.modules["byzfl"] = importlib.util.module_from_spec(spec)
-    theirs = importlib.import_module("byzfl.aggregators")
     return {
         "average": theirs.Average(),
         "median": theirs.Median(),
@@ -63,29 +58,34 @@ def byzfl_rules():
         "averaged-median": theirs.Meamed(FAULTY),
         "krum": theirs.Krum(FAULTY),
         "multi-krum": theirs.MultiKrum(FAULTY),
+        "mda": theirs.MDA(FAULTY),
+        "caf": theirs.CAF(FAULTY),
         "geometric-median": theirs.GeometricMedian(nu=1e-6, T=8),
         "centered-clipping:tau=100": lambda rows: theirs.CenteredClipping(tau=100.0)(rows),
         "average, after mixing": lambda rows: theirs.Average()(theirs.NNM(FAULTY)(rows)),
+        "average, after ARC": lambda rows: theirs.Average()(theirs.ARC(FAULTY)(rows)),
+        "average, after buckets": lambda rows: theirs.Average()(theirs.Bucketing(2)(rows)),
     }
 
 
 def time_against_byzfl(rounds, width):
     if not (peers := byzfl_rules()):
-        return print("ByzFL is not installed; see tests/benchmarks/aggregation.py")
+        return print("ByzFL is not installed; see tests/benchmarks/byzfl.py")
     import torch
 
     torch.set_num_threads(THREADS)
     rows = np.random.default_rng(0).normal(size=(SHARDS, width)).astype(np.float32)
     print(f"Rules on {rows.shape} float32, and ByzFL's time as a multiple, on NumPy / on PyTorch (the aim is 3)")
     for name, peer in peers.items():
-        rule, mixing = name.partition(",")[0], "mixing" in name
+        rule, _, stage = name.partition(", after ")
+        before = STAGES.get(stage, {})
         with open_team(THREADS) as team:
-            in_training = partial(Aggregator(rule, FAULTY, mixing), Matrix(rows, np.zeros_like(rows[0]), team.pool))
-            alone = partial(aggregate, rule, rows, FAULTY, mixing=mixing)
-            calls = [in_training, alone, partial(peer, rows), partial(peer, torch.from_numpy(rows))]
+            in_training = partial(Aggregator(rule, FAULTY, **before), Matrix(rows, np.zeros_like(rows[0]), team.pool))
+            alone = partial(aggregate, rule, rows, FAULTY, **before)
+            calls = [in_training, alone, partial(peer, rows.copy()), partial(peer, torch.tensor(rows))]
             figures = list(interleaved({call: partial(median_seconds, call, 3) for call in calls}, rounds).values())
         bound, once = (f"{t * 1e3:5.2f} ms {figures[2] / t:5.1f}× /{figures[3] / t:5.1f}×" for t in figures[:2])
-        note = "" if np.allclose(alone(), peer(rows), atol=1e-4) else "  (defined differently)"
+        note = "" if np.allclose(alone(), peer(rows.copy()), atol=1e-4) else "  (defined differently)"
         print(f"  {name:26} in training {bound}   tl.aggregate {once}{note}")
 
 

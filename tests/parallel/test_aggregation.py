@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.cpu.tuned.rows import sorting_network
 from tensorlite.errors import ShapeError, UsageError
+from tensorlite.random import generator
 from tensorlite.robust.aggregation import RULES, Aggregator, aggregate, krum_scores
 from tensorlite.robust.matrix import CHUNK, Matrix
+from tests.benchmarks.byzfl import byzfl_aggregators
 
 WORKED = np.array([(0, 1), (1, 3), (2, 0), (4, 5), (7, 2), (9, 8), (100, -50)], np.float64)
 ROBUST = [name for name in RULES if name != "average"]
@@ -55,6 +57,34 @@ def naive_mixing(rows, f):
     return np.array([rows[np.argsort(distances(rows, x), kind="stable")[: len(rows) - f]].mean(axis=0) for x in rows])
 
 
+def naive_mda(rows, f):
+    squares = np.array([distances(rows, row) for row in rows])
+    sets = itertools.combinations(range(len(rows)), len(rows) - f)
+    return rows[list(min(sets, key=lambda kept: squares[np.ix_(kept, kept)].max()))].mean(axis=0)
+
+
+def naive_caf(rows, f):
+    weights, found = np.ones(len(rows)), [(np.inf, rows.mean(axis=0))]
+    while weights.sum() > len(rows) - 2 * f:
+        mean = np.average(rows, axis=0, weights=weights)
+        _, values, directions = np.linalg.svd((rows - mean) * np.sqrt(weights / weights.sum())[:, None], False)
+        found.append((values[0], mean))
+        offsets = np.where(weights > 0, (rows - mean) @ directions[0], 0) ** 2
+        weights *= 1 - offsets / offsets.max()
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def naive_arc(rows, f):
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    limit = sorted(lengths, reverse=True)[int(2 * f / len(rows) * (len(rows) - f))]
+    return rows * np.minimum(lengths, limit) / lengths
+
+
+def naive_buckets(rows, size, seed):
+    shuffled = generator(seed, "buckets").permutation(rows)
+    return np.array([shuffled[first : first + size].mean(axis=0) for first in range(0, len(rows), size)])
+
+
 TWINS = {
     "average": lambda rows, f: rows.mean(axis=0),
     "average-nan": lambda rows, f: np.nanmean(rows, axis=0),
@@ -64,6 +94,8 @@ TWINS = {
     "krum": lambda rows, f: rows[ranked(rows, f)[0]],
     "multi-krum": lambda rows, f: rows[ranked(rows, f)[: len(rows) - f - 2]].mean(axis=0),
     "bulyan": naive_bulyan,
+    "mda": naive_mda,
+    "caf": naive_caf,
     "geometric-median": naive_geometric_median,
     "centered-clipping": naive_clipping,
 }
@@ -94,6 +126,10 @@ def test_the_worked_krum_scores_hold():
 @pytest.mark.parametrize(("count", "faulty", "width"), [(3, 0, 1), (8, 1, 301), (11, 2, CHUNK + 1031), (33, 7, 70)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
 def test_a_rule_matches_its_naive_twin_and_leaves_its_input_alone(rule, count, faulty, width, dtype, tolerance):
+    if rule == "mda":
+        faulty = min(faulty, 2)  # its twin tries every set
+    if rule == "caf":
+        tolerance = max(100 * tolerance, 1e-6)  # an eigenvector magnifies the distances' rounding
     rows = (np.random.default_rng(count).integers(-(2**14), 2**14, (count, width)) / 2**12).astype(dtype)
     given = rows.copy()
     result = aggregate(rule, given, faulty)
@@ -111,25 +147,46 @@ def test_ties_go_to_the_lower_index(rule):
 
 
 @pytest.mark.parametrize("rule", ROBUST)
-@pytest.mark.parametrize("mixing", [False, True])
+@pytest.mark.parametrize("before", [{}, {"mixing": True}, {"arc": True}])
 @pytest.mark.parametrize("fault", [np.nan, np.inf, -np.inf, 1e30, -3e38])
-def test_f_broken_rows_leave_a_robust_rule_among_the_honest_ones(rule, mixing, fault):
+def test_f_broken_rows_leave_a_robust_rule_among_the_honest_ones(rule, before, fault):
     for broken in ([0, 1], [4, 10]):
         rows = np.random.default_rng(1).uniform(-1, 1, (11, 300)).astype(np.float32)
         rows[broken] = fault if rule != "average-nan" or abs(fault) != 3e38 else fault / 2
-        result = aggregate(rule, rows, 2, mixing=mixing)
+        result = aggregate(rule, rows, 2, **before)
         assert np.isfinite(result).all()
         assert rule == "average-nan" or abs(result).max() <= 1
 
 
-@pytest.mark.parametrize("rule", ["median", "trimmed-mean", "averaged-median", "bulyan"])
-def test_nan_counts_as_plus_infinity(rule):
-    rows = np.random.default_rng(2).normal(size=(7, 40))
-    rows[2, ::3] = np.nan
-    assert_allclose(aggregate(rule, rows, 1), TWINS[rule](np.nan_to_num(rows, nan=np.inf), 1))
+@pytest.mark.parametrize("rule", ["median", "trimmed-mean", "averaged-median"])
+def test_entries_that_are_not_finite_are_left_out_and_counted_against_f(rule):
+    random = np.random.default_rng(2)
+    rows = random.normal(size=(9, 600))
+    for row in (1, 4, 8):
+        rows[row, 300:] += random.choice([0, 0, 0, np.nan, np.inf, -np.inf], 300)
+    finite = [column[np.isfinite(column), None] for column in rows.T]
+    assert_allclose(aggregate(rule, rows, 3), [TWINS[rule](kept, len(kept) - 6)[0] for kept in finite])
 
 
-@pytest.mark.parametrize("rule", ["average", "median", "trimmed-mean", "averaged-median", "multi-krum", "bulyan"])
+@pytest.mark.parametrize("rule", ROBUST)
+@pytest.mark.parametrize("before", [{}, {"arc": True, "bucketing": 2}])
+def test_a_row_that_is_not_finite_is_as_good_as_absent_with_f_one_lower(rule, before):
+    rows = np.random.default_rng(2).normal(size=(21, 40))
+    rows[3] = np.nan
+    assert_allclose(aggregate(rule, rows, 2, **before), aggregate(rule, np.delete(rows, 3, 0), 1, **before))
+
+
+@pytest.mark.parametrize("rule", ["bulyan", "mda", "caf"])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1.2e19), (np.float64, 1e154), (np.float64, 1e100)])
+def test_rows_at_the_edge_of_overflow_are_kept_out(rule, dtype, size):
+    rows = np.ones((11, 3), dtype)
+    rows[4, 0], rows[7, 0] = size, -0.9 * size  # only their distance from each other can overflow
+    assert_allclose(aggregate(rule, rows, 2), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "rule", ["average", "median", "trimmed-mean", "averaged-median", "multi-krum", "bulyan", "caf"]
+)
 def test_too_many_broken_rows_show_in_the_result(rule):
     rows = np.ones((7, 5))
     rows[1:] = np.nan
@@ -158,6 +215,36 @@ def test_mixing_matches_its_naive_twin():
     assert_allclose(aggregate("median", rows, 3, mixing=True), np.median(naive_mixing(rows, 3), axis=0))
 
 
+def test_arc_buckets_and_mixing_come_in_that_order():
+    rows = np.random.default_rng(3).normal(size=(13, 50)) * np.arange(1, 14)[:, None]
+    result = aggregate("median", rows, 2, arc=True, bucketing=2, mixing=True, seed=5)
+    assert_allclose(result, np.median(naive_mixing(naive_buckets(naive_arc(rows, 2), 2, seed=5), 2), axis=0))
+
+
+def test_a_chosen_bucket_stands_for_its_rows_and_buckets_change_with_the_step():
+    rows = np.random.default_rng(3).normal(size=(10, 20))
+    matrix, aggregator, seen = Matrix(rows, np.zeros(20), Pool(1)), Aggregator("krum", 1, bucketing=2), set()
+    for step in range(4):
+        chosen = aggregator(matrix, 0, step)
+        assert_allclose(matrix.out, rows[chosen].mean(axis=0))
+        seen.add(tuple(chosen))
+    assert len(seen) > 1
+
+
+@pytest.mark.parametrize(("count", "faulty"), [(7, 1), (11, 2), (14, 3)])
+def test_byzfl_gives_the_same(count, faulty, monkeypatch):
+    if not (theirs := byzfl_aggregators(power_steps=2000)):
+        pytest.skip("needs ByzFL; see tests/benchmarks/byzfl.py")
+    monkeypatch.setattr(np.random, "permutation", generator(0, "buckets").permutation)
+    monkeypatch.setattr(np.random, "randn", np.random.default_rng(0).standard_normal)
+    rows = np.random.default_rng(count).normal(size=(count, 300))
+    rows[-faulty:] += 1.5
+    assert_allclose(aggregate("mda", rows, faulty), theirs.MDA(faulty)(rows))
+    assert_allclose(aggregate("caf", rows, faulty), theirs.CAF(faulty)(rows), atol=1e-6)
+    assert_allclose(aggregate("average", rows, faulty, arc=True), theirs.ARC(faulty)(rows.copy()).mean(axis=0))
+    assert_allclose(aggregate("median", rows, 1, bucketing=3), theirs.Median()(theirs.Bucketing(3)(rows)))
+
+
 def test_clipping_goes_on_from_its_last_result():
     once = naive_clipping(WORKED, 1, tau=2)
     twice = naive_clipping(WORKED, 1, once, tau=2)
@@ -173,13 +260,16 @@ def test_identical_rows_give_that_row(rule):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_threads_and_reuse_change_no_bit(rule):
-    first, second = np.random.default_rng(4).normal(size=(2, 7, 2 * CHUNK + 5)).astype(np.float32)
+    first, second = np.random.default_rng(4).normal(size=(2, 13, 2 * CHUNK + 5)).astype(np.float32)
     with Pool(3) as pool:
-        matrix, aggregator = Matrix(first, np.zeros(first.shape[1], np.float32), pool), Aggregator(rule, 1, True)
+        matrix, aggregator = (
+            Matrix(first, np.zeros(first.shape[1], np.float32), pool),
+            Aggregator(rule, 1, True, 2, True),
+        )
         aggregator(matrix)
         matrix.rows[:], matrix.out[:] = second, 0
         aggregator(matrix)
-    assert_array_equal(matrix.out, aggregate(rule, second, 1, mixing=True))
+    assert_array_equal(matrix.out, aggregate(rule, second, 1, mixing=True, bucketing=2, arc=True))
 
 
 @pytest.mark.parametrize("count", range(1, 13))
@@ -200,6 +290,13 @@ def test_too_few_rows_are_refused_with_the_number_needed(rule, needed):
     assert aggregate(rule, np.ones((needed, 3)), 2) == pytest.approx(1)
 
 
+def test_the_rule_must_get_enough_buckets():
+    with pytest.raises(UsageError, match="median with buckets of 3 with faulty=2 needs at least 13 gradients, not 12"):
+        aggregate("median", np.ones((12, 3)), 2, bucketing=3)
+    with pytest.raises(UsageError, match="a bucket's size must be a whole number, 1 or more"):
+        aggregate("median", WORKED, bucketing=0)
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
@@ -208,6 +305,7 @@ def test_too_few_rows_are_refused_with_the_number_needed(rule, needed):
         (("multi-krum:m=0", WORKED), UsageError, "above 0"),
         (("median", WORKED, -1), UsageError, "0 or more"),
         (("median", WORKED, 0.5), UsageError, "whole number"),
+        (("mda", np.ones((40, 2)), 13), UsageError, "choose caf"),
         (("median", WORKED[0]), ShapeError, r"\(n, d\)"),
         (("median", [[1, 2], [3]]), ShapeError, "differ in length"),
         (("median", [["a"]]), ShapeError, "real numbers"),

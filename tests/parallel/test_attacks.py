@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
+from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import UsageError
+from tensorlite.robust.aggregation import Aggregator
 from tensorlite.robust.attacks import choose_attack
+from tensorlite.robust.matrix import Matrix
+from tensorlite.robust.searching import SAMPLE, Search
 
 HONEST = np.array([[1, 0], [3, 8]], np.float32)  # mean (2, 4), deviation (1, 4)
 
@@ -20,10 +24,42 @@ def forged(spec, strength=None, own=HONEST):
         ("ipm:strength=0.5", None, [-1, -2]),
         ("alie", None, [0.5, -2]),
         ("alie", 0, [2, 4]),
+        ("mimic", None, [1, 0]),
+        ("mimic:shard=1", None, [3, 8]),
     ],
 )
 def test_a_forgery_follows_its_formula(spec, strength, expected):
     assert forged(spec, strength).tolist() == expected
+
+
+@pytest.mark.parametrize("attack", ["ipm:search", "alie:search"])
+@pytest.mark.parametrize(
+    "defence",
+    [
+        ("krum", 2),
+        ("multi-krum", 2),
+        ("caf", 2),
+        ("mda", 2, False, 2),
+        ("trimmed-mean", 2, True, 1, True),
+        ("centered-clipping:tau=40", 2, True),
+        (lambda rows: rows[np.argsort(abs(rows[:, 7]))[:9]].mean(axis=0), 2),
+    ],
+)
+def test_the_search_pushes_about_as_far_as_the_best_of_a_fine_scan_on_all_columns(attack, defence):
+    random, width = np.random.default_rng(0), 3 * SAMPLE
+    rows = ((random.normal(size=(11, width)) + random.normal(size=width)) * random.random(width)).astype(np.float32)
+    aggregator, matrix = Aggregator(*defence), Matrix(rows, rows[0].copy(), Pool(1))
+    mean, direction = choose_attack(attack).line(rows[:9])
+
+    def push(strength):
+        rows[9:], matrix.out[:] = mean + np.float32(strength) * direction, rows[0]
+        aggregator(matrix, 3, 4)
+        return (matrix.out - mean) @ direction
+
+    found = Search(aggregator).strength(matrix, 9, direction, 3, 4)
+    assert (matrix.out == rows[0]).all()
+    scan = [push(strength) for strength in np.geomspace(0.1, 64, 100)]
+    assert push(found) >= max(scan) - 0.1 * np.ptp(scan)
 
 
 def test_gaussian_noise_has_the_deviation_asked_for_and_differs_by_attacker():
@@ -55,10 +91,12 @@ def test_data_attacks_change_a_copy_of_the_shard():
     [
         ("flood", None, "choose from sign-flip, ipm, alie"),
         ("nan", 2, "has no strength"),
+        ("alie:search", 2, "finds its own strength"),
+        ("mimic:shard=2", None, "from 0 to 1, not 2"),
         ("lossy", 2, "from 0 to 1"),
         ("ipm:strength=-1", None, "at least 0"),
     ],
 )
 def test_a_bad_attack_is_refused(spec, strength, message):
     with pytest.raises(UsageError, match=message):
-        choose_attack(spec, strength)
+        forged(spec, strength)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -6,8 +8,10 @@ import tensorlite as tl
 from tensorlite import nn
 from tensorlite.errors import DivergedError, ShapeError, UsageError
 from tensorlite.parallel.team import open_team
-from tensorlite.robust.aggregation import RULES, aggregate
+from tensorlite.robust.aggregation import RULES, Aggregator, aggregate
 from tensorlite.robust.attacks import ATTACKS
+from tensorlite.robust.matrix import Matrix
+from tensorlite.training.start.config import read_recipe
 from tensorlite.training.steps.data_parallel import DataParallel
 from tests.training.jobs import make_job
 
@@ -78,7 +82,47 @@ def test_attackers_forge_from_the_honest_momenta_and_mixing_comes_after(team):
     assert_allclose(weight(strategy), weights, atol=1e-5)
 
 
-@pytest.mark.parametrize("attack", [name.replace("lossy", "lossy:packet=4") for name in ATTACKS])
+@pytest.mark.parametrize("rule", ["average", "median"])
+def test_each_step_clips_and_draws_its_own_buckets(team, rule):
+    strategy = strategy_for(team, lr=0.5, momentum=0, aggregator=rule, arc=True, bucketing=2, seed=7, **ELEVEN)
+    weights, out = weight(strategy), np.zeros(15)
+    for step in range(3):
+        Aggregator(rule, 2, bucketing=2, arc=True)(Matrix(shard_gradients(weights), out, team.pool), 7, step)
+        weights -= 0.5 * out.reshape(3, 5)
+        strategy.step(ALL, step)
+    assert_allclose(weight(strategy), weights, atol=1e-5)
+
+
+def test_searching_attackers_get_past_the_rule_that_rejects_crude_ones(team):
+    def left_out(attack):
+        result = strategy_for(team, aggregator="multi-krum", attack=attack, **ELEVEN).step(ALL, 0)
+        return {row["shard"] for row in result.rows["rejections"]}
+
+    assert {9, 10} <= left_out("alie:strength=3")
+    assert not {9, 10} <= left_out("alie:search")
+
+
+@pytest.mark.parametrize(
+    ("settings", "warnings"),
+    [
+        ({"faulty": 0}, []),
+        (read_recipe("robust"), []),
+        ({"aggregator": "bulyan:rescore=false", "worker_momentum": 0.9, "momentum": 0}, []),
+        ({"aggregator": "bulyan", "worker_momentum": 0.9}, ["give --momentum 0.", "bulyan:rescore=false"]),
+        ({"aggregator": "median", "worker_momentum": 0.9, "adam": True}, ["beta1=0"]),
+        ({"aggregator": "multi-krum"}, ["Without --worker-momentum"]),
+        ({"aggregator": "trimmed-mean", "faulty": 0}, ["is the plain mean"]),
+        ({}, ["withstands no faulty shard"]),
+    ],
+)
+def test_combinations_known_to_fail_are_warned_of(team, settings, warnings):
+    said = []
+    DataParallel(replace(make_job(linear(), INPUTS, LABELS, team, **ELEVEN | settings), notify=said.append))
+    assert len(said) == len(warnings)
+    assert all(part in line for part, line in zip(warnings, said, strict=True))
+
+
+@pytest.mark.parametrize("attack", [*(name.replace("lossy", "lossy:packet=4") for name in ATTACKS), "alie:search"])
 def test_an_attack_changes_the_run_in_the_same_way_on_any_number_of_threads(team, attack):
     def trained(team, attackers):
         strategy = strategy_for(team, normed, aggregator="median", attack=attack, attackers=attackers, **ELEVEN)
@@ -137,8 +181,9 @@ def test_one_bad_gradient_does_not_stay_in_a_workers_momentum(team):
     assert np.isfinite(strategy.momenta).all() and strategy.momenta[0].any()
 
 
-def test_a_resume_is_exact_with_every_running_value(team):
-    settings = {"adam": True, "aggregator": "centered-clipping", "worker_momentum": 0.9, "attack": "gaussian", **ELEVEN}
+@pytest.mark.parametrize("more", [{"attack": "gaussian"}, {"attack": "ipm:search", "arc": True, "bucketing": 2}])
+def test_a_resume_is_exact_with_every_running_value(team, more):
+    settings = {"adam": True, "aggregator": "centered-clipping", "worker_momentum": 0.9, **more, **ELEVEN}
     whole, resumed = strategy_for(team, normed, **settings), strategy_for(team, normed, **settings)
     for step in range(3):
         whole.step(ALL, step)

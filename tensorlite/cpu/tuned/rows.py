@@ -14,6 +14,7 @@ from tensorlite.cpu.tuned.squares import squared_distance
 TILE = 256  # columns that are sorted side by side
 LONG_TILE = 1024  # columns for the passes that need no scratch
 SPARE_ROWS = 3  # of scratch, behind one for each row of the matrix
+POWER_STEPS = 1000  # at most; by then, what is left of other eigenvectors has nearly the same eigenvalue
 ZERO, ONE, HALF, INFINITY, NAN, TINY = map(np.float32, (0, 1, 0.5, np.inf, np.nan, 2.0**-126))
 
 
@@ -103,14 +104,14 @@ def point_distances(
 
 @helper
 def _sort_tile(tile: Floats, count: int, width: int, size: int, order: Longs, scratch: Floats) -> None:
-    """Copy a tile to `scratch` (count, TILE) and sort each column. NaN becomes +inf.
+    """Copy a tile to `scratch` (count, TILE) and sort each column. What is not finite becomes +inf.
 
     `order` holds the numbers of the `count` rows to take, the number of exchanges, then `sorting_network(count)`.
     """
     for i in range(count):
         row, copied = advance(tile, order[i] * width), advance(scratch, i * TILE)
         for k in range(size):
-            copied[k] = row[k] if row[k] < INFINITY else INFINITY
+            copied[k] = row[k] if abs(row[k]) < INFINITY else INFINITY
     pairs = advance(order, count + 1)
     for pair in range(order[count]):
         low, high = advance(scratch, pairs[2 * pair] * TILE), advance(scratch, pairs[2 * pair + 1] * TILE)
@@ -119,21 +120,48 @@ def _sort_tile(tile: Floats, count: int, width: int, size: int, order: Longs, sc
             low[k], high[k] = np.fmin(a, b), max(a, b)  # min would become a masked store, slow on some CPUs
 
 
-@kernel
-def middle_mean(
-    rows: Floats, count: int, width: int, start: int, stop: int, keep: int, order: Longs, scratch: Floats, out: Floats
-) -> None:
-    """The mean of the middle `keep` entries of each sorted column; `count - keep` is even."""
-    for at in range(start, stop, TILE):
-        size, total = min(TILE, stop - at), advance(out, at)
-        _sort_tile(advance(rows, at), count, width, size, order, scratch)
-        for k in range(size):
-            total[k] = ZERO
-        for i in range((count - keep) // 2, (count + keep) // 2):
+@helper
+def _middle(scratch: Floats, count: int, size: int, trim: int, total: Floats) -> None:
+    """The mean of each sorted column's finite entries, less `trim` at each end and one fewer for each that is lost.
+
+    A `trim` of `count` gives their median. Unless most of a column is finite, it gives NaN.
+    """
+    first, end = advance(scratch, count * TILE), advance(scratch, (count + 1) * TILE)
+    broken, least = 0, min(trim, (count - 1) // 2)
+    for k in range(size):
+        total[k] = end[k] = ZERO
+        broken += scratch[(count - 1) * TILE + k] == INFINITY
+    if not broken:  # the same sums, with no masks
+        for i in range(least, count - least):
             for k in range(size):
                 total[k] += scratch[i * TILE + k]
         for k in range(size):
-            total[k] /= np.float32(keep)
+            total[k] /= np.float32(count - 2 * least)
+        return
+    for i in range(count):
+        for k in range(size):
+            end[k] += ONE if scratch[i * TILE + k] < INFINITY else ZERO
+    for k in range(size):
+        finite = end[k]
+        first[k] = max(ZERO, np.fmin(finite + np.float32(trim - count), np.floor(HALF * (finite - ONE))))
+        end[k] = finite - first[k] if finite > HALF * np.float32(count) else first[k]
+    for i in range(count):
+        for k in range(size):
+            value = scratch[i * TILE + k]
+            total[k] += value if (first[k] <= np.float32(i)) & (np.float32(i) < end[k]) else ZERO
+    for k in range(size):
+        total[k] /= end[k] - first[k]
+
+
+@kernel
+def middle_mean(
+    rows: Floats, count: int, width: int, start: int, stop: int, trim: int, order: Longs, scratch: Floats, out: Floats
+) -> None:
+    """The trimmed mean of each column, as `_middle` takes it."""
+    for at in range(start, stop, TILE):
+        size = min(TILE, stop - at)
+        _sort_tile(advance(rows, at), count, width, size, order, scratch)
+        _middle(scratch, count, size, trim, advance(out, at))
 
 
 @kernel
@@ -141,13 +169,13 @@ def nearest_mean(
     rows: Floats, count: int, width: int, start: int, stop: int, keep: int, order: Longs, scratch: Floats, out: Floats
 ) -> None:
     """The mean of the `keep` entries of each column that are nearest its median; of a tie, the earlier rows."""
-    median = advance(scratch, count * TILE)
-    reach, room = advance(median, TILE), advance(median, 2 * TILE)
+    reach = advance(scratch, count * TILE)
+    room, median = advance(reach, TILE), advance(reach, 2 * TILE)
     for at in range(start, stop, TILE):
         size, total = min(TILE, stop - at), advance(out, at)
         _sort_tile(advance(rows, at), count, width, size, order, scratch)
+        _middle(scratch, count, size, count, median)
         for k in range(size):
-            median[k] = HALF * (scratch[(count - 1) // 2 * TILE + k] + scratch[count // 2 * TILE + k])
             reach[k], room[k], total[k] = INFINITY, np.float32(keep), ZERO
         for i in range(count - keep + 1):  # the nearest are a run of the sorted entries: find how far they reach
             first, last = advance(scratch, i * TILE), advance(scratch, (i + keep - 1) * TILE)
@@ -169,3 +197,25 @@ def _take(row: Floats, median: Floats, reach: Floats, room: Floats, total: Float
         taken = (distance == reach[k]) & (room[k] > ZERO) if at_edge else distance < reach[k]
         total[k] += value if taken else ZERO
         room[k] -= ONE if taken else ZERO
+
+
+@kernel
+def leading_eigenvector(square: Doubles, count: int, vector: Doubles, scratch: Doubles) -> None:
+    """Power iteration from `vector` (count,), which ends with 1 as its largest size. No eigenvalue may be negative.
+
+    LAPACK's bits would depend on the CPU.
+    """
+    for _ in range(POWER_STEPS):
+        largest = change = 0.0
+        for i in range(count):
+            total = 0.0
+            for j in range(count):
+                total += square[i * count + j] * vector[j]
+            scratch[i], largest = total, max(largest, abs(total))
+        if largest == 0:
+            return
+        for i in range(count):
+            change = max(change, abs(scratch[i] / largest - vector[i]))
+            vector[i] = scratch[i] / largest
+        if change < 1e-12:
+            return

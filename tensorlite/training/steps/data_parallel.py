@@ -14,8 +14,10 @@ from tensorlite.optim.rules import Rule, Sgd, make_rule
 from tensorlite.optim.schedules import Schedule
 from tensorlite.random import generator
 from tensorlite.robust import aggregation
+from tensorlite.robust.advice import known_failures
 from tensorlite.robust.attacks import Attack, choose_attack
 from tensorlite.robust.matrix import Matrix
+from tensorlite.robust.searching import Search
 from tensorlite.training.scoring import as_number
 from tensorlite.training.start.config import Config
 from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
@@ -27,10 +29,12 @@ from tensorlite.training.steps.strategy import Job, StepResult
 class DataParallel:
     def __init__(self, job: Job) -> None:
         self.job, config, network = job, job.config, job.network
-        self.aggregator = aggregation.Aggregator(job.aggregator or config.aggregator, config.faulty, config.mixing)
+        self.aggregator = aggregation.Aggregator(
+            job.aggregator or config.aggregator, config.faulty, config.mixing, config.bucketing, config.arc
+        )
         _check(config, self.aggregator)
         self.least_batch = self.aggregator.least_rows * network.least_shard
-        self._plain = self.aggregator.rule is aggregation.average and not config.mixing
+        self._plain = self.aggregator.rule is aggregation.average and not self.aggregator.stages
         only_summed = self._plain and not config.worker_momentum and not config.adaptive_batch
         self.shards = self._make_shards(*_choose_attack(job), only_summed=only_summed)
         self.gradient = self.shards.gradient
@@ -46,6 +50,9 @@ class DataParallel:
         self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
         averages = {aggregation.average: self.shards.mean_report, aggregation.average_nan: self.shards.finite_report}
         self._report = averages.get(self.aggregator.rule, self.shards.median_report)
+        self._search = Search(self.aggregator)
+        for warning in known_failures(self.aggregator, config.worker_momentum, rule):
+            job.notify(warning)
 
     def _make_shards(self, attack: Attack, attackers: int, *, only_summed: bool) -> Shards:
         return Shards(self.job, attack, attackers, only_summed=only_summed)
@@ -62,9 +69,9 @@ class DataParallel:
             raise self._divergence("batch-norm statistics", step)
         if config.worker_momentum:
             matrix.blend_momenta(self.momenta, config.worker_momentum)
-        self._forge(matrix.rows, step)
+        self._forge(matrix, step)
         rate = self._rate(step)
-        chosen = self._reduce(matrix) if self.own else self._update(matrix, rate)
+        chosen = self._reduce(matrix, step) if self.own else self._update(matrix, rate, step)
         if not (self.own.update(self.gradient, rate) if self.own else self.optimizer.finish()):
             raise self._divergence("update", step)
         self.job.network.buffers[:] = report[BUFFERS]
@@ -104,30 +111,33 @@ class DataParallel:
             for group in groups
         ] + [{"schedule/extra_samples": self.extra_samples}]
 
-    def _forge(self, rows: np.ndarray, step: int) -> None:
-        forge, honest = self.shards.attack.forge, self.shards.honest
-        if forge and len(rows) > honest:
-            own = rows[honest:]
-            with np.errstate(all="ignore"):
-                forged = forge(rows[:honest], own, generator(self.job.config.seed, "attack", step))
+    def _forge(self, matrix: Matrix, step: int) -> None:
+        attack, seed = self.shards.attack, self.job.config.seed
+        honest, own = np.split(matrix.rows, [self.shards.honest])
+        with np.errstate(all="ignore"):
+            if len(own) and attack.line:
+                mean, direction = attack.line(honest)
+                own[:] = mean + self._search.strength(matrix, len(honest), direction, seed, step) * direction
+            elif len(own) and attack.forge:
+                forged = attack.forge(honest, own, generator(seed, "attack", step))
                 if np.shape(forged) not in ((), own.shape, own.shape[1:], (1, own.shape[1])):
                     raise ShapeError(f"the attack must give {own.shape[1:]} or {own.shape}, not {np.shape(forged)}")
                 own[:] = forged
 
-    def _update(self, matrix: Matrix, rate: float) -> list[int] | None:
+    def _update(self, matrix: Matrix, rate: float, step: int) -> list[int] | None:
         """Reduce the rows and apply the optimizer. Return the rows that the rule chose, if it chooses."""
         if self._plain and not self.optimizer.reads_whole_gradient:  # one pass does both
             self.optimizer.begin(rate, self.gradient)
             self.shards.average(then=self._updates[self.optimizer.side])
             return None
-        chosen = self._reduce(matrix)
+        chosen = self._reduce(matrix, step)
         self.optimizer.begin(rate, self.gradient)
         matrix.spread(("update", self.optimizer.side), lambda c: self._update_calls(*matrix.chunks[c]))
         return chosen
 
-    def _reduce(self, matrix: Matrix) -> list[int] | None:
+    def _reduce(self, matrix: Matrix, step: int) -> list[int] | None:
         if not self._plain:
-            return self.aggregator(matrix)
+            return self.aggregator(matrix, self.job.config.seed, step)
         self.shards.average()
         return None
 
