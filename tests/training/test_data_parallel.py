@@ -194,6 +194,13 @@ def test_a_resume_is_exact_with_every_running_value(team, more):
     assert_array_equal(resumed.job.network.parameters, whole.job.network.parameters)
 
 
+def test_an_optimizer_that_keeps_nothing_still_resumes_its_count(team):
+    old, new = strategy_for(team, momentum=0), strategy_for(team, momentum=0)
+    old.step(ALL, 0)
+    new.load_state(old.state())
+    assert new.state()["optimizer/count"] == 1
+
+
 def test_running_values_of_other_settings_start_afresh(team):
     old, new = strategy_for(team), strategy_for(team, adam=True, worker_momentum=0.5)
     old.step(ALL, 0)

@@ -91,15 +91,15 @@ class DataParallel:
         return views | {"optimizer/count": np.array([self.optimizer.count], np.int64)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        for group in self._saved_groups():
+        for index, group in enumerate(self._saved_groups()):
             if all(name in state and state[name].shape == view.shape for name, view in group.items()):
                 for name, view in group.items():
                     view[...] = state[name]
-                if "optimizer/count" in state and any(name.startswith("optimizer/") for name in group):
+                if index == 0 and "optimizer/count" in state:
                     self.optimizer.count = int(state["optimizer/count"].item())
 
     def _saved_groups(self) -> list[dict[str, np.ndarray]]:
-        """Views of the running values by name, in groups that are restored whole or not at all."""
+        """Views of the running values by name, in groups that are restored whole or not at all; the optimizer's first."""
         groups = [
             {f"optimizer/{slot}": flat for slot, flat in self.optimizer.state.items()},
             {f"worker_momentum/{index}": flat for index, flat in enumerate(self.momenta)},
