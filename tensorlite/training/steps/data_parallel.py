@@ -99,7 +99,7 @@ class DataParallel:
                     self.optimizer.count = int(state["optimizer/count"].item())
 
     def _saved_groups(self) -> list[dict[str, np.ndarray]]:
-        """Views of the running values by name, in groups that are restored whole or not at all; the optimizer's first."""
+        """Views of the running values by name, the optimizer's first, in groups restored whole or not at all."""
         groups = [
             {f"optimizer/{slot}": flat for slot, flat in self.optimizer.state.items()},
             {f"worker_momentum/{index}": flat for index, flat in enumerate(self.momenta)},
