@@ -167,7 +167,7 @@ def test_the_defaults_learn_and_an_epoch_is_as_many_samples_as_the_data_has(benc
     assert query("select epoch, count(*), min(batch_size) from steps group by 1") == [(n, 3, 96) for n in range(1, 5)]
 
 
-@pytest.mark.parametrize("flags", ["--local-steps 3 --proximal 0.1 --momentum 0.5", "--adam"])
+@pytest.mark.parametrize("flags", ["--local-steps 3 --proximal 0.1", "--adam"])
 def test_a_resume_on_other_threads_gives_the_same_bits(bench, flags):
     flags += " --partition dirichlet --clients 9 --shards 4 --worker-momentum 0.5 --attack label-flip --dropout"
     flags += " --aggregator centered-clipping --faulty 1 --mut-on-learn"

@@ -23,8 +23,8 @@ DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_ra
 NAMED_PARTS = ("aggregator", "attack", "optimizer", "schedule")  # whose settings may name a part from Python
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
 NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
-NEEDS |= {"batch_theta": "adaptive_batch", "max_batch_size": "adaptive_batch"}
-NEEDS |= {"local_lr": "local_steps", "proximal": "local_steps"}
+NEEDS |= dict.fromkeys(("batch_theta", "batch_test", "max_batch_size"), "adaptive_batch")
+NEEDS |= dict.fromkeys(("local_lr", "proximal"), "local_steps")
 
 
 @dataclass(frozen=True)
