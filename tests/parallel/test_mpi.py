@@ -101,7 +101,7 @@ if os.environ.get("DOOMED_RANK") == str(launched_as()[0]):
 """
 ROBUST = {"aggregator": "multi-krum", "faulty": 1, "worker_momentum": 0.5, "attack": "label-flip", "shards": 5}
 FEDERATED = ROBUST | {"partition": "dirichlet", "clients": 12, "local_steps": 3, "proximal": 0.1}
-GENETIC = {"genetic": True, "adaptive_batch": True, "batch_test": "samples", "batch_theta": 0.3, "max_batch_size": 70}
+GROWING = {"genetic": True, "adaptive_batch": True, "batch_test": "samples", "batch_theta": 0.3, "max_batch_size": 70}
 
 
 @pytest.fixture
@@ -126,8 +126,12 @@ def assert_same_state(done, expected):
     assert {name: array.tobytes() for name, array in found.items()} == {n: a.tobytes() for n, a in wanted.items()}
 
 
-@pytest.mark.parametrize(("ranks", "method"), [(1, {}), (2, {}), (3, ROBUST), (2, FEDERATED), (2, GENETIC)])
+@pytest.mark.parametrize(
+    ("ranks", "method"), [(1, {}), (2, {}), (3, ROBUST), (2, FEDERATED), (2, {"genetic": True}), (2, GROWING)]
+)
 def test_ranks_give_the_threaded_runs_state_bit_for_bit(mpiexec, settings, tmp_path, ranks, method):
+    if method is GROWING:  # a sample has no gradient of its own under batch norm
+        settings["model"].write_text(MODEL.replace("nn.BatchNorm1d(16), ", ""))
     threaded = tl.fit(out=tmp_path / "threads", threads=2, quiet=True, **settings | method)
     assert_same_state(mpiexec(ranks, *command(settings | method, "--out", tmp_path / "ranks")), threaded)
 
