@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from tensorlite.compiler.selecting import Options, Selection
 from tensorlite.compiler.steps import size_of
 from tensorlite.cpu.codegen import binding
 from tensorlite.cpu.runtime import helpers
-from tensorlite.cpu.runtime.arena import HEAD, TAIL, Buffer, aligned, allocate, pack
+from tensorlite.cpu.runtime.arena import Buffer, aligned, allocate, pack
 from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.runtime.kernels import ARENA, Call, Place, Program
 from tensorlite.graph.template import Template
@@ -95,16 +95,13 @@ class Plan:
         return Layout(rows, pack(list(buffers)), hoisted_bytes)
 
     def _schedule(self, recompute: str | None, budget: int | None) -> tuple[list[Order], Layout]:
-        """Packing can need more than the simulated peak, so tighten the scheduler's allowance until the arena fits."""
-        scheduler, allowance = Scheduler(self.graph, self.two_phase), budget and budget - HEAD - TAIL
-        while True:
-            orders, peak, _ = scheduler.schedule(recompute, allowance)
-            layout = self.lay_out(orders)
-            if budget is None or layout.arena_bytes <= budget:
-                return orders, layout
-            if peak > (allowance or 0):  # this is the policy's leanest schedule, whatever the budget
-                raise BudgetError(budget, layout.arena_bytes, recompute or "auto")
-            allowance = peak - (layout.arena_bytes - budget)
+        lay_out = cache(self.lay_out)
+        scheduler = Scheduler(self.graph, self.two_phase, lambda orders: lay_out(tuple(orders)).arena_bytes)
+        orders = scheduler.schedule(recompute, budget).orders
+        layout = lay_out(tuple(orders))
+        if budget is not None and layout.arena_bytes > budget:  # so this is the policy's leanest schedule
+            raise BudgetError(budget, layout.arena_bytes, recompute or "auto")
+        return orders, layout
 
     def new_arena(self) -> np.ndarray:
         return allocate(self.arena_bytes)

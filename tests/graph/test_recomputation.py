@@ -17,6 +17,7 @@ from tensorlite.recompute.budgets import BudgetError, format_size
 from tensorlite.recompute.orders import Backward, Forget, Forward, spell
 from tensorlite.recompute.policies import POLICIES
 from tensorlite.recompute.simulator import simulate
+from tests import zoo
 
 
 class Tangle(nn.Module):
@@ -132,6 +133,14 @@ def test_a_custom_schedule_equals_plain_backpropagation(orders):
     tl.compile(lambda a: F.tanh(F.tanh(a)), recompute=f"custom:{orders}")(a).sum().backward()
     inner = np.tanh([0.3, -1.2])
     np.testing.assert_allclose(a.grad.numpy(), (1 - np.tanh(inner) ** 2) * (1 - inner**2), rtol=1e-14)
+
+
+@pytest.mark.parametrize(("name", "share"), [("separable", 1), ("unet", 0.6)])
+def test_kusumotos_arenas_are_within_chens_and_far_below_it_where_chen_cannot_cut(name, share):
+    model, data = zoo.build(name, tl), batch(rows=64, channels=1, size=28)
+    networks = (Network(model, lambda y, _: y.mean(), recompute=policy) for policy in ("chen", "gt-time", "gt-memory"))
+    chen, time, memory = (network.plan(*data).arena_bytes for network in networks)
+    assert memory <= time <= share * chen
 
 
 def test_an_invalid_schedule_is_refused_before_training():
