@@ -39,6 +39,12 @@ def one_cycle(
     return _ease(base, start / final_div_factor, (step - peak) / (horizon - 1 - peak))
 
 
+def triangular(base: float, step: float, horizon: int, *, steps: int | None = None, pct_start: float = 0.05) -> float:
+    """Straight up to the base rate and straight down to nothing. Neither the first step nor the last is wasted at 0."""
+    peak = pct_start * horizon
+    return base * min((step + 1) / peak, (horizon - step) / (horizon - peak), 1)
+
+
 def exponential(base: float, step: float, horizon: int, *, rate: float = 0.96, steps: int = 10_000) -> float:
     """The base rate times `rate` once every `steps`, smoothly."""
     return base * portable.power(rate, step / steps)
@@ -59,6 +65,7 @@ SHAPES: dict[str, Callable[..., float]] = {
     "fixed": fixed,
     "cosine": cosine,
     "one-cycle": one_cycle,
+    "triangular": triangular,
     "exponential": exponential,
     "polynomial": polynomial,
 }
@@ -67,8 +74,8 @@ SHAPES: dict[str, Callable[..., float]] = {
 class Schedule:
     """The shape that `text` names, as in `exponential:rate=0.9`, after a linear warm-up.
 
-    `horizon` is the planned number of steps, the warm-up included, or None for a run without an end. Cosine and
-    one-cycle span it, unless they are given `steps`. `notify` is told once when the schedule has run out.
+    `horizon` is the planned number of steps, the warm-up included, or None for a run without an end. Cosine,
+    one-cycle and triangular span it, unless they are given `steps`. `notify` is told once when it has run out.
     """
 
     def __init__(

@@ -85,7 +85,9 @@ class Config:
     optimizer: str = setting(
         "sgd", OPTIMIZER, "sgd, adam, adamw, muon, adagrad, adadelta or rmsprop, as in adam:beta1=0.8.", metavar="SPEC"
     )
-    schedule: str = setting("fixed", OPTIMIZER, "fixed, cosine, one-cycle, exponential or polynomial.", metavar="SPEC")
+    schedule: str = setting(
+        "fixed", OPTIMIZER, "fixed, cosine, one-cycle, triangular, exponential or polynomial.", metavar="SPEC"
+    )
     warmup: int = setting(0, OPTIMIZER, "Steps over which the rate rises at the start.", "[0, inf)")
     weight_decay: float | None = setting(None, OPTIMIZER, "Weight decay. Default: the optimizer's.", "[0, inf)")
     l1: float = setting(0.0, OPTIMIZER, "Penalty on the sum of the weights' sizes.", "[0, inf)")
