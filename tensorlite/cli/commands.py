@@ -8,7 +8,20 @@ from typing import Annotated
 import typer
 
 from tensorlite import __version__
-from tensorlite.cli import data, evaluate, export, figures, housekeeping, plan, predict, results, sweep, train, watch
+from tensorlite.cli import (
+    data,
+    evaluate,
+    export,
+    figures,
+    housekeeping,
+    plan,
+    predict,
+    results,
+    sweep,
+    teach,
+    train,
+    watch,
+)
 from tensorlite.cli.console import console, explain, switch
 from tensorlite.errors import TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as
@@ -18,7 +31,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.info.context_settings = {"help_option_names": ["-h", "--help"]}
 
 PANELS: dict[str, list[Callable[..., None]]] = {
-    "Models": [train.train, evaluate.evaluate, predict.predict, export.export, plan.plan],
+    "Models": [train.train, evaluate.evaluate, predict.predict, teach.teach, export.export, plan.plan],
     "Experiments": [sweep.sweep, results.runs, figures.plot, figures.report, watch.watch, results.query],
     "Housekeeping": [housekeeping.rename, housekeeping.tag, housekeeping.note, housekeeping.delete],
 }

@@ -1,45 +1,85 @@
 """Telling ink from paper, in either polarity and under uneven light."""
 
-import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from tensorlite.datasets.marks import erode, label_regions
+from tensorlite.datasets.rules import erase_rules
 
 FAINTEST = 0.12  # ink takes at least this share of the paper's light
 
 
-def find_ink(grey: Image.Image) -> np.ndarray:
-    """Return how much of the paper's light each pixel of ink takes, in (0, 1], and 0 for all other pixels."""
+class Ink(NamedTuple):
+    """Each is (height, width)."""
+
+    darkness: np.ndarray  # how much of the paper's light a pixel of ink takes, in (0, 1]; 0 for all other pixels
+    light: np.ndarray  # the picture, with its ink dark
+    paper: np.ndarray  # the picture without its ink
+
+
+def find_ink(grey: Image.Image) -> Ink:
     light = np.asarray(grey.filter(ImageFilter.GaussianBlur(0.6)))
     sheet = _find_sheet(grey)
     if sheet.all() and _ink_is_light(light):
         light = 255 - light
     # A wide window keeps the thickest marker whole; one fitted to the pen then leaves out shadows and stains.
     wide = max(light.shape) // 3
-    ink = _ink_within(light, wide) * sheet
-    changes = np.flatnonzero(np.diff(ink > 0, prepend=False, append=False))
-    if not changes.size:
-        return ink
-    pen = np.quantile(changes[1::2] - changes[::2], 0.6)
-    return _ink_within(light, min(wide, max(round(8 * pen), wide // 16))) * sheet
+    shading = _Shading(light, wide)
+    ink = shading.ink(shading.darkness * sheet)
+    if ink.any():
+        across, down = _runs(ink > 0), _runs(ink.T > 0)
+        shading = _Shading(light, min(wide, max(round(8 * np.quantile(across, 0.6)), wide // 16)))
+        ink = shading.ink(erase_rules(shading.darkness * sheet, float(np.quantile(np.r_[across, down], 0.3))))
+    return Ink(ink, light, shading.paper)
+
+
+def _runs(mask: np.ndarray) -> np.ndarray:
+    """The lengths of the runs of true pixels along the rows."""
+    changes = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return changes[1::2] - changes[::2]
+
+
+@dataclass
+class _Shading:
+    """How much darker each pixel is than the paper, counting only what is narrower than `window`."""
+
+    light: np.ndarray
+    window: int
+
+    def __post_init__(self) -> None:
+        # A morphological closing: it fills dark strokes in, but follows slopes and the sharp edges of shadows.
+        self.paper = 255 - _greatest(255 - _greatest(self.light, self.window), self.window)
+        paper = self.paper.astype(np.float32)
+        darkness = (paper - self.light) / paper.clip(
+            0.3 * paper.max() + 1
+        )  # a dark desk's noise must not count for much
+        grain = _local_quantile(darkness, 2 * self.window, 0.35).clip(max=0.2)  # more than that is crowded ink
+        self.darkness, self.floor = darkness - grain, (2.5 * grain).clip(FAINTEST)
+
+    def ink(self, darkness: np.ndarray) -> np.ndarray:
+        """The darkness where it stands out from the grain, and is not much paler than the ink nearby."""
+        nearby = _greatest((255 * darkness.clip(0, 1)).astype(np.uint8), self.window // 2) / np.float32(255)
+        return darkness * ((nearby > self.floor) & (darkness > np.maximum(0.38 * nearby, 0.6 * self.floor)))
 
 
 def _find_sheet(grey: Image.Image) -> np.ndarray:
     """A mask of the sheet, if one lies on a darker desk and mostly within the frame; otherwise all true."""
+    from scipy import ndimage
+
     everything = np.ones((grey.height, grey.width), bool)
     samples = np.asarray(grey.resize((160, 160), Image.Resampling.NEAREST))
     low, high = np.quantile(samples, [0.1, 0.97])
     bright = samples > low + 0.3 * (high - low)
     if not bright.any():
         return everything
-    labels, region = label_regions(bright), bright.copy()
-    region[bright] = labels == np.bincount(labels).argmax()
+    labels, _ = ndimage.label(bright, np.ones((3, 3)))
+    region = labels == np.bincount(labels[bright]).argmax()
     sheet = np.maximum.accumulate(region, axis=1) & np.maximum.accumulate(region[:, ::-1], axis=1)[:, ::-1]
-    rows, columns, inside = sheet.max(axis=1), sheet.max(axis=0), erode(erode(sheet))
+    rows, columns, inside = sheet.max(axis=1), sheet.max(axis=0), ndimage.binary_erosion(sheet, iterations=2)
     shorter, longer = sorted([rows.mean() * grey.height, columns.mean() * grey.width])
-    rim = sheet & ~erode(sheet)
+    rim = sheet & ~ndimage.binary_erosion(sheet)
     is_sheet = (
         np.sum([rows[[0, -1]], columns[[0, -1]]]) <= 1
         and longer < 2.2 * shorter  # or it may be a bold, light I
@@ -63,22 +103,6 @@ def _ink_is_light(light: np.ndarray) -> bool:
     return lighter > darker * (1 if dark_frame else 20)  # in doubt, as when cropped close, dark ink is the commoner
 
 
-def _ink_within(light: np.ndarray, window: int) -> np.ndarray:
-    """Ink is what is darker than the paper, narrower than `window`, and stands out from the grain around it."""
-    paper = _fill(light, window).astype(np.float32)
-    darkness = (paper - light) / paper.clip(0.3 * paper.max() + 1)  # the noise on a dark desk must not count for much
-    grain = _local_quantile(darkness, 2 * window, 0.35).clip(max=0.2)  # more than that is crowded ink
-    darkness -= grain
-    nearby = _greatest((255 * darkness.clip(0)).astype(np.uint8), window // 2) / np.float32(255)
-    floor = (2.5 * grain).clip(FAINTEST)
-    return darkness * ((nearby > floor) & (darkness > np.maximum(0.38 * nearby, 0.6 * floor)))
-
-
-def _fill(light: np.ndarray, window: int) -> np.ndarray:
-    """A morphological closing: it fills dark strokes in, but follows slopes and the sharp edges of shadows."""
-    return 255 - _greatest(255 - _greatest(light, window), window)
-
-
 def _local_quantile(values: np.ndarray, window: int, share: float) -> np.ndarray:
     """A smooth estimate, from 11×11 samples, of a quantile of the square of side `window` around each pixel."""
     height, width = values.shape
@@ -89,11 +113,7 @@ def _local_quantile(values: np.ndarray, window: int, share: float) -> np.ndarray
 
 
 def _greatest(values: np.ndarray, window: int) -> np.ndarray:
-    """The greatest value in the square of side `window` (made odd) around each pixel, in log(window) passes."""
-    window |= 1
-    values = np.pad(values, window // 2)
-    for doubling in range(math.ceil(math.log2(window))):
-        step = min(2**doubling, window - 2**doubling)
-        values = np.maximum(values[step:], values[:-step])
-        values = np.maximum(values[:, step:], values[:, :-step])
-    return values
+    """The greatest value in the square of side `window` (made odd) around each pixel."""
+    from scipy import ndimage
+
+    return ndimage.maximum_filter(values, window | 1, mode="constant")

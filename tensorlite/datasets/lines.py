@@ -1,5 +1,6 @@
 """From marks to lines, words and letters. Distances are in units of the writing's own size."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -25,7 +26,7 @@ def find_tilt(marks: list[Mark], size: float) -> float:
 def find_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
     """Gather level marks into letters, and return those line by line, in reading order."""
     bodies = [mark for mark in marks if _is_body(mark, size)]
-    _attach([mark for mark in marks if not _is_body(mark, size)], bodies, size)
+    _attach(_without_dotted_lines([mark for mark in marks if not _is_body(mark, size)], size), bodies, size)
     lines: list[list[Mark]] = []
     for mark in sorted(bodies, key=lambda mark: mark.x):
         # Following each line's last few letters copes with lines that bend or converge.
@@ -63,6 +64,18 @@ def _offset(mark: Mark, others: list[Mark], size: float) -> float:
     return abs(mark.y - sum(other.y for other in others) / len(others)) / height
 
 
+def _without_dotted_lines(pieces: list[Mark], size: float) -> list[Mark]:
+    """Leave out the dots and dashes that stand in a level row of eight or more."""
+    from scipy import sparse, spatial
+
+    if len(pieces) < 8:
+        return pieces
+    tree = spatial.KDTree([(piece.x / 0.6, piece.y / 0.1) for piece in pieces])
+    pairs = tree.query_pairs(size, output_type="ndarray").T
+    _, rows = sparse.csgraph.connected_components(sparse.coo_array((np.ones(pairs.shape[1]), pairs), (tree.n, tree.n)))
+    return [piece for piece, count in zip(pieces, np.bincount(rows)[rows], strict=True) if count < 8]
+
+
 def _attach(pieces: list[Mark], bodies: list[Mark], size: float) -> None:
     """Add dots, bars and broken-off ends to their letters in `bodies`, and append the pieces that are small letters."""
     centres = np.array([complex(body.x, body.y) for body in bodies])
@@ -70,7 +83,8 @@ def _attach(pieces: list[Mark], bodies: list[Mark], size: float) -> None:
         nearest = np.argsort(np.abs(centres - complex(piece.x, piece.y)))[:4]
         strains = [_strain(piece, bodies[index], size) for index in nearest]
         if strains and min(strains) < 1:
-            bodies[nearest[np.argmin(strains)]] += piece
+            body = bodies[index := nearest[np.argmin(strains)]]
+            bodies[index] = replace(body, dots=(*body.dots, piece)) if _is_dot(piece, body, size) else body + piece
         elif _is_body(piece, size, 0.25) and not any(_is_punctuation(piece, bodies[i], size) for i in nearest[:2]):
             bodies.append(piece)
             centres = np.append(centres, complex(piece.x, piece.y))
@@ -82,6 +96,13 @@ def _is_punctuation(piece: Mark, neighbour: Mark, size: float) -> bool:
     return piece.width < 0.3 * size and clearance > 0.25 * neighbour.height and piece.distance(neighbour) < 0.5 * size
 
 
+def _is_dot(piece: Mark, body: Mark, size: float) -> bool:
+    """Whether a piece lies as a dot or an accent does, unlike the bar of a T or the end of a stroke that skipped."""
+    is_bar = piece.width > max(0.42 * size, 2 * piece.height) or piece.width > 0.65 * size
+    skipped = piece.is_stroke and piece.distance(body) < body.pen + 1
+    return piece.y < body.top + 0.05 * body.height and not is_bar and not skipped
+
+
 def _strain(piece: Mark, body: Mark, size: float) -> float:
     """The distance between a piece and a letter, over the farthest that such a piece of that letter could lie."""
     if len(piece.pixels) < 0.3 * body.pen**2:  # smaller than this pen can make
@@ -90,11 +111,14 @@ def _strain(piece: Mark, body: Mark, size: float) -> float:
     above = piece.bottom < body.top + 0.2 * body.height
     if above and np.ptp(tip) < 0.4 * size and abs(piece.x - tip.mean()) < 0.45 * size:
         reach = 0.8  # the dot over a stem
+    elif above and body.left - 0.15 * size < piece.x < body.right + 0.15 * size:
+        reach = 0.6  # an accent
     elif piece.is_stroke and (piece.height < 0.25 * size or body.left < piece.x < body.right):
         reach = 0.35  # a bar
     else:
         reach = 0.12
-    return piece.distance(body) / (reach * size)
+    aside = above * max(0, body.left - piece.x, piece.x - body.right)
+    return (piece.distance(body) + 0.5 * aside) / (reach * size)
 
 
 def _mend(line: list[Mark], crack: float, size: float) -> list[Mark]:
@@ -105,7 +129,8 @@ def _mend(line: list[Mark], crack: float, size: float) -> list[Mark]:
         across = (min(last.right, mark.right) - max(last.left, mark.left)) / min(last.width, mark.width)
         down = (min(last.bottom, mark.bottom) - max(last.top, mark.top)) / min(last.height, mark.height)
         fits = max(last.right, mark.right) - min(last.left, mark.left) < 1.25 * max(size, last.height, mark.height)
-        if fits and ((across > 0.5 and down < 0.5) or last.distance(mark) < crack * (2 if across > 0.5 else 1)):
+        reach = crack if across <= 0.5 else 2 * crack if down >= 0.5 else 0.45 * size
+        if fits and last.distance(mark) < reach:
             letters[-1] += mark
         else:
             letters.append(mark)

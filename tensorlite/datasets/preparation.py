@@ -9,7 +9,7 @@ from PIL import Image, ImageChops, ImageOps
 
 from tensorlite.datasets.adapting import fit_picture
 from tensorlite.datasets.dataset import MOST_SIDE, Shape, spell
-from tensorlite.datasets.letters import Cutting, cut_letters
+from tensorlite.datasets.letters import Cutting, Page, find_page
 
 USUAL_SIDE, MOST_KEPT_SIDE = 28, 64
 PAPER, PAPER_SHARE = 150, 0.8  # a page's border is brighter than this, along this share of its length
@@ -75,19 +75,21 @@ class Preparation:
             return f"Pictures are {turned}searched for letters, each drawn light on black in {form}"
         return f"Pictures are {turned}taken whole{INVERSIONS[self.invert]}, and resized to fit {form}"
 
-    def cut(self, picture: Image.Image) -> list[Cutting]:
-        """What the network gets of an L or RGB picture: all of it, or each of its letters."""
+    def survey(self, picture: Image.Image) -> Page | Cutting:
+        """The letters of an L or RGB picture, which a model may yet part or join; or all of it, if taken whole."""
+        box = (0, 0, *picture.size)
         if self.transpose_pictures:
             picture = picture.transpose(Image.Transpose.TRANSPOSE)
         if self.find_letters and (self.redraw or not self._is_drawn_already(picture)):
-            cuttings = cut_letters(picture, self.shape, self.single)
-        else:
-            invert = self.invert == "always" or (self.invert == "paper" and _on_paper(picture))
-            image = fit_picture(ImageOps.invert(picture) if invert and not self.find_letters else picture, self.shape)
-            cuttings = [Cutting(image, (0, 0, *picture.size))]
-        if self.transpose_pictures:
-            return [each._replace(box=tuple(each.box[at] for at in (1, 0, 3, 2))) for each in cuttings]
-        return cuttings
+            return find_page(picture, self.shape, self.single, self.transpose_pictures)
+        invert = self.invert == "always" or (self.invert == "paper" and _on_paper(picture))
+        picture = ImageOps.invert(picture) if invert and not self.find_letters else picture
+        return Cutting(fit_picture(picture, self.shape), box)
+
+    def cut(self, picture: Image.Image) -> list[Cutting]:
+        """What the network gets of an L or RGB picture: all of it, or each of its letters."""
+        found = self.survey(picture)
+        return found.cuttings() if isinstance(found, Page) else [found]
 
     def image(self, picture: Image.Image) -> tuple[np.ndarray, int]:
         """The one image of a picture that shows one thing, and how many things `cut` finds there."""

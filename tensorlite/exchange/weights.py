@@ -10,10 +10,13 @@ from tensorlite.errors import StateError
 from tensorlite.exchange import hello_dl
 from tensorlite.store.state import BEST, LAST, State, load_state, save_state
 
+SHIPPED = "shipped"
+
 
 def open_state(source: Path | str | None = None) -> State:
-    """Read a state of ours, a run's folder, PyTorch's safetensors or a hello-dl state; None is the shipped weights.
+    """Read a state of ours, a run's folder, PyTorch's safetensors or a hello-dl state.
 
+    None is the shipped weights, and so is "shipped" unless a file has that name.
     Only a state that can be resumed has a `position`. PyTorch's files leave `model`, `image_shape` and `classes`
     empty, as far as their weights do not show them.
     """
@@ -37,7 +40,7 @@ def export_weights(path: Path, state: State) -> None:
 
 
 def _locate(source: Path | str | None) -> Path:
-    if source is None:
+    if source is None or (str(source) == SHIPPED and not Path(SHIPPED).exists()):
         return Path(str(resources.files("tensorlite.models").joinpath(BEST)))
     path = Path(source).expanduser()
     if path.is_dir() and not (path / LAST).exists():

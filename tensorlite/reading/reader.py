@@ -1,6 +1,5 @@
 """From pictures to text: each is cut up as the model's preparation says, and the network guesses at the parts."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,9 +11,12 @@ from PIL import Image
 from tensorlite.datasets import Preparation
 from tensorlite.datasets.adapting import to_picture
 from tensorlite.datasets.files import File
-from tensorlite.datasets.letters import Cutting
+from tensorlite.datasets.letters import Cutting, Page
 from tensorlite.datasets.photographs import open_any
 from tensorlite.errors import DataError, UsageError
+from tensorlite.reading.choosing import Viewer, choose_letters
+from tensorlite.reading.context import in_context
+from tensorlite.reading.judging import judge
 
 if TYPE_CHECKING:
     from tensorlite.training.predictor import Predictor
@@ -23,6 +25,7 @@ SURE = 0.8  # a best guess below this probability is marked
 BATCH, BATCH_PIXELS = 1024, 20_000_000  # the most pictures that wait for the network together
 
 Source = str | Path | File | Image.Image
+Surveyed = tuple[Image.Image, Page | Cutting] | DataError
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Letter:
     box: tuple[int, ...]  # left, top, right, bottom, in pixels of the upright picture; the last two are exclusive
     line: int  # from 1
     image: np.ndarray = field(repr=False, compare=False)  # what the network saw: uint8 (channels, height, width)
+    accented: np.ndarray | None = field(default=None, repr=False, compare=False)  # likewise, with any dots or accent
 
     @property
     def text(self) -> str:
@@ -67,13 +71,13 @@ def read_images(
     """As `read_image`, but faster for many. A picture that cannot be read gives its error, and the rest go on."""
     preparation = preparation_for_reading(predictor)
     preparation = replace(preparation, single=single or preparation.single)
-    batch: list[tuple[Image.Image, list[Cutting]] | DataError] = []
+    batch: list[Surveyed] = []
     pixels = 0
     for source in sources:
         try:
             picture = open_any(source)
             pixels += picture.width * picture.height
-            batch.append((picture, _cut(source, picture, preparation)))
+            batch.append((picture, _survey(source, picture, preparation)))
         except DataError as error:
             batch.append(error)
         if len(batch) == BATCH or pixels > BATCH_PIXELS:
@@ -86,7 +90,7 @@ def read_rows(images: np.ndarray, predictor: "Predictor") -> Iterator[Reading | 
     """The class of each of a data set's images, which need no preparing."""
     box = (0, 0, *images.shape[:1:-1])
     for start in range(0, len(images), BATCH):
-        batch = [(to_picture(image), [Cutting(image, box)]) for image in images[start : start + BATCH]]
+        batch = [(to_picture(image), Cutting(image, box)) for image in images[start : start + BATCH]]
         yield from _guess([*batch], predictor, whole=True)
 
 
@@ -97,26 +101,40 @@ def preparation_for_reading(predictor: "Predictor") -> Preparation:
     return getattr(predictor, "preparation", None) or Preparation.unrecorded(predictor.image_shape)
 
 
-def _cut(source: Source, picture: Image.Image, preparation: Preparation) -> list[Cutting]:
+def _survey(source: Source, picture: Image.Image, preparation: Preparation) -> Page | Cutting:
     try:
-        return preparation.cut(picture)
+        return preparation.survey(picture)
     except DataError as error:
         raise DataError(f"cannot read {source}: {error}") from None
 
 
-def _guess(
-    batch: list[tuple[Image.Image, list[Cutting]] | DataError], predictor: "Predictor", whole: bool
-) -> Iterator[Reading | DataError]:
-    images = [cutting.image for each in batch if not isinstance(each, DataError) for cutting in each[1]]
-    rows = iter(predictor.probabilities(np.stack(images)) if images else ())
+def _guess(batch: list[Surveyed], predictor: "Predictor", whole: bool) -> Iterator[Reading | DataError]:
+    found = [each[1] for each in batch if not isinstance(each, DataError)]
+    images, viewer = [each.image for each in found if isinstance(each, Cutting)], Viewer(predictor)
+    rows = iter(judge(predictor, np.stack(images))[0] if images else ())
+    viewer.look((page, mark) for page in found if isinstance(page, Page) for line in page.lines for mark in line)
     for each in batch:
         if isinstance(each, DataError):
             yield each
-            continue
-        (picture, cuttings), letters, text = each, [], ""
-        for cutting, chances in zip(cuttings, itertools.islice(rows, len(cuttings)), strict=True):
-            best = np.argsort(-chances, kind="stable")[:3]
-            guesses = tuple((predictor.classes[index], float(chances[index])) for index in best)
-            letters.append(Letter(guesses, cutting.box, cutting.line, cutting.image))
-            text += cutting.before + letters[-1].text
-        yield Reading(text, tuple(letters), picture, whole)
+        elif isinstance(part := each[1], Page):
+            yield _read_page(each[0], choose_letters(part, viewer), viewer)
+        else:
+            letter = Letter(_guesses(next(rows), predictor), part.box, 1, part.image, part.image)
+            yield Reading(letter.text, (letter,), each[0], whole)
+
+
+def _read_page(picture: Image.Image, page: Page, viewer: Viewer) -> Reading:
+    if not (places := page.places()):
+        return Reading("", (), picture)
+    views, breaks = [viewer[mark] for mark, _, _ in places], [before for _, _, before in places]
+    rows = in_context(page.lines, breaks, np.array([view.chances for view in views]), tuple(viewer.predictor.classes))
+    letters, text = [], ""
+    for (mark, line, before), view, chances in zip(places, views, rows, strict=True):
+        guesses = _guesses(chances * (1 - view.clutter), viewer.predictor)
+        letters.append(Letter(guesses, page.box(mark), line, view.image, view.accented))
+        text += before + letters[-1].text
+    return Reading(text, tuple(letters), picture)
+
+
+def _guesses(chances: np.ndarray, predictor: "Predictor") -> tuple[tuple[str, float], ...]:
+    return tuple((predictor.classes[index], float(chances[index])) for index in np.argsort(-chances, kind="stable")[:3])

@@ -181,3 +181,10 @@ def _waves(shape, length, rng):
     """Smooth noise of about unit strength."""
     coarse = rng.standard_normal((int(shape[0] / length) + 2, int(shape[1] / length) + 2), np.float32)
     return np.asarray(Image.fromarray(coarse).resize(shape[::-1], Image.Resampling.BICUBIC))
+
+
+def collection(hands, seed):
+    """A page of every kind in every hand: the kind, the picture and its text."""
+    for number, kind in enumerate(KINDS):
+        for index, hand in enumerate(hands):
+            yield kind, *sheet(kind, hand, np.random.default_rng([seed, number, index]))

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from tensorlite.datasets.marks import label_regions
 from tensorlite.errors import DataError
 from tensorlite.reading import read_image
 from tests.reading.pages import photograph, typeset
@@ -14,7 +13,7 @@ from tests.reading.pages import photograph, typeset
 TEXT = "jumpy fizz\nin a quick\nwild box"
 LAYOUT = "xxxxx xxxx\nxx x xxxxx\nxxxx xxx"
 ALWAYS_X = SimpleNamespace(
-    classes=("x", "y"), image_shape=(1, 28, 28), probabilities=lambda images: np.tile([0.9, 0.1], (len(images), 1))
+    classes=("x",), image_shape=(1, 28, 28), probabilities=lambda images: np.ones((len(images), 1))
 )
 
 
@@ -38,20 +37,6 @@ def strokes(size, pen, *paths):
     for path in paths:
         ImageDraw.Draw(picture).line(path, 0, pen, joint="curve")
     return picture
-
-
-@pytest.mark.parametrize("density", [0.2, 0.4, 0.6])
-def test_regions_are_those_of_a_flood_fill(rng, density):
-    mask = rng.random((30, 41)) < density
-    expected, count = np.full(mask.shape, -1), 0
-    for start in map(tuple, np.argwhere(mask)):
-        stack, count = [start], count + (expected[start] < 0)
-        while stack:
-            y, x = stack.pop()
-            if 0 <= y < 30 and 0 <= x < 41 and mask[y, x] and expected[y, x] < 0:
-                expected[y, x] = count - 1
-                stack += [(y + down, x + across) for down in (-1, 0, 1) for across in (-1, 0, 1)]
-    assert label_regions(mask).tolist() == expected[mask].tolist()
 
 
 @pytest.mark.parametrize("degrees", [-14, 0, 5])

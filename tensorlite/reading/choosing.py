@@ -1,0 +1,151 @@
+"""Letting the model decide what the letters are: which marks to cut, which to join, and which to leave out."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tensorlite.datasets.cuts import find_parts
+from tensorlite.datasets.letters import Page
+from tensorlite.datasets.marks import Mark
+from tensorlite.reading.context import is_slender
+from tensorlite.reading.judging import judge
+
+if TYPE_CHECKING:
+    from tensorlite.training.predictor import Predictor
+
+# Costs are negative log-probabilities.
+CUT, STROKE, ROOMY = 1.0, 0.7, 6.0  # of a cut; for each stroke that it severs; for each letter's size of usual gap
+JOIN = 4.0  # of joining two marks that are the usual gap apart
+MOST_TRIED = 1500  # crops of a page's cuts and joins
+
+
+class View(NamedTuple):
+    """What the model makes of a mark."""
+
+    chances: np.ndarray  # of each class, if it is a letter
+    clutter: float  # the probability that it is none
+    image: np.ndarray
+    accented: np.ndarray  # the image with the dots
+
+
+class Span(NamedTuple):
+    """A possible letter, between two places on its line. A place is the number of a mark, and of a slice of it."""
+
+    start: tuple[int, int]
+    stop: tuple[int, int]
+    mark: Mark
+    cost: float
+
+
+class Viewer(dict[Mark, View]):
+    """The views of marks. They are asked for in batches."""
+
+    def __init__(self, predictor: "Predictor") -> None:
+        self.predictor, classes = predictor, predictor.classes
+        self.strokes = np.isin(classes, list("iIl1"))
+        self.wide = np.array([name not in "abcdefghijklnopqrstuvxyz" for name in map(str.lower, classes)])
+        self.marked = np.array([not (name.isascii() and name.isalnum()) for name in classes])  # its dots are part of it
+
+    def look(self, marks: Iterable[tuple[Page, Mark]]) -> None:
+        crops = {mark: [page.draw(each) for each in dict.fromkeys([mark, mark.with_dots()])] for page, mark in marks}
+        if not crops:
+            return
+        answers = zip(*judge(self.predictor, np.stack([each for pair in crops.values() for each in pair])), strict=True)
+        for mark, images in crops.items():
+            chances, clutter = next(answers)
+            if is_slender(mark) and self.strokes.any():  # nothing in a plain stroke says which of them it is
+                chances = np.where(self.strokes, 0.3 * chances + 0.7 * chances[self.strokes].mean(), chances)
+            shown = images[0]
+            if mark.dots:
+                dotted, dotted_clutter = next(answers)
+                if len(mark.dots) == 1:  # it may as well be a piece of the letter
+                    chances, clutter = (chances + dotted) / 2, min(clutter, dotted_clutter)
+                plain = chances * ~self.marked
+                chances = dotted * self.marked + plain / max(plain.sum(), 1e-9) * dotted[~self.marked].sum()
+                shown = images[len(mark.dots) == 1 or bool(self.marked.any())]
+            self[mark] = View(chances, float(clutter), shown, images[-1])
+
+    def doubt(self, mark: Mark, size: float) -> float:
+        """The cost of taking a mark for one letter."""
+        view = self[mark]
+        widest = np.where(self.wide, 1.55, 1.05) * max(mark.height, 0.6 * size)
+        fitting = view.chances * np.exp(-8 * np.log(mark.width / widest).clip(0) ** 2)
+        best = max(fitting.max(), fitting[self.strokes].sum())
+        return float(-np.log(best * max(1 - view.clutter, 1e-3) + 1e-12))
+
+
+def choose_letters(page: Page, viewer: Viewer) -> Page:
+    """The page with the likeliest letters that its ink can make. The viewer has seen its marks."""
+    if page.single or not page.lines:
+        return page
+    gaps = [[left.distance(right) / page.size for left, right in pairwise(line)] for line in page.lines]
+    every = [gap for line in gaps for gap in line]
+    usual = float(np.clip(np.quantile(every, 0.4), 0.08, 0.6)) if len(every) > 1 else 0.25
+    tried = [
+        [*_joins(line, np.divide(between, usual), page.size, viewer), *_cuts(line, usual, page.size, viewer)]
+        for line, between in zip(page.lines, gaps, strict=True)
+    ]
+    spans = [span for line in tried for span in line]
+    viewer.look((page, span.mark) for span in spans[:MOST_TRIED])
+    lines = [_cheapest(line, spans, page.size, viewer) for line, spans in zip(page.lines, tried, strict=True)]
+    return replace(page, lines=_without_clutter(lines, page.size, viewer))
+
+
+def _cuts(line: list[Mark], usual_gap: float, size: float, viewer: Viewer) -> Iterable[Span]:
+    """Runs of the slices of doubtful marks. Letters seldom touch where the others stand far apart."""
+    cost = CUT + ROOMY * usual_gap
+    for number, mark in enumerate(line):
+        if mark.width < 0.5 * size or mark.oddness > 3 or viewer.doubt(mark, size) < cost:
+            continue
+        parts, severed = find_parts(mark, size)
+        for first in range(len(parts)):
+            for last in range(first + 1, len(parts) + (first > 0)):
+                piece = sum(parts[first + 1 : last], parts[first])
+                if piece.width > 1.7 * max(size, piece.height):
+                    break
+                if piece.height > 0.4 * size:
+                    stop = (number, last) if last < len(parts) else (number + 1, 0)
+                    yield Span((number, first), stop, piece, cost + STROKE * severed[first - 1] if first else 0)
+
+
+def _joins(line: list[Mark], gaps: np.ndarray, size: float, viewer: Viewer) -> Iterable[Span]:
+    """Two or three neighbours that are closer than letters usually are, which is 1 in `gaps`."""
+    for first in range(len(line)):
+        for last in range(first + 2, min(first + 3, len(line)) + 1):
+            marks, between = line[first:last], gaps[first : last - 1]
+            cost = float((JOIN * (between - 0.3)).sum())
+            if cost < sum(viewer.doubt(mark, size) for mark in marks):
+                joined = sum(marks[1:], marks[0])
+                if joined.width < 1.4 * max(size, joined.height) and between.max() < 1:
+                    yield Span((first, 0), (last, 0), joined, cost)
+
+
+def _cheapest(line: list[Mark], tried: list[Span], size: float, viewer: Viewer) -> list[Mark]:
+    spans = [Span((number, 0), (number + 1, 0), mark, 0) for number, mark in enumerate(line)]
+    best: dict[tuple[int, int], tuple[float, list[Mark]]] = {(0, 0): (0, [])}
+    for span in sorted(spans + tried, key=lambda span: span.start):
+        if span.start in best and span.mark in viewer:
+            cost = best[span.start][0] + span.cost + viewer.doubt(span.mark, size)
+            if span.stop not in best or cost < best[span.stop][0]:
+                best[span.stop] = cost, [*best[span.start][1], span.mark]
+    return best[len(line), 0][1]
+
+
+def _without_clutter(lines: list[list[Mark]], size: float, viewer: Viewer) -> list[list[Mark]]:
+    """Leave out marks by the sum of the evidence: unlike the writer's ink, unlike a letter, far from any other."""
+    marks = [mark for line in lines for mark in line]
+    if len(marks) == 1:
+        return lines
+
+    def odds(mark: Mark, line: list[Mark]) -> float:
+        company = [other for other in line if other is not mark and other.oddness < 2]
+        alone = all(abs(other.x - mark.x) > 3 * size + other.width / 2 for other in company) and len(marks) > 2 * len(
+            lines
+        )
+        return mark.oddness + min(viewer.doubt(mark, size), 3.5) + 2.5 * alone - 4.5
+
+    kept = [[mark for mark in line if odds(mark, line) < 0] for line in lines]
+    return [line for line in kept if line]
