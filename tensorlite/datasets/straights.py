@@ -147,7 +147,8 @@ def _stretches(darkness: np.ndarray, along: np.ndarray, across: np.ndarray, shor
     found = []
     for part in parts:
         span, profile = slice(part[0], part[-1] + 1), _profile(darkness, along[part], across[part])
-        found.append(Straight(along[span], across[span], profile, part is not on or len(on) > 0.96 * np.ptp(on)))
+        unbroken = part is not on or len(on) > 0.96 * int(np.ptp(on))
+        found.append(Straight(along[span], across[span], profile, unbroken))
     return found
 
 

@@ -118,5 +118,5 @@ def _describe(said: str, read: list[Found], before: list[tuple[Found, str]], cla
         place = f'after "{"".join(name for _, name in before[-5:])}"'
     if near := (read[0] if read else before[-1][0] if before else None):
         place = f"{near.photo}, line {near.line}, near x={near.box[0 if read else 2]}, y={near.box[1]}, {place}"
-    guesses = "".join(classes[each.chances.argmax()] for each in read)
+    guesses = "".join(classes[int(each.chances.argmax())] for each in read)
     return f"{place}: the text has {counted(said, len(said))} and the photo has {counted(guesses, len(read))}"
