@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 
 from tensorlite.compiler.code import Native
 from tensorlite.compiler.merging import Row
@@ -25,4 +26,7 @@ def hoist(rows: list[Row], steady: Collection[int], memory: int) -> int:
             row.phase = BEFOREHAND
             for buffer in sorted(row.writes, key=lambda buffer: buffer.serial):
                 buffer.home, size = Place(memory, size), size + aligned(buffer.size)
+    for row, following in pairwise(rows):  # a step's first row carries its count of work, which is each shard's
+        if row.phase == BEFOREHAND and set(row.names) & set(following.names):
+            row.multiply_adds, following.multiply_adds = 0, following.multiply_adds + row.multiply_adds
     return size + TAIL

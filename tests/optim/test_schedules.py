@@ -10,6 +10,11 @@ from tensorlite.optim.schedules import SHAPES, Schedule
         ("fixed", 5000, 1e-3),
         ("exponential", 5000, 9.79796e-4),
         ("exponential:rate=0.5,steps=10", 20, 2.5e-4),
+        ("triangular:steps=100,pct_start=0.2", 0, 5e-5),
+        ("triangular:steps=100,pct_start=0.2", 20, 1e-3),
+        ("triangular:steps=100,pct_start=0.2", 60, 5e-4),
+        ("triangular:steps=100,pct_start=0.2", 99, 1.25e-5),
+        ("triangular:steps=4", 0, 1e-3),
         ("polynomial", 5000, 5.5e-4),
         ("polynomial", 50_000, 1e-4),
         ("polynomial:steps=10,power=2,end=0", 5, 2.5e-4),
@@ -60,7 +65,7 @@ def test_the_shortest_runs_still_get_rates(text, warmup):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("linear", "fixed, cosine, one-cycle, exponential, polynomial"),
+        ("linear", "fixed, cosine, one-cycle, triangular, exponential, polynomial"),
         ("exponential:gamma=0.5", "rate, steps"),
         ("exponential:rate=2", "at most 1"),
         ("polynomial:steps=0", "above 0"),
