@@ -1,8 +1,14 @@
-"""Reading pages with the shipped weights: accuracy beside that on the letters alone, and the time for a large photo."""
+"""Reading with the shipped weights: harsh pages by kind, what `unsure` is worth, and the time for a large photo.
 
+The hands are those that nothing was tuned on: EMNIST's test letters, and the fonts of `tests/reading/hands.py`.
+"""
+
+import difflib
 import subprocess
 import sys
 import tempfile
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,32 +18,64 @@ from tensorlite import datasets
 from tensorlite.reading import read_image
 from tensorlite.training.predictor import load
 from tests.benchmarks.timing import interleaved, seconds
-from tests.reading.pages import accuracies, compose, mistakes, photograph
+from tests.reading.hands import SampledHand, held_fonts
+from tests.reading.pages import compose, mistakes, photograph
+from tests.reading.sheets import collection, sheet
+
+SAMPLED_PAGES = 5  # of each kind, beside one in each font
+BANDS = (0, 0.5, 0.8, 0.95, 1.01)
 
 
-def run(count=2600, rounds=3) -> None:
-    predictor, dataset, rng = load(None), datasets.load(None), np.random.default_rng(0)
-    rows = rng.permutation(len(dataset.test))[:count]  # the shipped model has trained on all the others
-    images, labels = dataset.test.images[rows], dataset.test.labels[rows]
+def harsh_pages(predictor, test):
+    hands = held_fonts() + [SampledHand(test.images, test.labels)] * SAMPLED_PAGES
+    letters, wrong, judged = Counter(), Counter(), []
+    for kind, picture, text in collection(hands, seed=1):
+        reading, wanted = read_image(picture, predictor), "".join(text.split())
+        letters[kind] += len(wanted)
+        wrong[kind] += mistakes(reading.text, text)
+        matcher = difflib.SequenceMatcher(None, wanted, [each.text for each in reading.letters], autojunk=False)
+        for change, _, _, start, stop in matcher.get_opcodes():
+            judged += [(each.guesses[0][1], change == "equal") for each in reading.letters[start:stop]]
+    for kind, count in letters.items():
+        print(f"{kind:<10} {1 - wrong[kind] / count:.1%} of {count} letters")
+    print(f"{'all':<10} {1 - wrong.total() / letters.total():.1%} of {letters.total():,}")
+    said, right = np.array(judged).T
+    for low, high in pairwise(BANDS):
+        band = (said >= low) & (said < high)
+        print(f"probability from {low:.0%}: {band.sum():,} letters, {said[band].mean():.1%} said,", end=" ")
+        print(f"{right[band].mean():.1%} right")
+
+
+def large_photos(predictor, test, classes, rounds=3):
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(test))[:200]
+    page = compose(test.images[rows, 0], [classes[label] for label in test.labels[rows]], rng, side=110, columns=20)
+    ink = Image.new("L", (4000, 3000))
+    ink.paste(page.ink, (0, 300))
+    squared, text = sheet("squared", SampledHand(test.images, test.labels), rng, rows=10, columns=24, height=60)
+    pages = {
+        "plain": (photograph(ink.rotate(3, Image.Resampling.BICUBIC), rng), page.text),
+        "squared": (
+            squared.resize([round(side * (12e6 / np.prod(squared.size)) ** 0.5) for side in squared.size]),
+            text,
+        ),
+    }
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "page.jpg")
-        direct, pages = accuracies(predictor, images, labels, path)
-        print(f"{dataset.name}, {count:,} test letters: {direct:.2%} directly, {pages:.2%} from pages")
-        print(f"pages minus direct: {100 * (pages - direct):+.2f} points")
+        for kind, (picture, text) in pages.items():
+            picture.save(path := Path(folder, "page.jpg"), quality=90)
+            reading, command = read_image(path, predictor), [sys.executable, "-m", "tensorlite", "predict", str(path)]
 
-        page = compose(images[:200, 0], [dataset.classes[label] for label in labels[:200]], rng, side=110, columns=20)
-        ink = Image.new("L", (4000, 3000))
-        ink.paste(page.ink, (0, 300))
-        photograph(ink.rotate(3, Image.Resampling.BICUBIC), rng).save(path, quality=90)
-        reading = read_image(path, predictor)
-        command = [sys.executable, "-m", "tensorlite", "predict", str(path)]
-        times = interleaved(
-            {
-                "read_image": lambda: seconds(lambda: read_image(path, predictor)),
-                "the whole command": lambda: seconds(lambda: subprocess.run(command, check=True, capture_output=True)),
-            },
-            rounds,
-        )
-    print(f"a 12-megapixel photo: {len(reading.letters)} letters found, {mistakes(reading.text, page.text)} wrong")
-    for name, taken in times.items():
-        print(f"  {name}: {taken:.2f} s")
+            def whole(command=command):
+                return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+
+            print(
+                f"12 megapixels, {kind}: {len(reading.letters)} letters, {mistakes(reading.text, text)} wrong,", end=" "
+            )
+            print(f"{interleaved({kind: whole}, rounds)[kind]:.2f} s for the whole command")
+
+
+def run() -> None:
+    predictor, dataset = load(None), datasets.load(None)
+    print(f"{dataset.name}: {predictor.evaluate(dataset).accuracy:.2%} of the test split")
+    harsh_pages(predictor, dataset.test)
+    large_photos(predictor, dataset.test, dataset.classes)

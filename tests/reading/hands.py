@@ -15,6 +15,7 @@ TUNING_FONTS = {"Breip.ttf": "aA", "KleeOne-Regular.ttf": "aA", "femkeklaver.ttf
 TUNING_FONTS |= {"Humor-Sans.ttf": "A"}
 HELD_FONTS = {"Rufscript010.ttf": "aA", "setofont.ttf": "aA", "ComicNeue-Regular.otf": "aA", "Delphine.ttf": "aA"}
 HELD_FONTS |= {"SteveHand.ttf": "aA", "TomsonTalks.ttf": "A", "BecauseWeMentor-Regular.otf": "A"}
+HELD_PACKAGES = [f"fonts-{name}" for name in ("rufscript", "seto", "comic-neue", "sjfonts", "tomsontalks", "bwht")]
 
 
 class FontHand:
@@ -87,6 +88,13 @@ def add_dots(ink, baseline, count, height, pen, rng):
 
 def installed(fonts):
     return [FontHand(path, cases) for name, cases in fonts.items() if (path := _font_files().get(name))]
+
+
+def held_fonts():
+    """All of them, since a figure on some would not be the documented one."""
+    if len(hands := installed(HELD_FONTS)) < len(HELD_FONTS):
+        raise SystemExit(f"Some fonts are missing. On Debian: apt install {' '.join(HELD_PACKAGES)}")
+    return hands
 
 
 @cache

@@ -26,10 +26,10 @@ class Layout:
     size: tuple[int, int]
 
 
-def sheet(kind, hand, rng, *, rows=3, columns=12, height=None):
+def sheet(kind, hand, rng, *, rows=3, columns=12, height=None, lines=None):
     """A picture of a page of that kind, and its text in plain small letters."""
     height = height or np.exp(rng.uniform(np.log(28), np.log(75)))
-    lines = _text(kind, hand.cases, rows, columns, rng)
+    lines = lines or _text(kind, hand.cases, rows, columns, rng)
     pitch = height * rng.uniform(1.3, 1.7) if kind == "boxes" else 0
     leading = pitch * rng.choice([1, 1.5]) if pitch else height * rng.uniform(1.7, 2.4)
     size = (round(height * (1.7 * max(map(len, lines)) + 4)), round(leading * len(lines) + 4 * height))

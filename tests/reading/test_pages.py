@@ -1,0 +1,67 @@
+"""Harsh pages, and what a letter's surroundings tell. The hand is Pillow's font, which the model never trained on."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageOps
+
+from tensorlite.reading import read_image
+from tensorlite.reading.judging import judge
+from tensorlite.reading.practice import CLUTTER, Writer, crop
+from tests.reading.hands import FontHand
+from tests.reading.pages import mistakes, typeset
+from tests.reading.sheets import sheet
+
+
+def read(ink, predictor):
+    return read_image(ImageOps.invert(ink), predictor)
+
+
+@pytest.mark.parametrize("kind", ["ruled", "squared", "boxes", "edges", "creases", "umlauts"])
+def test_what_is_not_writing_neither_adds_letters_nor_spoils_them(shipped, kind):
+    rng = np.random.default_rng(5)
+    pages = [sheet(kind, FontHand(), rng, rows=2, height=36) for _ in range(2)]
+    assert sum(mistakes(read_image(picture, shipped).text, text) for picture, text in pages) <= 2
+
+
+def test_a_line_as_black_as_the_pen_through_the_letters_is_taken_out(shipped):
+    ink = typeset("jumpy box\nquick dogs")
+    for y in (105, 189):
+        ImageDraw.Draw(ink).line([(0, y), (ink.width, y)], 255, 2)
+    assert read(ink, shipped).text == "jumpy box\nquick dogs"
+
+
+@pytest.mark.parametrize("word", ["BOX", "KEG", "sex"])
+def test_letters_that_touch_are_cut_apart(shipped, word):
+    ink, x = ImageOps.expand(typeset("DUST wavy\nZEN moth"), (0, 0, 0, 90)), 70
+    for letter in word:
+        alone = typeset(letter)
+        alone = alone.crop(alone.point(lambda value: value > 127).getbbox())
+        ink.paste(255, (x, 275 - alone.height), alone)
+        x += alone.width - 2
+    assert len(shipped.preparation.cut(ImageOps.invert(ink))) <= 17
+    assert read(ink, shipped).text.splitlines()[-1] == word.lower()
+
+
+@pytest.mark.parametrize("text", ["MINI KIT", "tall hello", "jail fiji", "Iona hall"])
+def test_a_plain_stroke_is_read_by_its_dot_and_its_neighbours(shipped, text):
+    assert read(typeset(f"{text}\n{text}"), shipped).text.splitlines()[0][1:] == text.lower()[1:]
+
+
+def test_a_letter_with_an_umlaut_has_one_box_that_holds_its_dots(shipped):
+    picture, _ = sheet("plain", FontHand(), np.random.default_rng(1), lines=["söön"], height=60)
+    reading = read_image(picture, shipped)
+    heights = [bottom - top for _, top, _, bottom in (letter.box for letter in reading.letters)]
+    assert reading.text == "soon" and min(heights[1:3]) > 1.15 * max(heights[0], heights[3])
+
+
+def test_the_shipped_model_tells_clutter_from_letters(shipped):
+    labels = np.r_[np.arange(104) % CLUTTER, [CLUTTER] * 104]
+    _, clutter = judge(shipped, Writer(np.random.default_rng(7)).crops(labels, shipped.image_shape))
+    assert np.mean(clutter[:104] > 0.5) < 0.03 and np.mean(clutter[104:] > 0.5) > 0.85
+
+
+def test_a_sign_that_the_model_never_saw_is_not_a_sure_letter(shipped):
+    for sign in "#@%":
+        ink = typeset(sign, 80)
+        image = crop(np.asarray(ink.crop(ink.getbbox())) > 127, 60, shipped.image_shape)
+        assert read_image(Image.fromarray(255 - image[0]).resize((112, 112)), shipped, single=True).letters[0].unsure
