@@ -26,6 +26,7 @@ def plan(
         int | None, typer.Option(metavar="N", help="Each has an arena. Default: the usable cores.")
     ] = None,
     dropout: Annotated[bool, switch("--dropout", help="Turn the model's dropout on.")] = False,
+    ensemble: Annotated[int, typer.Option(metavar="N", help="Models that are trained side by side.")] = 1,
     freeze: Annotated[str | None, typer.Option(metavar="LAYERS", help="Layers that are not trained.")] = None,
     recompute: Annotated[str | None, typer.Option(metavar="POLICY", help="Show only this, beside none.")] = None,
     memory_budget: Annotated[str | None, typer.Option(metavar="SIZE", help="A budget, such as 250MB.")] = None,
@@ -43,12 +44,12 @@ def plan(
     from tensorlite.report.terminal import printable
     from tensorlite.store.keeping import protect
 
-    config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze)
+    config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze, ensemble=ensemble)
     policies = POLICIES if recompute is None else dict.fromkeys(["none", parse_policy(recompute)])
     budget = None if memory_budget is None else parse_size(memory_budget)
     shard = (-(-batch_size // config.shard_count), *_parse_shape(image_shape))
     workers = min(threads or usable_cores(), config.shard_count)
-    job = build_model(model, shard[1:], classes, dropout), shard, workers, config.frozen
+    job = build_model(model, shard[1:], classes, dropout, ensemble=ensemble), shard, workers, config.frozen
     outcomes = [memory.try_policy(*job, policy, budget) for policy in policies]
     least = memory.try_policy(*job, "auto", 1)
 

@@ -107,6 +107,8 @@ def _strain(piece: Mark, body: Mark, size: float) -> float:
     """The distance between a piece and a letter, over the farthest that such a piece of that letter could lie."""
     if len(piece.pixels) < 0.3 * body.pen**2:  # smaller than this pen can make
         return np.inf
+    if piece.width > 0.6 * size and piece.pen < 0.6 * body.pen:  # what is left of a rule
+        return np.inf
     tip = body.outline[body.outline[:, 1] < body.top + 0.2 * body.height, 0]
     above = piece.bottom < body.top + 0.2 * body.height
     if above and np.ptp(tip) < 0.4 * size and abs(piece.x - tip.mean()) < 0.45 * size:

@@ -17,6 +17,7 @@ from tensorlite.autograd import Tensor, no_grad
 from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError, lacking
 from tensorlite.graph.capture import trace
 from tensorlite.graph.context import shard_context
+from tensorlite.nn.ensemble import Ensemble
 from tensorlite.nn.module import Module
 
 BUILT_IN = "tensorlite.models"
@@ -28,8 +29,13 @@ def built_in_models() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(importlib.import_module(BUILT_IN).__path__))
 
 
-def build_model(model: str | Path, image_shape: Sequence[int], classes: int, dropout: bool = False) -> Module:
-    """Call `build(image_shape, classes, dropout)` of a built-in model or of a Python file, and try what it returns."""
+def build_model(
+    model: str | Path, image_shape: Sequence[int], classes: int, dropout: bool = False, *, ensemble: int = 1
+) -> Module:
+    """Call `build(image_shape, classes, dropout)` of a built-in model or of a Python file, and try what it returns.
+
+    An `ensemble` above 1 calls it so many times, and gives one module that averages the results.
+    """
     shape = tuple(map(int, image_shape))
     with blame():
         source = _import(str(model))
@@ -40,6 +46,8 @@ def build_model(model: str | Path, image_shape: Sequence[int], classes: int, dro
         module = build(shape, classes, dropout)
         if not isinstance(module, Module):
             raise UsageError(f"build() in {model} must return a tensorlite nn.Module, not {type(module).__name__}")
+        if ensemble > 1:
+            module = Ensemble([module, *(build(shape, classes, dropout) for _ in range(ensemble - 1))])
     _try_on_images(module, str(model), (2, *shape), classes)
     return module
 

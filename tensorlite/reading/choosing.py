@@ -17,8 +17,14 @@ if TYPE_CHECKING:
     from tensorlite.training.predictor import Predictor
 
 # Costs are negative log-probabilities.
-CUT, STROKE, ROOMY = 1.0, 0.7, 6.0  # of a cut; for each stroke that it severs; for each letter's size of usual gap
-JOIN = 4.0  # of joining two marks that are the usual gap apart
+CUT, STROKE, ROOMY = 1.0, 0.3, 6.0  # of a cut; for each stroke that it severs; for each letter's size of usual gap
+JOIN = 2.5  # of joining two marks that are the usual gap apart
+CLUTTER_WEIGHT = 1.5
+FLOOR = 1e-3
+WIDE, NARROW, WIDTH_COST = 1.55, 1.05, 8
+JOIN0 = 0.5
+ODD_CAP, ALONE, BIAS = 3.5, 2.5, 4.5
+MINW = 0.5
 MOST_TRIED = 1500  # crops of a page's cuts and joins
 
 
@@ -71,10 +77,10 @@ class Viewer(dict[Mark, View]):
     def doubt(self, mark: Mark, size: float) -> float:
         """The cost of taking a mark for one letter."""
         view = self[mark]
-        widest = np.where(self.wide, 1.55, 1.05) * max(mark.height, 0.6 * size)
-        fitting = view.chances * np.exp(-8 * np.log(mark.width / widest).clip(0) ** 2)
+        widest = np.where(self.wide, WIDE, NARROW) * max(mark.height, 0.6 * size)
+        fitting = view.chances * np.exp(-WIDTH_COST * np.log(mark.width / widest).clip(0) ** 2)
         best = max(fitting.max(), fitting[self.strokes].sum())
-        return float(-np.log(best * max(1 - view.clutter, 1e-3) + 1e-12))
+        return float(-np.log(best * max(1 - view.clutter, FLOOR) ** CLUTTER_WEIGHT + 1e-12))
 
 
 def choose_letters(page: Page, viewer: Viewer) -> Page:
@@ -98,7 +104,7 @@ def _cuts(line: list[Mark], usual_gap: float, size: float, viewer: Viewer) -> It
     """Runs of the slices of doubtful marks. Letters seldom touch where the others stand far apart."""
     cost = CUT + ROOMY * usual_gap
     for number, mark in enumerate(line):
-        if mark.width < 0.5 * size or mark.oddness > 3 or viewer.doubt(mark, size) < cost:
+        if mark.width < MINW * size or mark.oddness > 3 or viewer.doubt(mark, size) < cost:
             continue
         parts, severed = find_parts(mark, size)
         for first in range(len(parts)):
@@ -116,7 +122,7 @@ def _joins(line: list[Mark], gaps: np.ndarray, size: float, viewer: Viewer) -> I
     for first in range(len(line)):
         for last in range(first + 2, min(first + 3, len(line)) + 1):
             marks, between = line[first:last], gaps[first : last - 1]
-            cost = float((JOIN * (between - 0.3)).sum())
+            cost = float((JOIN * (between - JOIN0)).sum())
             if cost < sum(viewer.doubt(mark, size) for mark in marks):
                 joined = sum(marks[1:], marks[0])
                 if joined.width < 1.4 * max(size, joined.height) and between.max() < 1:
@@ -145,7 +151,7 @@ def _without_clutter(lines: list[list[Mark]], size: float, viewer: Viewer) -> li
         alone = all(abs(other.x - mark.x) > 3 * size + other.width / 2 for other in company) and len(marks) > 2 * len(
             lines
         )
-        return mark.oddness + min(viewer.doubt(mark, size), 3.5) + 2.5 * alone - 4.5
+        return mark.oddness + min(viewer.doubt(mark, size), ODD_CAP) + ALONE * alone - BIAS
 
     kept = [[mark for mark in line if odds(mark, line) < 0] for line in lines]
     return [line for line in kept if line]

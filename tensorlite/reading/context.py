@@ -55,10 +55,12 @@ def in_context(lines: list[list[Mark]], breaks: list[str], chances: np.ndarray, 
     weights = np.array([_by_shape(mark, row, forms) for mark, row in zip(marks, chances, strict=True)])
     middles = np.concatenate([ndimage.uniform_filter1d([mark.y for mark in line], 9) for line in lines])  # lines bend
     edges = np.array([(mark.top, mark.bottom) for mark in marks]) - middles[:, None]
+    habits = np.ones((len(marks), 5))  # the two of a pair are one letter; without that, MINI would pass for Ml Nl
+    habits[1:, SECOND] = (0.01 + 4 * (chances[1:] * chances[:-1]).sum(axis=1)).clip(max=1)
     revised = []
     for part in np.array_split(np.arange(len(marks)), len(marks) // PASSAGE + 1):
         zones = np.einsum("nkc,kcz->ncz", weights[part], forms.zones)
-        support = _follow(_fits(edges[part]), zones, [breaks[index] for index in part])
+        support = _follow(_fits(edges[part]), zones, habits[part], [breaks[index] for index in part])
         revised.append(np.einsum("nkc,kcz,ncz->nk", weights[part], forms.zones, support))
     return (every := np.concatenate(revised)) / every.sum(axis=1, keepdims=True)
 
@@ -139,7 +141,7 @@ def _next_case(starts_word: bool) -> np.ndarray:
     return (1 - change) * habits + change * AT_START
 
 
-def _follow(fits: np.ndarray, zones: np.ndarray, breaks: list[str]) -> np.ndarray:
+def _follow(fits: np.ndarray, zones: np.ndarray, habits: np.ndarray, breaks: list[str]) -> np.ndarray:
     """The support that the other letters give to each letter's forms, (letters, 2, zones), by forward-backward."""
     count, styles = fits.shape[:2]
     flat = fits.reshape(count, styles, 6, -1)
@@ -154,10 +156,11 @@ def _follow(fits: np.ndarray, zones: np.ndarray, breaks: list[str]) -> np.ndarra
         return moved.reshape(belief.shape) / belief.sum(axis=(1, 2, 3), keepdims=True)
 
     before, after = np.ones((2, *seen.shape))
+    habits = habits[:, None, :, None, None]
     before[0] = AT_START[:, None, None]
     for index in range(1, count):
-        before[index] = step(before[index - 1] * seen[index - 1], breaks[index], forwards=True)
-        after[-index - 1] = step(after[-index] * seen[-index], breaks[-index], forwards=False)
+        before[index] = step(before[index - 1] * seen[index - 1], breaks[index], forwards=True) * habits[index]
+        after[-index - 1] = step(after[-index] * seen[-index] * habits[-index], breaks[-index], forwards=False)
     support = np.eye(2)[IS_UPPER].T @ (before * after).reshape(count, styles, 5, -1) @ flat.swapaxes(2, 3)
     support /= np.einsum("nscz,ncz->ns", support, zones)[..., None, None]
     evidence = np.log((before * seen).sum(axis=(2, 3, 4))).sum(axis=0)

@@ -91,7 +91,7 @@ class Writer:
         return _trimmed(ink)
 
     def _spoilt(self, ink: np.ndarray, label: int) -> np.ndarray:
-        """With an accent, a piece of a ruled line, the gap that taking one out leaves, a speck or a dry pen."""
+        """With an accent, a piece of a rule or the gap that it leaves, a speck, a neighbour's stub or a dry pen."""
         rng, (height, width), margin = self.rng, ink.shape, SIZE // 2
         page, pen, harm = np.pad(ink, margin), _as_mark(ink).pen, rng.random()
         if LETTERS[label] in self.accented and rng.random() < (0.12 if LETTERS[label] in "aou" else 0.03):
@@ -109,6 +109,10 @@ class Writer:
         elif 0.12 <= harm < 0.15 and width > 0.4 * SIZE:
             y, x = margin + rng.integers(-8, [height + 8, width + 8])
             page[y : y + rng.integers(2, 5), x : x + rng.integers(2, 5)] = True
+        elif 0.15 <= harm < 0.27 and width > 0.4 * SIZE:
+            side, neighbour = rng.choice([1, -1]), self._written(rng.choice(self.ways[rng.integers(CLUTTER)]), pen)
+            both = _joined(ink[:, ::side], neighbour, int(rng.integers(5)), rng.normal(0, 6), touch=True)
+            page = both[:, : width + rng.integers(-4, 5)][:, ::side]
         elif harm > 0.75:
             grain = ndimage.gaussian_filter(rng.standard_normal(page.shape, np.float32), 1.5)
             page = ndimage.gaussian_filter(page.astype(np.float32), 1) * (1 + rng.uniform(0.5, 1.6) * grain) > 0.5
@@ -116,15 +120,17 @@ class Writer:
 
     def _clutter(self, copied: float) -> np.ndarray:
         rng, kind, pen = self.rng, self.rng.random(), self._pen()
-        if kind < 0.62:
+        if kind < 0.7:
             return self._run_together(copied, min(pen, 0.12 * SIZE))
-        if kind < 0.84:
+        if kind < 0.87:
             return self._written(rng.choice(self.forms["clutter"]), min(pen, 0.12 * SIZE))
-        if kind < 0.9:  # a scribble
+        if kind < 0.91:  # a scribble
             return self._written(" ".join(f"{x},{y}" for x, y in rng.uniform(0, 9, (rng.integers(12, 24), 2))), pen)
         shape = np.array([SIZE, rng.integers(SIZE // 2, SIZE)])[:: rng.choice([1, -1])]
         grain = ndimage.gaussian_filter(rng.standard_normal(shape), rng.uniform(1, 4))
         y, x = np.ogrid[-1 : 1 : shape[0] * 1j, -1 : 1 : shape[1] * 1j]
+        if kind < 0.94:  # the shadow in a punched hole; one that opens to the right would be a c
+            return _trimmed((np.hypot(x, y) < 1) & (np.hypot(x + rng.uniform(0.6, 1.3), y - rng.normal(0, 0.5)) > 0.8))
         stain = grain / grain.std() - rng.uniform(0, 8) * (x * x + y * y)  # from dust to a blot
         return _trimmed(stain > np.quantile(stain, rng.uniform(0.4, 0.93)))
 
@@ -187,7 +193,7 @@ def _joined(left: np.ndarray, right: np.ndarray, overlap: int, drop: float, touc
         np.pad(ink, ((top, height - len(ink) - top), (0, 0))) for ink, top in zip((left, right), tops, strict=True)
     )
     if touch and (both := left.any(axis=1) & right.any(axis=1)).any():
-        overlap += min((left[both, ::-1].argmax(axis=1) + right[both].argmax(axis=1)).min(), SIZE // 6)
+        overlap += min((left[both, ::-1].argmax(axis=1) + right[both].argmax(axis=1)).min(), SIZE // 3)
     overlap = min(overlap, left.shape[1] - 3, right.shape[1] - 3)
     return _trimmed(
         np.pad(left, ((0, 0), (0, right.shape[1] - overlap))) | np.pad(right, ((0, 0), (left.shape[1] - overlap, 0)))

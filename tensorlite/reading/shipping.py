@@ -19,14 +19,14 @@ from tensorlite.training.predictor import Predictor, load
 from tensorlite.training.scoring import log_probabilities
 
 HELD_OUT = 5200  # the last training rows, which serve to calibrate
-CLUTTER_SHARE, COPIED_SHARE = 0.16, 0.4  # of the practice crops; of their letters
+CLUTTER_SHARE, COPIED_SHARE = 0.24, 0.4  # of the practice crops; of their letters
 CLOSE_CALL, COPIES = 0.75, 5  # an image that the base is less sure of is also shown in so many distorted copies
 KEEPING, SMOOTHING = 3, 0.1  # an EMNIST image weighs as much as so many practice crops
 SETTINGS: dict[str, Any] = {"optimizer": "adam", "lr": 0.0004, "schedule": "one-cycle:pct_start=0.15", "epochs": 1}
 SETTINGS |= {"batch_size": 128, "shards": 4}
 
 
-def ship(base: Path, file: Path, data: str | None = None, crops: int = 80_000, threads: int | None = None) -> None:
+def ship(base: Path, file: Path, data: str | None = None, crops: int = 130_000, threads: int | None = None) -> None:
     """Fine-tune the state BASE on EMNIST and on practice crops, calibrate it, and write it to FILE."""
     predictor, dataset = load(base, threads=threads), datasets.load(data)
     protect(file, predictor.state.path)

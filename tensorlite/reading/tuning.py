@@ -10,6 +10,7 @@ import numpy as np
 from tensorlite.autograd import Tensor
 from tensorlite.nn import Module
 from tensorlite.nn import functional as F
+from tensorlite.nn.ensemble import members_in
 from tensorlite.nn.loading import build_model
 from tensorlite.optim import Adam
 from tensorlite.reading.judging import KNOWS_CLUTTER
@@ -51,7 +52,7 @@ def tune(
     """
     state, outputs = base.state, targets.shape[1]
     name, knew, knows = str(model or state.model), state.preprocessing.get(KNOWS_CLUTTER), outputs > len(classes)
-    network = build_model(name, state.image_shape, outputs)
+    network = build_model(name, state.image_shape, outputs, ensemble=members_in(state.weights))
     weights = dict(state.weights)
     head = [key for key, fresh in network.state_dict().items() if fresh.shape != weights[key].shape]
     for key in head:  # a new class starts as the average one

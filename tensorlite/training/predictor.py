@@ -20,6 +20,7 @@ from tensorlite.datasets.unlabelled import inputs_at
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn import Module
+from tensorlite.nn.ensemble import members_in
 from tensorlite.nn.loading import build_model
 from tensorlite.parallel.network import Network
 from tensorlite.store.housekeeping import find_state
@@ -158,6 +159,7 @@ def load(
         if not state.image_shape or not state.classes:
             cure = "give tl.load a Module, or start from it with `tensorlite train FILE --steps 1`"
             raise UsageError(f"{state.path} does not say which images and classes it is for; {cure}")
-        model = build_model(name, state.image_shape, len(state.classes), bool(state.config.get("dropout")))
+        dropout, members = bool(state.config.get("dropout")), members_in(state.weights)
+        model = build_model(name, state.image_shape, len(state.classes), dropout, ensemble=members)
     load_weights(model, state)
     return Predictor(model, state, threads, find_letters=find_letters)

@@ -92,6 +92,8 @@ class Trainer:
 
     def __init__(self, start: Start, own: OwnParts, team: Team, display: Display) -> None:
         self.start, self.own, self.display = start, own, display
+        if own.model is not None and start.config.ensemble > 1:
+            raise UsageError("ensemble= builds the model several times, so give its name or its file, not a Module")
         material = gather(start, own.data, display.notify, own.augment)
         partition, config = share_out(material, replace(start.config, data=material.source), own.writers)
         self.model = self._build_model(material) if own.model is None else own.model
@@ -239,7 +241,9 @@ class Trainer:
         if not material.classes:
             raise UsageError(f"{config.model} is built for a number of classes; for other targets, pass a Module")
         manual_seed(config.seed)
-        return build_model(config.model, material.shape, len(material.classes), config.dropout)
+        return build_model(
+            config.model, material.shape, len(material.classes), config.dropout, ensemble=config.ensemble
+        )
 
     def _restore(self, state: State, same_method: bool) -> None:
         for sentence in changed_code(state, self.facts).values():

@@ -1,7 +1,7 @@
-"""The training time after which the best recipe has reached 90%, 94% and 95% on the test split, here and in PyTorch.
+"""The recipes: `speedrun`, then the training time after which `best` has reached 90%, 94% and 95%, here and in PyTorch.
 
 The two take turns of TURN steps. After each, the averaged weights are scored on the whole split, off the clock. PyTorch
-is tuned as in `peer`, and borrows our augmentation. It all takes about a quarter of an hour.
+is tuned as in `peer`, and borrows our augmentation. It all takes about 35 minutes.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from tensorlite.optim.schedules import Schedule
 from tensorlite.training.listeners.recording import Evaluator
 from tensorlite.training.start.config import read_recipe
 from tests import twins
+from tests.benchmarks import speedrun
 from tests.benchmarks.steps import emnist
 
 MILESTONES = (0.90, 0.94, 0.95)
@@ -71,6 +72,11 @@ class BothThereError(Exception):
 
 
 def run():
+    speedrun.run()
+    race()
+
+
+def race():
     turns = {"tensorlite": [], "PyTorch": []}
 
     def take_turns(evaluator, run):

@@ -74,6 +74,7 @@ class Config:
 
     model: str = setting("letters", MODEL, "A built-in model, or a file that defines build().", metavar="NAME|FILE.py")
     dropout: bool = setting(False, MODEL, "Turn the model's dropout on.")
+    ensemble: int = setting(1, MODEL, "Train N models, each on its part of a batch, and average them.", "[1, 64]")
     weights_only: bool = setting(False, MODEL, "Start a new run from the weights in STATE_FILE.", local=True)
     freeze: str | None = setting(None, MODEL, "Layers to leave as they are, such as c1,c2.", metavar="LAYERS")
 
@@ -105,9 +106,6 @@ class Config:
     steps: int | None = setting(None, RUN, "Steps in total. Alone, it lifts the limit on epochs.", "[1, inf)")
     patience: int | None = setting(None, RUN, "With --holdout, stop after N epochs without a new best.", "[1, inf)")
     eval_every: int = setting(250, RUN, "Steps between validations on a sample; 0 for none.", "[0, inf)")
-    average_shifts: int = setting(
-        0, RUN, "Score and predict with the mean over shifts of up to N pixels each way.", "[0, 8]"
-    )
     defer_validation: bool = setting(False, RUN, "Validate only at the end, leaving the rest to evaluate --follow.")
     save_every: str = setting("30s", RUN, "Between saves: steps (200) or time (30s, 5m).", metavar="STEPS|TIME")
     seed: int = setting(0, RUN, "Fixes the first weights, the order, dropout and augmentation.", "[0, inf)")
@@ -230,7 +228,7 @@ class Config:
     @property
     def shard_count(self) -> int:
         """The parts of a full batch. It follows from the settings alone, never from the machine."""
-        return self.shards or max(1, min(32, round(self.batch_size / 16), self.clients or 32))
+        return self.shards or max(1, min(32, round(self.batch_size / 16 / self.ensemble), self.clients or 32))
 
     @property
     def federated(self) -> bool:
@@ -243,7 +241,10 @@ class Config:
 
     @property
     def frozen(self) -> tuple[str, ...]:
-        return tuple(filter(None, map(str.strip, (self.freeze or "").split(","))))
+        layers = tuple(filter(None, map(str.strip, (self.freeze or "").split(","))))
+        if self.ensemble == 1:
+            return layers
+        return tuple(f"member-{number}.{layer}" for number in range(self.ensemble) for layer in layers)
 
 
 SETTINGS = {declared.name: declared for declared in fields(Config) if declared.metadata}

@@ -10,6 +10,7 @@ from tensorlite.datasets import Augmentation
 from tensorlite.datasets.partitions import SCHEMES
 from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
+from tensorlite.nn.ensemble import LEAST_ROWS, members_in
 from tensorlite.nn.loading import built_in_models
 from tensorlite.store.database import FILE_NAME
 from tensorlite.store.housekeeping import find_state
@@ -53,8 +54,11 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
     state = open_state(find_state(state_file, now.out))
     saved = _saved_config(state)
     saved = replace(saved, model=now.model if "model" in now.typed else built_in_model(state))
+    saved = replace(saved, ensemble=members_in(state.weights))
+    if "ensemble" in now.typed and now.ensemble != saved.ensemble:
+        raise UsageError(f"{state.path} holds {saved.ensemble} model(s), not {now.ensemble}; leave out --ensemble")
     if now.weights_only or not state.position:
-        kept = ("model", "dropout") if "data" in now.typed else ("model", "dropout", "data", *DATA_FORM)
+        kept = ("model", "dropout", "ensemble", *(() if "data" in now.typed else ("data", *DATA_FORM)))
         config = _overlaid(Config(**{name: getattr(saved, name) for name in kept}), layers)
         return _checked(Start(config, state, notices=[f"Starting a new run from the weights in {state.path}."]), now)
     out = Path(state.path or "").absolute().parent.parent
@@ -103,6 +107,10 @@ def _checked(start: Start, now: Config) -> Start:
     for name, needed in NEEDS.items():
         if name in now.typed and not getattr(config, needed):
             raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")
+    if config.ensemble > 1 and config.batch_size < (least := LEAST_ROWS * config.ensemble * config.shard_count):
+        raise UsageError(
+            f"each of the --ensemble needs {LEAST_ROWS} samples of each shard; give --batch-size {least} or more"
+        )
     if config.federated:
         _check_federated(config)
     if "alpha" in now.typed and config.optimizer_name not in ADAMS:
