@@ -18,13 +18,11 @@ if TYPE_CHECKING:
 
 # Costs are negative log-probabilities.
 CUT, STROKE, ROOMY = 1.0, 0.3, 6.0  # of a cut; for each stroke that it severs; for each letter's size of usual gap
-JOIN = 2.5  # of joining two marks that are the usual gap apart
-CLUTTER_WEIGHT = 1.5
-FLOOR = 1e-3
-WIDE, NARROW, WIDTH_COST = 1.55, 1.05, 8
-JOIN0 = 0.5
-ODD_CAP, ALONE, BIAS = 3.5, 2.5, 4.5
-MINW = 0.5
+JOIN, FREE_GAP = 2.5, 0.5  # of a join, for each usual gap that it bridges beyond this share of one
+OVERWIDE = 8.0  # times the squared log of how much wider a mark is than its letter may be
+WIDE, NARROW = 1.55, 1.05  # the most width for its height: of m, w and taught signs; of other letters
+CLUTTER = 1.5  # times the cost of not being clutter
+LONE, MOST_DOUBT, DROPPED = 2.5, 3.5, 4.5  # of standing alone; doubt counts up to this; a mark with this sum is dropped
 MOST_TRIED = 1500  # crops of a page's cuts and joins
 
 
@@ -78,9 +76,9 @@ class Viewer(dict[Mark, View]):
         """The cost of taking a mark for one letter."""
         view = self[mark]
         widest = np.where(self.wide, WIDE, NARROW) * max(mark.height, 0.6 * size)
-        fitting = view.chances * np.exp(-WIDTH_COST * np.log(mark.width / widest).clip(0) ** 2)
+        fitting = view.chances * np.exp(-OVERWIDE * np.log(mark.width / widest).clip(0) ** 2)
         best = max(fitting.max(), fitting[self.strokes].sum())
-        return float(-np.log(best * max(1 - view.clutter, FLOOR) ** CLUTTER_WEIGHT + 1e-12))
+        return float(-np.log(best * max(1 - view.clutter, 1e-3) ** CLUTTER + 1e-12))
 
 
 def choose_letters(page: Page, viewer: Viewer) -> Page:
@@ -104,7 +102,7 @@ def _cuts(line: list[Mark], usual_gap: float, size: float, viewer: Viewer) -> It
     """Runs of the slices of doubtful marks. Letters seldom touch where the others stand far apart."""
     cost = CUT + ROOMY * usual_gap
     for number, mark in enumerate(line):
-        if mark.width < MINW * size or mark.oddness > 3 or viewer.doubt(mark, size) < cost:
+        if mark.width < size / 2 or mark.oddness > 3 or viewer.doubt(mark, size) < cost:
             continue
         parts, severed = find_parts(mark, size)
         for first in range(len(parts)):
@@ -122,7 +120,7 @@ def _joins(line: list[Mark], gaps: np.ndarray, size: float, viewer: Viewer) -> I
     for first in range(len(line)):
         for last in range(first + 2, min(first + 3, len(line)) + 1):
             marks, between = line[first:last], gaps[first : last - 1]
-            cost = float((JOIN * (between - JOIN0)).sum())
+            cost = float((JOIN * (between - FREE_GAP)).sum())
             if cost < sum(viewer.doubt(mark, size) for mark in marks):
                 joined = sum(marks[1:], marks[0])
                 if joined.width < 1.4 * max(size, joined.height) and between.max() < 1:
@@ -146,12 +144,12 @@ def _without_clutter(lines: list[list[Mark]], size: float, viewer: Viewer) -> li
     if len(marks) == 1:
         return lines
 
-    def odds(mark: Mark, line: list[Mark]) -> float:
-        company = [other for other in line if other is not mark and other.oddness < 2]
-        alone = all(abs(other.x - mark.x) > 3 * size + other.width / 2 for other in company) and len(marks) > 2 * len(
-            lines
-        )
-        return mark.oddness + min(viewer.doubt(mark, size), ODD_CAP) + ALONE * alone - BIAS
+    in_rows = len(marks) > 2 * len(lines)  # in a column of letters, each stands alone
 
-    kept = [[mark for mark in line if odds(mark, line) < 0] for line in lines]
+    def evidence(mark: Mark, line: list[Mark]) -> float:
+        company = [other for other in line if other is not mark and other.oddness < 2]
+        alone = in_rows and all(abs(other.x - mark.x) > 3 * size + other.width / 2 for other in company)
+        return mark.oddness + min(viewer.doubt(mark, size), MOST_DOUBT) + LONE * alone
+
+    kept = [[mark for mark in line if evidence(mark, line) < DROPPED] for line in lines]
     return [line for line in kept if line]

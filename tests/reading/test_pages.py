@@ -60,7 +60,7 @@ def test_the_shipped_model_tells_clutter_from_letters(shipped):
     assert np.mean(clutter[:104] > 0.5) < 0.03 and np.mean(clutter[104:] > 0.5) > 0.85
 
 
-def test_a_sign_that_the_model_never_saw_is_not_a_sure_letter(shipped):
+def test_a_sign_is_not_a_sure_letter(shipped):
     for sign in "#@%":
         ink = typeset(sign, 80)
         image = crop(np.asarray(ink.crop(ink.getbbox())) > 127, 60, shipped.image_shape)
