@@ -7,20 +7,20 @@ import numpy as np
 from tensorlite.datasets.marks import Mark
 
 GRID = 24  # cells to a mark's height
-SIDESTEP = 0.1  # the cost of a step sideways, where a cell full of ink costs 1
+# A path pays 1 for a cell full of ink.
+SIDESTEP, LOOP = 0.1, 0.15  # for a step sideways; for a cell inside a loop
+ABREAST = 0.3  # for ink two pens wide, where two strokes may lie side by side
+ALONG_ROWS = [[0, 0, 0], [1, 1, 1], [0, 0, 0]]
 
 
-def find_parts(mark: Mark, size: float) -> tuple[list[Mark], list[float]]:
-    """Slice a mark along the paths from top to bottom that cross the least ink.
-
-    Return the slices from left to right, and how many strokes each cut between them goes through.
-    """
+def find_parts(mark: Mark, size: float) -> list[Mark]:
+    """A mark's slices from left to right, between the paths from top to bottom that cross the least ink."""
     cell = max(1.0, mark.height / GRID)
     corner = mark.pixels.min(axis=0)
     columns, rows = ((mark.pixels - corner) / cell).astype(int).T
     ink = np.zeros((rows.max() + 1, columns.max() + 1))
     np.add.at(ink, (rows, columns), 1 / cell**2)
-    seams, costs = _seams(ink, max(2, round(0.14 * min(size, mark.height) / cell)), mark.pen / cell)
+    seams = _seams(ink, max(2, round(0.14 * min(size, mark.height) / cell)), mark.pen / cell)
 
     def slice_of(points: np.ndarray) -> np.ndarray:
         across, down = ((points - corner) / cell).T
@@ -32,27 +32,30 @@ def find_parts(mark: Mark, size: float) -> tuple[list[Mark], list[float]]:
     for dot in mark.dots:
         index = int(np.argmin([dot.distance(part) + abs(dot.x - part.x) for part in parts]))
         parts[index] = replace(parts[index], dots=(*parts[index].dots, dot))
-    return parts, [costs[each] for each in numbers[:-1]]
+    return parts
 
 
-def _seams(ink: np.ndarray, spacing: int, pen: float) -> tuple[np.ndarray, list[float]]:
-    """The cheapest paths that share the ink out differently: their columns in every row, and costs in strokes."""
+def _seams(ink: np.ndarray, spacing: int, pen: float) -> np.ndarray:
+    """The cheapest paths that share the ink out differently: their columns in every row."""
     from scipy import ndimage
 
-    height, width = ink.shape
+    (height, width), solid = ink.shape, ink > 0.3
+    runs, _ = ndimage.label(solid, ALONG_ROWS)
+    lengths = np.bincount(runs.ravel())[runs]
+    abreast = ndimage.binary_erosion(solid, ALONG_ROWS) & (lengths > 1.25 * pen) & (lengths < 2.6 * pen + 1)
     middle, ink = height // 2, ndimage.gaussian_filter1d(ink, 0.6, axis=1)
-    (upper, above), (lower, below) = _descend(ink[: middle + 1]), _descend(ink[middle:][::-1])
-    paths, costs = np.vstack([upper, lower[-2::-1]]).T, (above + below - ink[middle]) / pen
+    toll = np.where(abreast, ABREAST, 1) * ink + LOOP * (ndimage.binary_fill_holes(solid) & ~solid)
+    (upper, above), (lower, below) = _descend(toll[: middle + 1]), _descend(toll[middle:][::-1])
+    paths, strokes = np.vstack([upper, lower[-2::-1]]).T, (above + below - toll[middle]) / pen
     to_the_left = ink.cumsum(axis=1)[np.arange(height), paths].sum(axis=1)
-    least = 1.6 * spacing * pen  # ink in a slice
+    least = 1.2 * spacing * pen  # ink in a slice
     chosen: list[int] = []
-    for column in np.argsort(costs, kind="stable"):
+    for column in np.argsort(strokes, kind="stable"):
         shares = np.array([0, ink.sum(), *to_the_left[chosen]])
         fresh = np.abs(shares - to_the_left[column]).min() > least
-        if fresh and costs[column] < 3.5 and len(chosen) < 1 + 3.5 * width / height:
+        if fresh and strokes[column] < 6 and len(chosen) < 1 + 5 * width / height:
             chosen.append(column)
-    chosen.sort(key=lambda column: to_the_left[column])
-    return paths[chosen], costs[chosen].tolist()
+    return np.asarray(paths[sorted(chosen, key=lambda column: to_the_left[column])])
 
 
 def _descend(ink: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

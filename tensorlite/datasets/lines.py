@@ -46,7 +46,7 @@ def find_spaces(lines: list[list[Mark]], size: float) -> list[bool]:
     pairs = [pair for line in lines for pair in pairwise(line)]
     if not pairs:
         return []
-    gaps = np.array([right.left - left.right for left, right in pairs]) / size
+    gaps = np.array([max(0, right.left - left.right) for left, right in pairs]) / size  # an overlap is no wider spread
     pitches = np.array([right.x - left.x for left, right in pairs]) / size
     # Free writing keeps the gaps between letters even; writing in boxes keeps the steps between their centres even.
     steps = min(gaps, pitches, key=lambda steps: np.ptp(np.quantile(steps, [0.1, 0.6]))) if len(pairs) > 3 else gaps

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tensorlite.training.predictor import Predictor
 
 # Costs are negative log-probabilities.
-CUT, STROKE, ROOMY = 1.0, 0.3, 6.0  # of a cut; for each stroke that it severs; for each letter's size of usual gap
+CUT, ROOMY = 1.0, 5.0  # of a cut; and more for each letter's size of usual gap
 JOIN, FREE_GAP = 2.5, 0.5  # of a join, for each usual gap that it bridges beyond this share of one
 OVERWIDE = 8.0  # times the squared log of how much wider a mark is than its letter may be
 WIDE, NARROW = 1.55, 1.05  # the most width for its height: of m, w and taught signs; of other letters
@@ -104,7 +104,7 @@ def _cuts(line: list[Mark], usual_gap: float, size: float, viewer: Viewer) -> It
     for number, mark in enumerate(line):
         if mark.width < size / 2 or mark.oddness > 3 or viewer.doubt(mark, size) < cost:
             continue
-        parts, severed = find_parts(mark, size)
+        parts = find_parts(mark, size)
         for first in range(len(parts)):
             for last in range(first + 1, len(parts) + (first > 0)):
                 piece = sum(parts[first + 1 : last], parts[first])
@@ -112,7 +112,7 @@ def _cuts(line: list[Mark], usual_gap: float, size: float, viewer: Viewer) -> It
                     break
                 if piece.height > 0.4 * size:
                     stop = (number, last) if last < len(parts) else (number + 1, 0)
-                    yield Span((number, first), stop, piece, cost + STROKE * severed[first - 1] if first else 0)
+                    yield Span((number, first), stop, piece, cost if first else 0)
 
 
 def _joins(line: list[Mark], gaps: np.ndarray, size: float, viewer: Viewer) -> Iterable[Span]:

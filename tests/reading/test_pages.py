@@ -30,16 +30,27 @@ def test_a_line_as_black_as_the_pen_through_the_letters_is_taken_out(shipped):
     assert read(ink, shipped).text == "jumpy box\nquick dogs"
 
 
-@pytest.mark.parametrize("word", ["BOX", "KEG", "sex"])
-def test_letters_that_touch_are_cut_apart(shipped, word):
+def pushed_together(word):
+    """Under two lines of letters that stand apart, which makes a cut dear."""
     ink, x = ImageOps.expand(typeset("DUST wavy\nZEN moth"), (0, 0, 0, 90)), 70
     for letter in word:
         alone = typeset(letter)
         alone = alone.crop(alone.point(lambda value: value > 127).getbbox())
         ink.paste(255, (x, 275 - alone.height), alone)
         x += alone.width - 2
+    return ink
+
+
+@pytest.mark.parametrize("word", ["BOX", "DOG", "pod", "wet"])
+def test_letters_are_cut_apart_where_they_touch_at_a_point_or_along_their_sides(shipped, word):
+    ink = pushed_together(word)
     assert len(shipped.preparation.cut(ImageOps.invert(ink))) <= 17
     assert read(ink, shipped).text.splitlines()[-1] == word.lower()
+
+
+def test_letters_that_overlap_do_not_hide_the_spaces(shipped):
+    picture, text = sheet("touching", FontHand(), np.random.default_rng(0), height=40)
+    assert read_image(picture, shipped).text.count(" ") == text.count(" ")
 
 
 @pytest.mark.parametrize("text", ["MINI KIT", "tall hello", "jail fiji", "Iona hall"])
