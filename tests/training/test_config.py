@@ -1,8 +1,12 @@
 import math
 
+import numpy as np
 import pytest
 
+from tensorlite import Tensor
 from tensorlite.errors import UsageError
+from tensorlite.nn import build_model
+from tensorlite.nn.ensemble import members_in
 from tensorlite.training.start.config import SETTINGS, Config, flag, parse_interval, read_recipe, value_type
 
 NUMERIC = [name for name, setting in SETTINGS.items() if value_type(setting) in (int, float)]
@@ -88,3 +92,11 @@ def test_a_bad_recipe_is_refused_by_name(tmp_path, text, cause):
     (tmp_path / "my.toml").write_text(text)
     with pytest.raises(UsageError, match=rf"my\.toml.*{cause}"):
         read_recipe(tmp_path / "my.toml")
+
+
+@pytest.mark.parametrize(("recipe", "members"), [("quick", 1), ("record", 4)])
+def test_a_speed_recipe_builds_its_models_for_any_pictures(recipe, members):
+    config = Config.of(**read_recipe(recipe))
+    model = build_model(config.model, (3, 20, 32), 7, ensemble=config.ensemble).eval()
+    assert members_in(model.state_dict()) == members
+    assert model(Tensor(np.zeros((2, 3, 20, 32), np.float32))).shape == (2, 7)
