@@ -1,6 +1,7 @@
 """The recipes `quick` and `record` as whole commands on two threads: test accuracy, and time in PyTorch's epochs.
 
 The unit is 1,950 steps of the letter model in the tuned peer. Its step is timed before and after each command.
+All of it takes about 45 minutes.
 """
 
 import json
@@ -16,7 +17,7 @@ from tests.benchmarks.steps import emnist
 
 UNIT_STEPS = 1950
 SHORTER = ["quick --epochs 1", "quick --epochs 2"]  # for the curve of accuracy against time
-RUNS = [*SHORTER, *(f"quick --seed {seed}" for seed in range(3)), "record --seed 0"]
+RUNS = [*SHORTER, *(f"{recipe} --seed {seed}" for recipe in ("quick", "record") for seed in range(3))]
 
 
 def peer_step_ms():
