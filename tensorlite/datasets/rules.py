@@ -120,12 +120,22 @@ def _evenly_spaced(feet: np.ndarray, line: Straight) -> np.ndarray:
     apart, best = feet - feet[:, None], np.zeros(len(feet), bool)
     steps = np.unique(np.r_[np.diag(apart, 1), np.diag(apart, 2), np.diag(apart, 3)].round())
     for step in steps[steps > 5 * line.thickness]:
-        linked = np.abs(apart - step) < 0.05 * step + 1
+        linked = np.abs(apart - step) < (slack := 0.05 * step + 1)
         middle = linked.any(axis=0) & linked.any(axis=1)
         row = middle | linked[middle].any(axis=0) | linked[:, middle].any(axis=1)
         if row.sum() > max(3, best.sum()) and (middle.sum() + 2) * step > 0.6 * line.length:
-            best = row
+            # On a long rule, some of the letters' stems are evenly spaced by chance.
+            flukes = len(feet) * (2 * slack * len(feet) / line.length) ** (_longest_chain(linked) - 1)
+            best = row if flukes < 0.02 else best
     return best
+
+
+def _longest_chain(linked: np.ndarray) -> int:
+    """The most links that can be followed one after another."""
+    reached, links = np.ones(len(linked), bool), 0
+    while (reached := linked[reached].any(axis=0)).any():
+        links += 1
+    return links
 
 
 def _pen_darkness(darkness: np.ndarray) -> float:

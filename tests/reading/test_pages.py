@@ -76,3 +76,8 @@ def test_a_sign_is_not_a_sure_letter(shipped):
         ink = typeset(sign, 80)
         image = crop(np.asarray(ink.crop(ink.getbbox())) > 127, 60, shipped.image_shape)
         assert read_image(Image.fromarray(255 - image[0]).resize((112, 112)), shipped, single=True).letters[0].unsure
+
+
+def test_stems_that_stand_on_a_long_rule_are_not_taken_for_the_teeth_of_a_comb(shipped):
+    picture, text = sheet("ruled", FontHand(), np.random.default_rng(7), rows=2, columns=32, height=34)
+    assert mistakes(read_image(picture, shipped).text, text) <= 1
