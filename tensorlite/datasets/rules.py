@@ -133,7 +133,7 @@ def _evenly_spaced(feet: np.ndarray, line: Straight) -> np.ndarray:
 def _longest_chain(linked: np.ndarray) -> int:
     """The most links that can be followed one after another."""
     reached, links = np.ones(len(linked), bool), 0
-    while (reached := linked[reached].any(axis=0)).any():
+    while (reached := np.asarray(linked[reached].any(axis=0))).any():
         links += 1
     return links
 
