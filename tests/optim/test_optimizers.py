@@ -195,7 +195,7 @@ def test_an_option_behind_the_name_beats_the_flag():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: make_rule("lion"), "sgd, adam, adamw, adagrad, adadelta, rmsprop"),
+        (lambda: make_rule("lion"), "sgd, adam, adamw, muon, adagrad, adadelta, rmsprop"),
         (lambda: make_rule("adam:beta=1"), "beta1, beta2, eps"),
         (lambda: make_rule("adam:beta2=1"), "beta2 must be at least 0 and below 1"),
         (lambda: make_rule("sgd:nesterov"), "needs a momentum"),

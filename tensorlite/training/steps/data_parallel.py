@@ -50,7 +50,7 @@ class DataParallel:
         self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
         averages = {aggregation.average: self.shards.mean_report, aggregation.average_nan: self.shards.finite_report}
         self._report = averages.get(self.aggregator.rule, self.shards.median_report)
-        self._search = Search(self.aggregator)
+        self._search = Search(self.aggregator) if self.shards.attack.line else None
         for warning in known_failures(self.aggregator, config.worker_momentum, rule):
             job.notify(warning)
 
@@ -115,7 +115,7 @@ class DataParallel:
         attack, seed = self.shards.attack, self.job.config.seed
         honest, own = np.split(matrix.rows, [self.shards.honest])
         with np.errstate(all="ignore"):
-            if len(own) and attack.line:
+            if len(own) and attack.line and self._search:
                 mean, direction = attack.line(honest)
                 own[:] = mean + self._search.strength(matrix, len(honest), direction, seed, step) * direction
             elif len(own) and attack.forge:
