@@ -169,27 +169,26 @@ def _erase(darkness: np.ndarray, lines: Lines) -> np.ndarray:
 
     if not any(lines):
         return darkness
-    expected, most = np.zeros((2, 2, *darkness.shape), np.float32)  # for each direction; `most` allows for wavering
-    bands = []
+    bands, flat = [], darkness.ravel()
+    expected, most = np.zeros((2, 2, flat.size), np.float32)  # for each direction; `most` allows for wavering
     for axis, line in [(0, each) for each in lines[0]] + [(1, each) for each in lines[1]]:
         place, values = _band(darkness.T if axis else darkness, line)
-        place = place[::-1] if axis else place
-        expected[axis][place] = np.maximum(expected[axis][place], values)
-        most[axis][place] = np.maximum(most[axis][place], ndimage.maximum_filter1d(values, 3) + 0.001)
-        bands.append((line, place))
+        at = place[axis] * darkness.shape[1] + place[1 - axis]
+        expected[axis][at] = np.maximum(expected[axis][at], values)
+        most[axis][at] = np.maximum(most[axis][at], ndimage.maximum_filter1d(values, 3) + 0.001)
+        bands.append((line, at))
     printed, limit = (each[0] + each[1] - each[0] * each[1] for each in (expected, most))
-    ruled, excess = limit > 0, darkness - printed
-    left = np.where(ruled, excess * (darkness > 1.15 * limit + 0.05), darkness)
-    pen = _pen_darkness(left)
-    for line, place in bands:
+    ruled = limit > 0
+    left = np.where(ruled, (flat - printed) * (flat > 1.15 * limit + 0.05), flat)
+    pen = _pen_darkness(left.reshape(darkness.shape))
+    for line, at in bands:
         if line.darkness > 0.4 * pen:
-            wider = excess[place].sum(axis=1) > 0.2 * line.darkness * line.thickness + 0.3 * pen
-            kept = place[0][wider], place[1][wider]
-            left[kept] = np.maximum(darkness[kept].clip(max=pen) * (printed[kept] > 0.4 * line.darkness), left[kept])
-    labels, count = ndimage.label(left > 0.35 * pen, np.ones((3, 3)))
-    stands_out = np.bincount(labels[darkness > limit + 0.2 * pen], minlength=count + 1) > 3
+            kept = at[(flat[at] - printed[at]).sum(axis=1) > 0.2 * line.darkness * line.thickness + 0.3 * pen]
+            left[kept] = np.maximum(flat[kept].clip(max=pen) * (printed[kept] > 0.4 * line.darkness), left[kept])
+    labels, count = ndimage.label(left.reshape(darkness.shape) > 0.35 * pen, np.ones((3, 3)))
+    stands_out = np.bincount(labels.ravel()[flat > limit + 0.2 * pen], minlength=count + 1) > 3
     stands_out[0] = False
-    return left * (~ruled | stands_out[labels])
+    return (left * (~ruled | stands_out[labels.ravel()])).reshape(darkness.shape)
 
 
 def _band(darkness: np.ndarray, line: Straight) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:

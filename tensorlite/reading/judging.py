@@ -20,6 +20,10 @@ def judge(predictor: "Predictor", crops: np.ndarray) -> tuple[np.ndarray, np.nda
     state = getattr(predictor, "state", None)
     if not state or not state.preprocessing.get(KNOWS_CLUTTER):
         return predictor.probabilities(crops), np.zeros(len(crops), np.float32)
-    logits = predictor.logits(crops)
+    from tensorlite.parallel.network import EVALUATION_ROWS
+
+    # A short piece would need a plan of its own, which takes far longer than the repeats that fill it up.
+    filled = np.resize(crops, (len(crops) + -len(crops) % EVALUATION_ROWS, *crops.shape[1:]))
+    logits = predictor.logits(filled)[: len(crops)]
     any_letter = np.logaddexp.reduce(logits, axis=1)
     return np.exp(logits - any_letter[:, None]), np.exp(-np.logaddexp(0, any_letter))

@@ -4,6 +4,7 @@ The hands are those that nothing was tuned on: EMNIST's test letters, and the fo
 """
 
 import difflib
+import os
 import subprocess
 import sys
 import tempfile
@@ -46,7 +47,7 @@ def harsh_pages(predictor, test):
         print(f"{right[band].mean():.1%} right")
 
 
-def large_photos(predictor, test, classes, rounds=3):
+def large_photos(predictor, test, classes, rounds=5):
     rng = np.random.default_rng(0)
     rows = rng.permutation(len(test))[:200]
     page = compose(test.images[rows, 0], [classes[label] for label in test.labels[rows]], rng, side=110, columns=20)
@@ -61,12 +62,13 @@ def large_photos(predictor, test, classes, rounds=3):
         ),
     }
     with tempfile.TemporaryDirectory() as folder:
+        cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}  # as pip installs it
         for kind, (picture, text) in pages.items():
             picture.save(path := Path(folder, "page.jpg"), quality=90)
             reading, command = read_image(path, predictor), [sys.executable, "-m", "tensorlite", "predict", str(path)]
 
             def whole(command=command):
-                return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+                return seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=cached))
 
             print(
                 f"12 megapixels, {kind}: {len(reading.letters)} letters, {mistakes(reading.text, text)} wrong,", end=" "

@@ -5,7 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from scipy import ndimage
 
+from tensorlite.datasets.ink import _greatest
 from tensorlite.errors import DataError
 from tensorlite.reading import read_image
 from tests.reading.pages import photograph, typeset
@@ -29,6 +31,12 @@ def read(tmp_path):
         return read_image(tmp_path / name, ALWAYS_X, single=single)
 
     return save_and_read
+
+
+@pytest.mark.parametrize("window", [0, 2, 5, 8, 17, 30, 99])
+def test_the_greatest_nearby_is_scipys(rng, window):
+    values = (255 * rng.random((23, 41)) ** 200).astype(np.uint8)
+    assert np.array_equal(_greatest(values, window), ndimage.maximum_filter(values, window | 1, mode="constant"))
 
 
 def strokes(size, pen, *paths):
