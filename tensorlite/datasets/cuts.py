@@ -35,6 +35,19 @@ def find_parts(mark: Mark, size: float) -> list[Mark]:
     return parts
 
 
+def with_shared_ink(piece: Mark, whole: Mark) -> Mark:
+    """A piece of a mark with half a pen's width from beyond its cuts: ink where two letters meet belongs to both."""
+    from scipy import ndimage
+
+    corner = whole.pixels.min(axis=0)
+    cells, own_cells = (tuple((mark.pixels - corner).round().astype(int).T) for mark in (whole, piece))
+    ink, own = np.zeros((2, *(np.max(cells, axis=1) + 1)), bool)
+    ink[cells] = own[own_cells] = True
+    own = ndimage.binary_dilation(own, iterations=max(1, round(whole.pen / 2)), mask=ink)
+    edge = own & ~ndimage.binary_erosion(ndimage.binary_closing(own) | own)  # levelling leaves pinholes in the grid
+    return replace(piece, pixels=whole.pixels[own[cells]], outline=whole.pixels[edge[cells]])
+
+
 def _seams(ink: np.ndarray, spacing: int, pen: float) -> np.ndarray:
     """The cheapest paths that share the ink out differently: their columns in every row."""
     from scipy import ndimage

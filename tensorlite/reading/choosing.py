@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tensorlite.datasets.cuts import find_parts
+from tensorlite.datasets.cuts import find_parts, with_shared_ink
 from tensorlite.datasets.letters import Page
 from tensorlite.datasets.marks import Mark
 from tensorlite.reading.context import is_slender
@@ -112,7 +112,7 @@ def _cuts(line: list[Mark], usual_gap: float, size: float, viewer: Viewer) -> It
                     break
                 if piece.height > 0.4 * size:
                     stop = (number, last) if last < len(parts) else (number + 1, 0)
-                    yield Span((number, first), stop, piece, cost if first else 0)
+                    yield Span((number, first), stop, with_shared_ink(piece, mark), cost if first else 0)
 
 
 def _joins(line: list[Mark], gaps: np.ndarray, size: float, viewer: Viewer) -> Iterable[Span]:

@@ -7,7 +7,9 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from scipy import ndimage
 
+from tensorlite.datasets.cuts import with_shared_ink
 from tensorlite.datasets.ink import _greatest
+from tensorlite.datasets.marks import Mark
 from tensorlite.errors import DataError
 from tensorlite.reading import read_image
 from tests.reading.pages import photograph, typeset
@@ -37,6 +39,17 @@ def read(tmp_path):
 def test_the_greatest_nearby_is_scipys(rng, window):
     values = (255 * rng.random((23, 41)) ** 200).astype(np.uint8)
     assert np.array_equal(_greatest(values, window), ndimage.maximum_filter(values, window | 1, mode="constant"))
+
+
+def test_a_cut_piece_takes_half_a_pen_of_the_stroke_that_it_was_cut_from_and_no_other_ink():
+    def mark(ink):
+        return Mark(np.argwhere(ink)[:, ::-1], np.argwhere(ink & ~ndimage.binary_erosion(ink))[:, ::-1])
+
+    ink = np.zeros((13, 100), bool)
+    ink[:6] = ink[7:] = True  # two bars, 6 pixels thick and 1 apart
+    own = ink & (np.arange(100) < 40) & (np.arange(13) < 6)[:, None]
+    piece = with_shared_ink(mark(own), mark(ink))
+    assert sorted(piece.pixels.tolist()) == [[x, y] for x in range(43) for y in range(6)]
 
 
 def strokes(size, pen, *paths):
