@@ -27,8 +27,16 @@ def find_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
     """Gather level marks into letters, and return those line by line, in reading order."""
     bodies = [mark for mark in marks if _is_body(mark, size)]
     _attach(_without_dotted_lines([mark for mark in marks if not _is_body(mark, size)], size), bodies, size)
+    lines = follow_lines(bodies, size)
+    gaps = [left.distance(right) for line in lines for left, right in pairwise(line)]
+    crack = min(0.15 * size, 0.3 * float(np.median(gaps))) if len(gaps) > 2 else 0.08 * size
+    return [_mend(line, crack, size) for line in lines]
+
+
+def follow_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
+    """Put level marks in reading order, line by line."""
     lines: list[list[Mark]] = []
-    for mark in sorted(bodies, key=lambda mark: mark.x):
+    for mark in sorted(marks, key=lambda mark: mark.x):
         # Following each line's last few letters copes with lines that bend or converge.
         offsets = [_offset(mark, line[-4:], size) for line in lines]
         if offsets and min(offsets) < 0.75:
@@ -36,9 +44,7 @@ def find_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
         else:
             lines.append([mark])
     lines.sort(key=lambda line: float(np.mean([mark.y for mark in line])))
-    gaps = [left.distance(right) for line in lines for left, right in pairwise(line)]
-    crack = min(0.15 * size, 0.3 * float(np.median(gaps))) if len(gaps) > 2 else 0.08 * size
-    return [_mend(line, crack, size) for line in lines]
+    return lines
 
 
 def find_spaces(lines: list[list[Mark]], size: float) -> list[bool]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorlite.datasets.cuts import find_parts, with_shared_ink
 from tensorlite.datasets.letters import Page
+from tensorlite.datasets.lines import follow_lines
 from tensorlite.datasets.marks import Mark
 from tensorlite.reading.context import is_slender
 from tensorlite.reading.judging import judge
@@ -23,6 +24,7 @@ OVERWIDE = 8.0  # times the squared log of how much wider a mark is than its let
 WIDE, NARROW = 1.55, 1.05  # the most width for its height: of m, w and taught signs; of other letters
 CLUTTER = 1.5  # times the cost of not being clutter
 LONE, MOST_DOUBT, DROPPED = 2.5, 3.5, 4.5  # of standing alone; doubt counts up to this; a mark with this sum is dropped
+UNLIKE = 1.0  # the least oddness of a hole
 MOST_TRIED = 1500  # crops of a page's cuts and joins
 
 
@@ -95,7 +97,9 @@ def choose_letters(page: Page, viewer: Viewer) -> Page:
     spans = [span for line in tried for span in line]
     viewer.look((page, span.mark) for span in spans[:MOST_TRIED])
     lines = [_cheapest(line, spans, page.size, viewer) for line, spans in zip(page.lines, tried, strict=True)]
-    return replace(page, lines=_without_clutter(lines, page.size, viewer))
+    holes = _holes([mark for line in lines for mark in line], page.size)
+    letters = [mark for line in _without_clutter(lines, page.size, viewer) for mark in line if mark not in holes]
+    return replace(page, lines=follow_lines(letters, page.size))  # anew, since clutter leads lines astray
 
 
 def _cuts(line: list[Mark], usual_gap: float, size: float, viewer: Viewer) -> Iterable[Span]:
@@ -136,6 +140,20 @@ def _cheapest(line: list[Mark], tried: list[Span], size: float, viewer: Viewer) 
             if span.stop not in best or cost < best[span.stop][0]:
                 best[span.stop] = cost, [*best[span.start][1], span.mark]
     return best[len(line), 0][1]
+
+
+def _holes(marks: list[Mark], size: float) -> set[Mark]:
+    """Punched holes, whose shadows look like c or o: bold, unlike the writer's ink, in a column beyond all of it."""
+    if not (writing := [mark for mark in marks if mark.oddness < UNLIKE]):
+        return set()
+    left, right = min(mark.left for mark in writing), max(mark.right for mark in writing)
+    bold = [mark for mark in marks if mark.pen > mark.size / 6]
+    beyond = [mark for mark in bold if max(left - mark.right, mark.left - right) > 0.5 * size]
+    return {
+        mark
+        for mark in beyond
+        if any(abs(other.x - mark.x) < size / 2 and abs(other.y - mark.y) > size for other in beyond)
+    }
 
 
 def _without_clutter(lines: list[list[Mark]], size: float, viewer: Viewer) -> list[list[Mark]]:

@@ -30,6 +30,22 @@ def test_a_line_as_black_as_the_pen_through_the_letters_is_taken_out(shipped):
     assert read(ink, shipped).text == "jumpy box\nquick dogs"
 
 
+def test_punched_holes_are_no_letters_and_a_column_of_pale_letters_is(shipped):
+    ink = ImageOps.expand(typeset("jumpy box\nquick dogs"), (40, 0, 80, 0))
+    for y in (90, 174):
+        ImageDraw.Draw(ink).circle((40, y), 15, 150)
+        ImageDraw.Draw(ink).circle((49, y), 12, 0)
+    pale = typeset("H\nK").point(lambda value: value // 2)
+    pale = pale.crop(pale.getbbox())
+    ink.paste(pale, (ink.getbbox()[2] + 50, typeset("H\nK").getbbox()[1]))
+    assert read(ink, shipped).text == "jumpy box h\nquick dogs k"
+
+
+def test_clutter_in_the_margin_does_not_split_a_line(shipped):
+    picture, text = sheet("edges", FontHand(), np.random.default_rng(175), rows=4, height=36)
+    assert [*map(len, read_image(picture, shipped).text.splitlines())] == [*map(len, text.splitlines())]
+
+
 def pushed_together(word):
     """Under two lines of letters that stand apart, which makes a cut dear."""
     ink, x = ImageOps.expand(typeset("DUST wavy\nZEN moth"), (0, 0, 0, 90)), 70
