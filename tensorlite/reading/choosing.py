@@ -97,8 +97,7 @@ def choose_letters(page: Page, viewer: Viewer) -> Page:
     spans = [span for line in tried for span in line]
     viewer.look((page, span.mark) for span in spans[:MOST_TRIED])
     lines = [_cheapest(line, spans, page.size, viewer) for line, spans in zip(page.lines, tried, strict=True)]
-    holes = _holes([mark for line in lines for mark in line], page.size)
-    letters = [mark for line in _without_clutter(lines, page.size, viewer) for mark in line if mark not in holes]
+    letters = _without_clutter(lines, page.size, viewer)
     return replace(page, lines=follow_lines(letters, page.size))  # anew, since clutter leads lines astray
 
 
@@ -156,11 +155,11 @@ def _holes(marks: list[Mark], size: float) -> set[Mark]:
     }
 
 
-def _without_clutter(lines: list[list[Mark]], size: float, viewer: Viewer) -> list[list[Mark]]:
-    """Leave out marks by the sum of the evidence: unlike the writer's ink, unlike a letter, far from any other."""
+def _without_clutter(lines: list[list[Mark]], size: float, viewer: Viewer) -> list[Mark]:
+    """Leave out holes, and marks by the sum of the evidence: unlike the writer's ink, unlike a letter, alone."""
     marks = [mark for line in lines for mark in line]
     if len(marks) == 1:
-        return lines
+        return marks
 
     in_rows = len(marks) > 2 * len(lines)  # in a column of letters, each stands alone
 
@@ -169,5 +168,5 @@ def _without_clutter(lines: list[list[Mark]], size: float, viewer: Viewer) -> li
         alone = in_rows and all(abs(other.x - mark.x) > 3 * size + other.width / 2 for other in company)
         return mark.oddness + min(viewer.doubt(mark, size), MOST_DOUBT) + LONE * alone
 
-    kept = [[mark for mark in line if evidence(mark, line) < DROPPED] for line in lines]
-    return [line for line in kept if line]
+    holes = _holes(marks, size)
+    return [mark for line in lines for mark in line if mark not in holes and evidence(mark, line) < DROPPED]

@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from tensorlite.datasets.cuts import with_shared_ink
 from tensorlite.datasets.ink import _greatest
-from tensorlite.datasets.marks import Mark
 from tensorlite.errors import DataError
 from tensorlite.reading import read_image
+from tensorlite.reading.practice import _as_mark
 from tests.reading.pages import photograph, typeset
 
 TEXT = "jumpy fizz\nin a quick\nwild box"
@@ -42,13 +42,10 @@ def test_the_greatest_nearby_is_scipys(rng, window):
 
 
 def test_a_cut_piece_takes_half_a_pen_of_the_stroke_that_it_was_cut_from_and_no_other_ink():
-    def mark(ink):
-        return Mark(np.argwhere(ink)[:, ::-1], np.argwhere(ink & ~ndimage.binary_erosion(ink))[:, ::-1])
-
     ink = np.zeros((13, 100), bool)
     ink[:6] = ink[7:] = True  # two bars, 6 pixels thick and 1 apart
     own = ink & (np.arange(100) < 40) & (np.arange(13) < 6)[:, None]
-    piece = with_shared_ink(mark(own), mark(ink))
+    piece = with_shared_ink(_as_mark(own), _as_mark(ink))
     assert sorted(piece.pixels.tolist()) == [[x, y] for x in range(43) for y in range(6)]
 
 
