@@ -2,39 +2,36 @@
 
 import functools
 import itertools
+import threading
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd import Op, Tensor, writes
 from tensorlite.autograd.engine import NUMBERS, Fresh, Spec, as_tensor, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.compiler.heavy import lying
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
-from tensorlite.compiler.selecting import Options, varying
-from tensorlite.compiler.steps import count, size_of, view
+from tensorlite.compiler.retracing import GraphCache, Signature
+from tensorlite.compiler.selecting import Options, sources
+from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime import helpers
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.errors import UsageError
 from tensorlite.graph import context
-from tensorlite.graph.capture import DrawError, Trace, spec_of, trace
-from tensorlite.graph.surroundings import Surroundings
+from tensorlite.graph.capture import Tape, Trace
 from tensorlite.recompute.budgets import parse_size
 from tensorlite.recompute.policies import parse_policy
 
 __all__ = ["compile"]
 
-RESTLESS = 8  # captures that went out of date, at which the user is told
-
-
-class _Captured(NamedTuple):
-    traced: Trace | None  # None: it draws random numbers, and runs eagerly
-    surroundings: Surroundings
-    plans: dict[tuple[bool, ...], "_Planned"]
+RESTLESS = 8  # new graphs in a row, after which one is planned only when it comes again
+_NO_VALUE = np.zeros((), np.float32)
 
 
 def compile(
@@ -43,104 +40,91 @@ def compile(
     """A function that gives what `function` gives, and the same first derivatives, at the trainer's speed.
 
     `function` takes tensors or arrays, returns a tensor or a tuple of them, and may use models' parameters, buffers
-    and dropout. It is captured once for each combination of shapes, dtypes, keywords and train or eval modes, and again
-    when a layer, a tensor or a setting that it names is replaced. `memory_budget` bounds the arena of one call.
+    and dropout. At each call its Python runs on placeholders, and the graph that this gives runs on a plan, which is
+    made once for each graph. `memory_budget` bounds the arena of one call.
     """
     policy = recompute and parse_policy(recompute)
     budget = None if memory_budget is None else parse_size(memory_budget)
-    captures: dict[Any, list[_Captured]] = {}
+    graphs, lock = GraphCache[_Graph](), threading.Lock()
     reported: set[SlowOp] = set()
-    outdated = itertools.count(1)
-
-    def captured(examples: list[Any], keywords: dict[str, Any]) -> _Captured:
-        kinds = [(spec_of(x), isinstance(x, Tensor)) for x in examples]
-        known = captures.setdefault((*kinds, *((name, type(v), v) for name, v in keywords.items())), [])
-        if entry := next((entry for entry in known if not entry.traced or _still_holds(entry.traced)), None):
-            if not entry.surroundings.changed():
-                return entry
-            known[:] = [other for other in known if other is not entry]
-            if entry.traced and next(outdated) == RESTLESS:
-                warnings.warn(
-                    "this compiled function keeps being captured anew, which is slow, because a value that it reads "
-                    "keeps changing; pass that value as an argument",
-                    stacklevel=3,
-                )
-        bound = functools.partial(function, **keywords)
-        try:
-            traced = trace(bound, *examples)
-        except DrawError as error:
-            if budget or policy not in (None, "none"):
-                raise
-            warnings.warn(f"this compiled function runs eagerly, which is slower: {error}", stacklevel=3)
-            traced = None
-        known.append(entry := _Captured(traced, Surroundings(bound), {}))
-        return entry
+    new_in_a_row = 0
 
     @functools.wraps(function, updated=())
     def compiled(*operands: Operand, **keywords: Any) -> Any:
+        nonlocal new_in_a_row
         if mode.tracer:  # inside another capture, it is part of that graph
             return function(*operands, **keywords)
         if any(isinstance(value, Tensor | np.ndarray | list | dict) for value in keywords.values()):
             raise UsageError("a compiled function takes tensors by position, and only constants by keyword")
         arguments = [as_tensor(operand) for operand in operands]
         examples = [given if isinstance(given, NUMBERS) else x for given, x in zip(operands, arguments, strict=True)]
-        traced, _, plans = captured(examples, keywords)
-        if not traced:
-            return function(*examples, **keywords)
-        shard = context.current.get()
-        inputs = [*arguments, shard.key if shard else _key(traced), *map(context.latest, traced.free)]
-        wanted = tuple(mode.grad_enabled and x.requires_grad for x in inputs)
-        if wanted not in plans or plans[wanted].own_ops.changed():
-            plans[wanted] = _Planned(traced, wanted, policy, budget, plans[wanted].age + 1 if wanted in plans else 0)
-            if unreported := [op for op in plans[wanted].plan.slow_ops if op not in reported]:
+        signature = Signature(tape := Tape(functools.partial(function, **keywords), *examples))
+        with lock:
+            new_in_a_row = 0 if graphs.meet(signature) else new_in_a_row + 1
+            graph, free = graphs.get(signature, functools.partial(_Graph, policy=policy, budget=budget))
+        inputs = [*arguments, graph.key(), *map(context.latest, free)]
+        if new_in_a_row > RESTLESS and not (budget or policy):
+            outputs = list(graph.template(*inputs))
+        else:
+            call = _Call(graph, inputs, overwritten=tape.updated)
+            if unreported := [op for op in call.planned.plan.slow_ops if op not in reported]:
                 reported.update(unreported)
                 warnings.warn(describe_slow(unreported), stacklevel=2)
-        outputs = _Call(plans[wanted], inputs).outputs()
-        results = outputs[: len(outputs) - len(traced.updated)]
-        for buffer, value in zip(traced.updated, outputs[len(results) :], strict=True):
+            outputs = call.outputs()
+        results = outputs[: len(outputs) - len(tape.updated)]
+        for buffer, value in zip(tape.updated, outputs[len(results) :], strict=True):
             context.update_buffer(buffer, value)
-        return tuple(results) if traced.returns_tuple else results[0]
+        return tuple(results) if tape.returns_tuple else results[0]
 
     return compiled
 
 
-def _still_holds(traced: Trace) -> bool:
-    specs = [traced.template.specs[value] for value in traced.template.inputs[::-1]]
-    same_tensors = all(spec_of(x) == spec for x, spec in zip(reversed(traced.free), specs, strict=False))
-    return same_tensors and all(module.training == training for module, training in traced.modes)
+class _Graph:
+    """A graph, with a plan for each choice of inputs that want a gradient and of outputs that get a cotangent."""
 
+    def __init__(self, traced: Trace, policy: str | None, budget: int | None) -> None:
+        self.template = template = traced.template
+        self.policy, self.budget, self.first_free = policy, budget, len(template.inputs) - len(traced.free)
+        self.draws = any(template.inputs[self.first_free - 1] in node.inputs for node in template.nodes)
+        self.results = [template.specs[value] for value in template.outputs]
+        self.sources, self.planned = functools.cache(self._sources), functools.cache(functools.partial(_Planned, self))
+        self.last_seeds: dict[tuple[int, ...], tuple[int, ...]] = {}  # by the inputs wanted
 
-def _key(traced: Trace) -> Tensor:
-    """A fresh random key; but a function that draws nothing leaves the generator alone."""
-    key = traced.template.inputs[-1 - len(traced.free)]
-    draws = any(key in node.inputs for node in traced.template.nodes)
-    return context.next_draw()[0] if draws else Tensor(np.zeros(*context.KEY))
+    def key(self) -> Tensor:
+        """A fresh random key; but a function that draws nothing leaves the generator alone."""
+        if shard := context.current.get():
+            return shard.key
+        return context.next_draw()[0] if self.draws else Tensor(np.zeros(*context.KEY))
+
+    def _sources(self, wanted: tuple[int, ...]) -> dict[int, set[int]]:
+        """For each differentiable output, the inputs that get a gradient from it. All go by position."""
+        positions = {self.template.inputs[i]: i for i in wanted}
+        found = enumerate(sources(self.template, positions, output) for output in self.template.outputs)
+        return {i: {positions[value] for value in values} for i, values in found if values}
+
+    def likely_seeds(self, wanted: tuple[int, ...]) -> tuple[int, ...]:
+        """The outputs that the backward will start from: as the last did, or at first the single numbers."""
+        outputs = self.sources(wanted)
+        return self.last_seeds.get(wanted) or tuple(i for i in outputs if not self.results[i].shape) or tuple(outputs)
 
 
 class _Planned:
     """A two-phase plan. Its memories are the inputs, the outputs, the gradients and the cotangents, one each."""
 
-    def __init__(self, traced: Trace, wanted: Sequence[bool], policy: str | None, budget: int | None, age: int) -> None:
-        """`age` counts the earlier plans that went out of date, as a value changed that a user's op reads."""
-        template, places = traced.template, map(Place, itertools.count())
-        varies = varying(template.nodes, template.specs, itertools.compress(template.inputs, wanted))
-        self.results = [template.specs[value] for value in template.outputs]
-        self.gradients = {i: template.specs[value] for i, value in enumerate(template.inputs) if wanted[i]}
-        self.seeds = [i for i, value in enumerate(template.outputs) if value in varies]
+    def __init__(self, graph: _Graph, wanted: tuple[int, ...], seeds: tuple[int, ...]) -> None:
+        template, places = graph.template, map(Place, itertools.count())
+        reached = sorted(set().union(*(graph.sources(wanted)[i] for i in seeds)))
+        self.seeds, self.gradients = seeds, {i: template.specs[template.inputs[i]] for i in reached}
         ports = Ports(
             inputs=[next(places) for _ in template.inputs],
             outputs=[next(places) for _ in template.outputs],
-            gradients={i: next(places) for i in self.gradients},
-            cotangents={i: next(places) for i in self.seeds},
+            gradients={i: next(places) for i in reached},
+            cotangents={i: next(places) for i in seeds},
             memories=next(places).memory,
         )
-        first_free = len(template.inputs) - len(traced.free)
-        trains_alone = any(wanted) and not any(wanted[:first_free])  # parameters' gradients do not depend on a tie
-        options = Options(exact=not trains_alone, interpreted=age >= RESTLESS)
-        self.plan = Plan(template, ports, policy, budget, two_phase=True, options=options)
-        forwards = {node.op.forward for node in template.nodes if not node.op.built_in and age < RESTLESS}
-        self.age, self.own_ops = age, Surroundings(*forwards, arrays=True)
-        self.updated = {i for i, x in enumerate(traced.free, first_free) if x in set(traced.updated)}
+        trains_alone = bool(wanted) and wanted[0] >= graph.first_free  # parameters' gradients do not depend on a tie
+        options = Options(exact=not trains_alone)
+        self.plan = Plan(template, ports, graph.policy, graph.budget, two_phase=True, options=options)
         self.idle_arenas: list[np.ndarray] = []
 
 
@@ -152,16 +136,27 @@ def _refuse(*given: Any) -> Tensor:
     raise UsageError("a compiled function has first derivatives only; differentiate the plain function twice instead")
 
 
-class _Call:
-    """One call. It holds an arena from its forward until its backward, or until its results are dropped."""
+def _result(name: str, values: np.ndarray, rules: Sequence[Any], inputs: Sequence[Tensor]) -> Tensor:
+    return Op(name, lambda *arrays: values, *rules)(*inputs)
 
-    def __init__(self, planned: _Planned, inputs: list[Tensor]) -> None:
-        self.planned, self.inputs = planned, inputs
-        self.memories = [lying(x.data) for x in inputs] + [_empty(spec) for spec in planned.results]
-        for i in planned.updated:  # the backward needs a buffer as it was before the call
-            self.memories[i] = self.memories[i].copy("K")
-        self.last: tuple[Tensor | None, dict[int, np.ndarray]] = None, {}  # a cotangent, and the gradients for it
-        self._forward()
+
+class _Call:
+    """One call. It holds an arena from its forward until its backward, or until its results are dropped.
+
+    In the history, each output comes from hubs, and each hub from the inputs that reach the same outputs. A backward
+    walk meets the outputs first, which only note their cotangents, and then the hubs, of which the first runs the plan.
+    So an output that the walk does not meet sends nothing back, and an input that only it reaches gets no gradient.
+    """
+
+    def __init__(self, graph: _Graph, inputs: list[Tensor], overwritten: Sequence[Tensor]) -> None:
+        self.graph, self.inputs, buffers = graph, inputs, set(map(context.latest, overwritten))
+        self.wanted = tuple(i for i, x in enumerate(inputs) if mode.grad_enabled and x.requires_grad)
+        self.read = [x for x in inputs if x not in buffers]
+        # The backward needs a buffer as it was before the call.
+        self.memories = [lying(x.data).copy("K") if x in buffers else lying(x.data) for x in inputs]
+        self.cotangents: dict[int, Tensor] = {}  # of the walk that is under way
+        self.last: tuple[list[Tensor], dict[int, np.ndarray]] = [], {}  # cotangents, and the gradients for them
+        self.planned = graph.planned(self.wanted, graph.likely_seeds(self.wanted))
 
     def _forward(self) -> None:
         plan, idle = self.planned.plan, self.planned.idle_arenas
@@ -170,47 +165,54 @@ class _Call:
         except IndexError:
             self.arena = plan.new_arena()
         self.release = weakref.finalize(self, idle.append, self.arena)
-        unused = [self.arena] * (plan.ports.memories - len(self.memories))
-        plan.run([*self.memories, *unused], self.arena, phase=0)
+        self.results = [_empty(spec) for spec in self.graph.results]
+        unused = [self.arena] * (plan.ports.memories - len(self.memories) - len(self.results))
+        plan.run([*self.memories, *self.results, *unused], self.arena, phase=0)
 
     def outputs(self) -> list[Tensor]:
-        """An op has one result, so the differentiable outputs leave ours end to end, and are cut apart after it."""
-        planned, memories = self.planned, self.memories[len(self.inputs) :]
-        outputs = [Tensor(view(memory, 0, spec)) for memory, spec in zip(memories, planned.results, strict=True)]
-        if not planned.seeds:
+        self._forward()
+        values = [view(memory, 0, spec) for memory, spec in zip(self.results, self.graph.results, strict=True)]
+        if not (reaching := self.graph.sources(self.wanted)):
             self.release()
-            return outputs
-        values = np.concatenate([outputs[i].data.ravel() for i in planned.seeds])
-        rules = [
-            functools.partial(self._gradient, i) if i in planned.gradients else None for i in range(len(self.inputs))
-        ]
-        joined = Op("compiled", lambda *arrays: values, *rules)(*self.inputs)
-        for i, part in self._parts():
-            outputs[i] = joined[part].reshape(outputs[i].shape).astype(outputs[i].dtype)
-        return outputs
+        groups = defaultdict(list)
+        for position in self.wanted:
+            groups[frozenset(i for i, own in reaching.items() if position in own)].append(position)
+        hubs = {outputs: self._hub(positions) for outputs, positions in groups.items() if outputs}
+        tensors = list(map(Tensor, values))
+        for i in reaching:  # a copy, since the backward may read the result, and the caller may write to it
+            own = [hub for outputs, hub in hubs.items() if i in outputs]
+            tensors[i] = _result("compiled", values[i].copy("K"), [functools.partial(self._note, i)] * len(own), own)
+        return tensors
 
-    def _parts(self) -> list[tuple[int, slice]]:
-        ends = [0, *itertools.accumulate(count(self.planned.results[i]) for i in self.planned.seeds)]
-        return [(i, slice(*bounds)) for i, bounds in zip(self.planned.seeds, itertools.pairwise(ends), strict=True)]
+    def _hub(self, positions: list[int]) -> Tensor:
+        rules = [functools.partial(self._gradient, position) for position in positions]
+        return _result("compiled", _NO_VALUE, rules, [self.inputs[position] for position in positions])
 
-    def _gradient(self, position: int, g: Tensor, y: Tensor, *inputs: Tensor) -> Tensor:
-        """The rule of every input: the first that is asked about a cotangent runs the backward for all."""
-        if self.last[0] is not g:
-            for i, x in enumerate(inputs):
-                if i not in self.planned.updated:
-                    _ = x.data  # refused if it was overwritten since the forward
-            self.last = g, self._backward(g.data)
+    def _note(self, output: int, g: Tensor, y: Tensor, *hubs: Tensor) -> Tensor:
+        self.cotangents[output] = g
+        return Tensor(_NO_VALUE)
+
+    def _gradient(self, position: int, g: Tensor, hub: Tensor, *inputs: Tensor) -> Tensor:
+        if self.cotangents:
+            cotangents, self.cotangents = dict(sorted(self.cotangents.items())), {}
+            since = writes.Since(hub.serial)
+            for x in self.read:
+                _ = since.as_of(hub.serial, x).data  # refused if it was overwritten since the forward
+            self.last = list(cotangents.values()), self._backward(cotangents)
         gradient = self.last[1][position]
         if not (mode.grad_enabled or mode.recordings):
             return Fresh(gradient)
-        return Op("compiled_gradient", lambda *arrays: gradient, _refuse, _refuse)(g, y)
+        sources = [hub, *self.last[0]]
+        return _result("compiled_gradient", gradient, [_refuse] * len(sources), sources)
 
-    def _backward(self, joined: np.ndarray) -> dict[int, np.ndarray]:
-        if not self.release.alive:  # an earlier backward has used up the arena
+    def _backward(self, cotangents: dict[int, Tensor]) -> dict[int, np.ndarray]:
+        self.graph.last_seeds[self.wanted] = seeds = tuple(cotangents)
+        if seeds != self.planned.seeds or not self.release.alive:  # an earlier backward has used up the arena
+            self.release()
+            self.planned = self.graph.planned(self.wanted, seeds)
             self._forward()
-        specs, wanted = self.planned.results, self.planned.gradients
-        cotangents = [lying(joined[part].reshape(specs[i].shape).astype(specs[i].dtype)) for i, part in self._parts()]
-        gradients = {i: _empty(spec) for i, spec in wanted.items()}
-        self.planned.plan.run([*self.memories, *gradients.values(), *cotangents], self.arena, phase=1)
+        specs, given = self.planned.gradients, [lying(g.data) for g in cotangents.values()]
+        gradients = {i: _empty(spec) for i, spec in specs.items()}
+        self.planned.plan.run([*self.memories, *self.results, *gradients.values(), *given], self.arena, phase=1)
         self.release()
-        return {i: view(memory, 0, wanted[i]) for i, memory in gradients.items()}
+        return {i: view(memory, 0, specs[i]) for i, memory in gradients.items()}

@@ -109,6 +109,15 @@ def varying(nodes: Sequence[Node], specs: Sequence[Spec] | Mapping[int, Spec], w
     return varies
 
 
+def sources(template: Template, wanted: Collection[int], output: int) -> set[int]:
+    """Those of the `wanted` values that get a gradient from an output. For the others there is none, not even zero."""
+    varies, matters = varying(template.nodes, template.specs, wanted), {output}
+    for node in reversed(template.nodes):
+        if node.output in matters and node.output in varies:
+            matters.update(node.inputs[i] for i in _passing(node, varies))
+    return matters.intersection(wanted)
+
+
 def _passing(node: Node, varies: set[int]) -> list[int]:
     return [i for i, value in enumerate(node.inputs) if value in varies and node.op.rule(i)]
 

@@ -4,9 +4,11 @@ Capture is abstract. The function runs on placeholders that have a shape and a d
 in place of being computed, and the template is cut from those notes. So it costs neither arithmetic nor memory.
 """
 
+import functools
 import os
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import pickle
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.elementwise import detach
-from tensorlite.autograd.engine import NUMBERS, Constant, Spec, as_tensor, history, mode
+from tensorlite.autograd.engine import NUMBERS, Constant, Shape, Spec, as_tensor, history, mode
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import CaptureError
 from tensorlite.graph.context import KEY, shard_context
@@ -63,10 +65,6 @@ for _name in ("neg", "abs", *(side + op for op in ("add", "sub", "mul", "truediv
     setattr(Number, f"__{_name}__", _among_numbers(f"__{_name}__"))
 
 
-class DrawError(CaptureError):
-    """The function draws random numbers in Python, and a template would keep the first for ever."""
-
-
 def spec_of(example: Operand | Spec) -> Spec:
     x = example if isinstance(example, Spec) else as_tensor(example)
     return Spec(tuple(x.shape), np.dtype(x.dtype))
@@ -99,24 +97,44 @@ def record() -> Iterator[list[Tensor]]:
         yield results
 
 
+@functools.cache
+def _is_inner(module: str | None) -> bool:
+    """Whether a module's code lies between the user's and an op. This module's own lies outside both."""
+    package = (module or "").split(".")
+    return package[0] in ("tensorlite", "contextlib") and package[1:2] != ["models"] and module != __name__
+
+
 def _users_line() -> str:
     """The innermost line of the captured code that is not ours; none, if it is all our own layers."""
-    for frame, number in traceback.walk_stack(None):
-        if frame.f_code in (capture.__code__, _trace.__code__):
-            break
-        package = frame.f_globals.get("__name__", "").split(".")
-        if package[0] not in ("tensorlite", "contextlib") or package[1:2] == ["models"]:
-            return f"{os.path.basename(frame.f_code.co_filename)}:{number}"
-    return ""
+    frame = sys._getframe(3)  # above the op's call
+    while _is_inner(module := frame.f_globals.get("__name__")) and frame.f_back:
+        frame = frame.f_back
+    return "" if module == __name__ else f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}"
+
+
+@functools.lru_cache(1024)
+def _inferred(op: Op, settings: bytes, *specs: tuple[Shape, np.dtype]) -> Spec:
+    return op.infer(*map(Spec._make, specs), **pickle.loads(settings) if settings else {})
+
+
+def _infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tensor:
+    """Compiled code is traced again and again, so what our own ops give is looked up."""
+    if op.built_in:
+        spec = _inferred(op, pickle.dumps(settings) if settings else b"", *[(x.shape, x.dtype) for x in inputs])
+    else:
+        spec = op.infer(*map(spec_of, inputs), **settings)
+    return Placeholder(spec, line=_users_line())
 
 
 @contextmanager
 def _tracing() -> Iterator[list[Tensor]]:
-    def infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tensor:
-        return Placeholder(op.infer(*map(spec_of, inputs), **settings), line=_users_line())
-
-    with mode.set("tracer", infer), mode.set("grad_enabled", True), mode.set("recordings", ()), record() as results:
+    before = mode.tracer, mode.grad_enabled, mode.recordings
+    results: list[Tensor] = []
+    mode.tracer, mode.grad_enabled, mode.recordings = _infer, True, (results,)
+    try:
         yield results
+    finally:
+        mode.tracer, mode.grad_enabled, mode.recordings = before
 
 
 def _listed(tensors: Any) -> list[Tensor]:
@@ -208,33 +226,51 @@ class Trace(NamedTuple):
     free: tuple[Tensor, ...]  # what it reached by itself: parameters, buffers and any other Tensor
     updated: tuple[Tensor, ...]
     returns_tuple: bool  # whether the function returned a tuple or a list
-    modes: tuple[tuple[Any, bool], ...]  # each module whose `training` it read, and what it found
 
 
-def trace(function: Callable[..., Any], *examples: Operand | Spec) -> Trace:
-    surroundings = Surroundings(function)
+class Tape:
+    """One run of a function on placeholders: the `inputs`, the results that it `computed` in order, its `outputs`."""
+
+    def __init__(self, function: Callable[..., Any], *examples: Operand | Spec) -> None:
+        *arguments, key = self.inputs = _placeholders([*examples, KEY])
+        for argument, example in zip(arguments, examples, strict=True):
+            if isinstance(example, NUMBERS):
+                argument.__class__ = Number
+        with _tracing() as self.computed, shard_context(key) as context:
+            returned = function(*arguments)
+        self.outputs = [*_listed(returned), *context.updates.values()]
+        self.updated, self.returns_tuple = tuple(context.updates), isinstance(returned, (tuple, list))
+
+    def trace(self, variable: Container[Tensor] = ()) -> Trace:
+        """Numbers and arrays that the function read become constants, or inputs if they are among the `variable`."""
+        reached = _reached(self.outputs, self.inputs, self.computed)
+        if any(isinstance(x, Placeholder) for x in reached):
+            raise CaptureError("a forward pass that reads a result of an earlier pass cannot be captured")
+        constants = dict.fromkeys(x for x in reached if isinstance(x, Constant) and x not in variable)
+        free = [x for x in reached if x not in constants]
+        template = _assemble(self.inputs + free, self.outputs, list(constants), returns_tuple=True)
+        return Trace(template, tuple(free), self.updated, self.returns_tuple)
+
+
+def without_draws(run: Callable[[], Tape], surroundings: Surroundings) -> Tape:
     for _ in range(3):  # the function moves a generator every time, and another thread only by chance
         states = surroundings.generator_states()
         with surroundings.noting_entropy() as unseeded:
-            traced = _trace(function, examples)
+            tape = run()
         if not unseeded and surroundings.generator_states() == states:
-            return traced
-    raise DrawError("code that draws from `random` or `np.random` cannot be captured, since every call must draw anew")
+            return tape
+    raise CaptureError("code that draws from `random` or `np.random` cannot be captured, since each call draws anew")
 
 
-def _trace(function: Callable[..., Any], examples: Sequence[Operand | Spec]) -> Trace:
-    *arguments, key = inputs = _placeholders([*examples, KEY])
-    for argument, example in zip(arguments, examples, strict=True):
-        if isinstance(example, NUMBERS):
-            argument.__class__ = Number
-    with _tracing() as computed, shard_context(key) as context:
-        returned = function(*arguments)
-    outputs = [*_listed(returned), *context.updates.values()]
-    reached = _reached(outputs, inputs, computed)
-    free = [x for x in reached if not isinstance(x, Constant)]
-    template = _assemble(inputs + free, outputs, [x for x in reached if isinstance(x, Constant)], returns_tuple=True)
-    returns_tuple = isinstance(returned, (tuple, list))
-    return Trace(template, tuple(free), tuple(context.updates), returns_tuple, tuple(context.modes.items()))
+def trace(function: Callable[..., Any], *examples: Operand | Spec) -> Trace:
+    """Capture a function without counting as a call of it: any Python state that it changes is put back."""
+    surroundings = Surroundings(function)
+
+    def run() -> Tape:
+        with surroundings.kept():
+            return Tape(function, *examples)
+
+    return without_draws(run, surroundings).trace()
 
 
 def rule_template(node: Node, specs: Any, needed: Sequence[bool]) -> Template:

@@ -22,7 +22,6 @@ class ShardContext:
         self.key = key
         self.sites = itertools.count()
         self.updates: dict[Tensor, Tensor] = {}  # buffer → its new value
-        self.modes: dict[object, bool] = {}  # module → whether it was found to be training
         self.assigned: dict[tuple[int, str], tuple[dict, str, Tensor]] = {}  # attributes that show a new value for now
 
 

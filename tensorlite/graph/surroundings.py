@@ -1,18 +1,21 @@
-"""What a function reaches besides its arguments: layers, settings and random generators.
+"""The Python state that a function reaches besides its arguments: counters, caches and random generators.
 
-A template holds only while the layers and settings stay the same, and only if no generator was drawn from. They are
-found from the names in the function's code, through closures, globals, attributes and containers.
+The trainer runs a model more often than it takes steps, and puts that state back after the extra runs. It is found
+through closures, containers, and the globals and attributes that the function's code names. Whether a capture still
+holds is not decided here, but by tracing again (`compiler/retracing.py`).
 """
 
 import functools
+import operator
 import pickle
 import random
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,34 +25,65 @@ from tensorlite.random import stream
 LONGEST = 1024  # items; a longer container is taken for data
 PLAIN = (bool, int, float, str, bytes, np.number, np.bool_)
 ENTROPY_SOURCES = {"default_rng", "RandomState", "SeedSequence", "SystemRandom", "Generator", "secrets"}
+_ABSENT = object()
 _seeding = threading.RLock()  # over the global generators
+
+Snapshot = list[list[Any]]  # the contents of each holder
+
+
+class Holder(NamedTuple):
+    """A container, a closure's cell, or some attributes of an object."""
+
+    owner: Any
+    read: Callable[[], list[Any]]
+    write: Callable[[list[Any]], None]
 
 
 class Surroundings:
-    def __init__(self, *roots: Any, arrays: bool = False) -> None:
-        """With `arrays`, the values in any arrays are watched too."""
-        self._arrays = arrays
+    def __init__(self, *roots: Any) -> None:
         self._names, known = {"__call__", "__iter__", "__getitem__"}, 0
         while known < len(self._names):  # code that is found late names attributes of objects that were found early
             known = len(self._names)
-            self._watched: list[tuple[Callable[[], list[Any]], list[Any]]] = []
+            self._holders: list[Holder] = []
             self._generators: list[Any] = [random, np.random]
+            self._arrays: list[Any] = []
             pending, seen = list(roots), {}
             while pending:
                 if id(value := pending.pop()) not in seen:
                     seen[id(value)] = value
                     pending += self._inside(value)
+        self._first = self.snapshot()
 
-    def changed(self) -> bool:
-        """Whether anything was replaced, added or set to another value since."""
-        for read, before in self._watched:
-            now = read()
-            if len(now) != len(before):
-                return True
-            for new, old in zip(now, before, strict=True):
-                if new is not old and not (type(new) is type(old) and isinstance(new, PLAIN) and new == old):
-                    return True
-        return False
+    def snapshot(self) -> Snapshot:
+        return [holder.read() for holder in self._holders]
+
+    def changes(self, since: Snapshot | None = None) -> Iterator[tuple[Holder, list[Any]]]:
+        """The holders in which anything was replaced, added or removed, by default since the start; and what was."""
+        for holder, before in zip(self._holders, self._first if since is None else since, strict=True):
+            now = holder.read()
+            if len(now) != len(before) or not (all(map(operator.is_, now, before)) or all(map(_same, now, before))):
+                yield holder, before
+
+    def changed(self, since: Snapshot | None = None) -> bool:
+        return any(self.changes(since))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for holder, before in self.changes(snapshot):
+            holder.write(before)
+
+    @contextmanager
+    def kept(self) -> Iterator[Snapshot]:
+        """A block after which all is as it was, but for the generators. One that builds a layer is left as it ends."""
+        snapshot = self.snapshot()
+        try:
+            yield snapshot
+        finally:
+            if not any(_layers(holder.read()) - _layers(before) for holder, before in self.changes(snapshot)):
+                self.restore(snapshot)
+
+    def array_contents(self) -> list[bytes]:
+        """Of the arrays, and of the tensors that are no parameters or buffers. No snapshot holds these."""
+        return [(x.data if isinstance(x, Tensor) else x).tobytes() for x in self._arrays]
 
     def generator_states(self) -> bytes:
         return pickle.dumps([_state(generator) for generator in self._generators])
@@ -86,10 +120,12 @@ class Surroundings:
                     _restore(generator, state)
 
     def _inside(self, value: Any) -> list[Any]:
+        """Note what can change in a value, and return what it leads to."""
         match value:
-            case np.ndarray() | Tensor() if self._arrays:
-                return self._watch(lambda: [(value.data if isinstance(value, Tensor) else value).tobytes()])
-            case Tensor() | Op() | np.ndarray() | random.SystemRandom() | str() | float() | int() | None:
+            case np.ndarray() | Tensor() if not getattr(value, "role", ""):
+                self._arrays.append(value)
+                return []
+            case Tensor() | Op() | random.SystemRandom() | str() | float() | int() | None:
                 return []
             case np.random.Generator():
                 return [value.bit_generator]
@@ -106,48 +142,92 @@ class Surroundings:
                 return [value.fget]
             case staticmethod() | classmethod():
                 return [value.__func__]
-            case list() | tuple():
-                return self._watch(lambda: list(value)) if len(value) <= LONGEST else []
+            case list() | tuple() | set() | deque() | dict() if len(value) > LONGEST:
+                return []
+            case tuple():
+                return list(value)
+            case list() | set() | deque():
+                return self._hold(value, lambda: list(value), functools.partial(_refill, value))
             case dict():
-                return self._watch(lambda: self._members(value)) if len(value) <= LONGEST else []
+                self._hold_items(value)
+                return list(value.values())
+            case types.CellType():
+                return self._hold_attributes(value, ["cell_contents"])
             case types.ModuleType():
-                return [] if _is_library(value.__name__) else self._named(vars(value), self._names)
+                return [] if _is_library(value.__name__) else self._hold_entries(vars(value), self._names)
             case type():
-                return [*self._named(vars(value), self._names, not _is_library(value.__module__)), *value.__bases__]
-            case _ if isinstance(attributes := getattr(value, "__dict__", None), dict):
-                foreign = _is_library(module := type(value).__module__) and not module.startswith("tensorlite.")
-                if foreign and not callable(value):
-                    return self._named(attributes, self._names)
-                return [type(value), *self._watch(lambda: self._members(attributes))]
-        return [value.__self__] if isinstance(value, types.BuiltinMethodType) else []
+                names = sorted(self._names & vars(value).keys())
+                if not _is_library(value.__module__):
+                    self._hold_attributes(value, [name for name in names if isinstance(vars(value)[name], PLAIN)])
+                return [*map(vars(value).get, names), *value.__bases__]
+            case types.BuiltinMethodType():
+                return [value.__self__]
+        return self._inside_object(value)
+
+    def _inside_object(self, value: Any) -> list[Any]:
+        attributes, kind = getattr(value, "__dict__", {}), type(value)
+        if _is_library(kind.__module__) and not callable(value):
+            return self._hold_entries(attributes, self._names)
+        slots = [name for name in self._names if isinstance(getattr(kind, name, None), types.MemberDescriptorType)]
+        self._hold_items(attributes)
+        named = [member for name, member in attributes.items() if name in self._names or callable(member)]
+        return [kind, *named, *([] if _is_library(kind.__module__) else self._hold_attributes(value, sorted(slots)))]
 
     def _inside_function(self, function: types.FunctionType) -> list[Any]:
-        names = set(_names_in(function.__code__)) - {"_training"}  # a trace knows which modes it read
+        names, cells = set(_names_in(function.__code__)), function.__closure__ or ()
         self._names |= names
-        enclosed = functools.partial(_contents, function.__closure__ or ())
         if _is_library(function.__globals__.get("__name__", "")):  # at most it wraps a function of the user's
-            return [value for value in enclosed() if callable(value)]
+            return [value for cell in cells if callable(value := _attribute(cell, "cell_contents"))]
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        return [*defaults, *self._watch(enclosed), *self._named(function.__globals__, names)]
+        return [*defaults, *cells, *self._hold_entries(function.__globals__, names)]
 
-    def _members(self, namespace: Mapping[Any, Any]) -> list[Any]:
-        """What the code names, and the layers and parameters, which containers reach without naming them."""
-        return [
-            value
-            for name, value in namespace.items()
-            if name in self._names
-            or callable(value)
-            or not isinstance(name, str)
-            or (isinstance(value, Tensor) and value.requires_grad and not value.inputs)
-        ]
+    def _hold(self, owner: Any, read: Callable[[], list[Any]], write: Callable[[list[Any]], None]) -> list[Any]:
+        self._holders.append(Holder(owner, read, write))
+        return read()
 
-    def _named(self, namespace: Mapping[str, Any], names: set[str], watched: bool = True) -> list[Any]:
+    def _hold_items(self, mapping: dict[Any, Any]) -> None:
+        def write(items: list[Any]) -> None:
+            before = dict(zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True))
+            for key in mapping.keys() - before.keys():
+                del mapping[key]
+            for key, value in before.items():
+                mapping[key] = value
+
+        self._hold(mapping, lambda: [*mapping, *mapping.values()], write)
+
+    def _hold_entries(self, namespace: dict[str, Any], names: set[str]) -> list[Any]:
+        def write(values: list[Any]) -> None:
+            namespace.update(zip(present, values, strict=True))
+
         present = sorted(names & namespace.keys())
-        return self._watch(lambda: [*map(namespace.get, present)]) if watched else [namespace[n] for n in present]
+        return self._hold(namespace, lambda: [*map(namespace.get, present)], write) if present else []
 
-    def _watch(self, read: Callable[[], list[Any]]) -> list[Any]:
-        self._watched.append((read, values := read()))
-        return values
+    def _hold_attributes(self, owner: Any, names: list[str]) -> list[Any]:
+        def write(values: list[Any]) -> None:
+            for name, value in zip(names, values, strict=True):
+                if value is not _ABSENT:
+                    setattr(owner, name, value)
+
+        return self._hold(owner, lambda: [_attribute(owner, name) for name in names], write) if names else []
+
+
+def _same(new: Any, old: Any) -> bool:
+    return new is old or (type(new) is type(old) and isinstance(new, PLAIN) and bool(new == old))
+
+
+def _layers(values: list[Any]) -> set[int]:
+    return {id(x) for x in values if hasattr(x, "named_parameters") or getattr(x, "role", "") == "parameter"}
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    with suppress(AttributeError, ValueError):  # a slot or a cell that is not assigned yet
+        return getattr(owner, name)
+    return _ABSENT
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    (container.update if isinstance(container, set) else container.extend)(items)
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -157,14 +237,6 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
             yield from _names_in(constant)
         elif isinstance(constant, str):  # a key of a dict, or an argument of getattr
             yield constant
-
-
-def _contents(cells: tuple[types.CellType, ...]) -> list[Any]:
-    values = []
-    for cell in cells:
-        with suppress(ValueError):  # not assigned yet
-            values.append(cell.cell_contents)
-    return values
 
 
 def _is_library(module: str) -> bool:

@@ -1,6 +1,5 @@
 """A habit from PyTorch or NumPy gives their number, an error or a warning."""
 
-import random
 import threading
 
 import numpy as np
@@ -148,35 +147,6 @@ def test_a_thread_keeps_its_seed_while_another_sets_one():
     assert nn.Linear(2, 2).weight.tolist() == wanted
 
 
-def test_a_compiled_function_follows_what_is_replaced():
-    class Net(nn.Module):
-        def forward(self, x):
-            return self.head(self.blocks[0](x)) * self.gain
-
-    def build():
-        net = Net()
-        net.blocks, net.head, net.gain = [nn.Linear(2, 2)], nn.Sequential(nn.Linear(2, 2)), 1.0
-        return net
-
-    model, x, captures = build(), np.ones((1, 2), np.float32), []
-    run = tl.compile(lambda x: captures.append(1) or model(x))
-    for change in (
-        lambda: None,
-        lambda: setattr(model, "head", nn.Sequential(nn.Linear(2, 3))),
-        lambda: model.head.append(nn.Tanh()),
-        lambda: setattr(model.head[0], "bias", parameter(1, 2, 3)),
-        lambda: model.blocks.insert(0, nn.Linear(2, 2)),
-        lambda: setattr(model, "gain", 2.0),
-    ):
-        change()
-        np.testing.assert_allclose(run(x).numpy(), model(x).numpy(), atol=1e-6)
-    model = build()
-    np.testing.assert_allclose(run(x).numpy(), model(x).numpy(), atol=1e-6)
-    model.unread = 1
-    run(x)
-    assert len(captures) == 7
-
-
 @pytest.mark.parametrize("number", [0.1, 3, np.float64(0.1)])
 @pytest.mark.parametrize(
     "function",
@@ -186,13 +156,6 @@ def test_a_number_has_the_same_precision_when_compiled(function, number):
     found, wanted = (f(parameter(1, 2), number) for f in (tl.compile(function), function))
     assert found.dtype == wanted.dtype
     np.testing.assert_allclose(found.numpy(), wanted.numpy(), rtol=1e-6)
-
-
-def test_a_compiled_function_that_draws_runs_eagerly_with_one_warning():
-    noisy = tl.compile(lambda x: x + random.random())
-    with pytest.warns(UserWarning, match="runs eagerly"):
-        first = noisy(np.zeros(1)).item()
-    assert len({first, noisy(np.zeros(1)).item(), noisy(np.zeros(1)).item()}) == 3
 
 
 @pytest.mark.parametrize("prepare", [lambda model: model, tl.compile])
@@ -218,15 +181,3 @@ def test_an_argument_can_be_scaled_without_a_warning_or_a_change(prepare):
 
     x = np.ones(2, np.float32)
     assert tl.grad(prepare(halved))(x).tolist() == [0.5, 0.5] and x.tolist() == [1, 1]
-
-
-def test_a_count_that_capture_would_freeze_warns():
-    class Warming(nn.Module):
-        def forward(self, x):
-            self.calls += 1
-            return x * self.calls
-
-    model = Warming()
-    model.calls = 0
-    with pytest.warns(UserWarning, match="Warming.calls only when it is captured"):
-        tl.compile(model)(np.ones(1))

@@ -1,7 +1,7 @@
 """An op of the user's gets a kernel if it makes the NumPy calls that we know, and is a named callback if not."""
 
 import json
-import warnings
+from collections import deque
 
 import numpy as np
 import pytest
@@ -60,16 +60,17 @@ def test_known_calls_give_a_kernel(plans, forward):
     agree(plans, lambda x: tl.Op("own", forward)(x), (3, 7, 19))
 
 
-def test_an_op_gets_kernels_both_ways_and_its_forward_is_never_called_again(plans):
+def test_an_op_gets_kernels_both_ways_and_its_forward_never_sees_an_array(plans):
     calls = []
     slope = tl.Op("slope", lambda x: 1 + np.sin(2 * x))
-    snake = tl.Op("snake", lambda x: calls.append(1) or x + np.sin(x) ** 2, lambda g, y, x: g * slope(x))
+    snake = tl.Op("snake", lambda x: calls.append(type(x)) or x + np.sin(x) ** 2, lambda g, y, x: g * slope(x))
+    snake.shape = lambda x: x
     agree(plans, snake, (5, 21))
     fast, x = tl.compile(snake), np.ones(3, np.float32)
     fast(x)
-    calls_before = len(calls)
+    calls.clear()
     fast(x)
-    assert len(calls) == calls_before
+    assert np.ndarray not in calls
 
 
 def overwrites_what_it_read(x):
@@ -114,18 +115,14 @@ def test_an_op_that_draws_goes_on_drawing(draw):
     assert (fast(TABLE).numpy() != first).any()
 
 
-def test_an_op_follows_the_values_that_it_closes_over():
-    settings, shift = {"gain": 1.0}, np.zeros(19, np.float32)
-    fast = tl.compile(tl.Op("scaled", lambda x: x * settings["gain"] + shift * 2))
-    with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("always")
-        for step in range(12):
-            if step % 2:
-                settings["gain"] += 1
-            else:
-                shift += 1
-            np.testing.assert_allclose(fast(TABLE).numpy(), TABLE * settings["gain"] + shift * 2, atol=1e-5)
-    assert ["keeps changing" in str(one.message) for one in told] == [True]
+def test_an_op_follows_the_values_that_its_forward_and_its_rule_close_over():
+    settings, shift = deque([1.0, 1.0]), np.zeros(19, np.float32)
+    fast = tl.compile(tl.Op("scaled", lambda x: x * settings[0] + shift * 2, lambda g, y, x: g * settings[1]))
+    for step in range(12):
+        (shift if step % 3 == 2 else settings)[step % 3] += 1
+        (y := fast(x := tl.Tensor(TABLE, requires_grad=True))).sum().backward()
+        np.testing.assert_allclose(y.numpy(), TABLE * settings[0] + shift * 2, atol=1e-5)
+        assert (x.grad.numpy() == settings[1]).all()
 
 
 def test_an_error_in_a_callback_is_raised_as_it_is_and_the_plan_runs_again():

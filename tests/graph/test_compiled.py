@@ -1,10 +1,15 @@
+import dataclasses
 import gc
+import os
+import random
+from collections import deque
 
 import numpy as np
 import pytest
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.compiler.compiled import RESTLESS
 from tensorlite.compiler.plan import Plan
 from tensorlite.nn import functional as F
 
@@ -67,3 +72,97 @@ def test_a_second_derivative_is_refused_rather_than_wrong():
 def test_an_op_of_ones_own_is_not_mistaken_for_the_kernel_of_its_name():
     relu = tl.Op("relu", np.negative, lambda g, y, x: -g)
     assert tl.compile(relu)(leaf(1, -2)).numpy().tolist() == [-1, 2]
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """Every plan that is made."""
+    plans, make = [], Plan.__init__
+    monkeypatch.setattr(Plan, "__init__", lambda plan, *given, **more: plans.append(plan) or make(plan, *given, **more))
+    return plans
+
+
+def test_an_output_that_the_loss_never_reads_sends_nothing_back():
+    def several(x):
+        return (x * w).sum(), (x * w).pow(2).sum(1).sqrt(), x * head
+
+    x, fast = np.array([[0, 0], [1, 2]], np.float32), tl.compile(several)
+    for read in ([0], [2], [0, 2], [0]):
+        w, head = leaf(1, 1), leaf(1, 1)
+        outputs = fast(x)
+        sum(outputs[i].sum() for i in read).backward()
+        assert [None if p.grad is None else p.grad.tolist() for p in (w, head)] == [
+            [1, 2] if i in read else None for i in (0, 2)
+        ]
+
+
+def test_a_parameter_behind_no_grad_gets_none():
+    body, head = nn.Linear(2, 2), nn.Linear(2, 1)
+    tl.compile(lambda x: head(tl.no_grad()(body)(x)).sum())(np.ones((1, 2), np.float32)).backward()
+    assert body.weight.grad is None and head.bias.grad.item() == 1
+
+
+def test_it_follows_the_layers_that_are_replaced(planned):
+    class Net(nn.Module):
+        def forward(self, x):
+            return self.head(self.blocks[0](x))
+
+    model, x = Net(), np.ones((1, 2), np.float32)
+    model.blocks, model.head = [nn.Linear(2, 2)], nn.Sequential(nn.Linear(2, 2))
+    run = tl.compile(model)
+    for change in (
+        lambda: None,
+        lambda: setattr(model, "head", nn.Sequential(nn.Linear(2, 3))),
+        lambda: model.head.append(nn.Tanh()),
+        lambda: setattr(model.head[0], "bias", nn.Parameter(leaf(1, 2, 3))),
+        lambda: model.blocks.insert(0, nn.Linear(2, 2)),
+    ):
+        change()
+        np.testing.assert_allclose(run(x).numpy(), model(x).numpy(), atol=1e-6)
+    assert len(planned) == 3  # other tensors in the same graph need no new one
+
+
+@dataclasses.dataclass(slots=True)
+class Slots:
+    scale: float = 1.0
+
+
+HOLDERS = {  # how one is made, read and changed
+    "slots": (Slots, lambda own: own.scale, lambda own, x: setattr(own, "scale", x)),
+    "deque": (lambda: deque([1.0], 1), lambda own: own[0], deque.append),
+    "set": (set, lambda own: 1 + sum(own), set.add),
+    "values": (dict, lambda own: sum(own.values(), 0.5), lambda own, x: own.update({str(x): x})),
+    "array": (lambda: np.ones(3, np.float32), lambda own: own, np.ndarray.fill),
+    "environment": (
+        lambda: os.environ,
+        lambda own: len(own.get("SCALE", "")),
+        lambda own, x: own.update(SCALE="x" * x),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_it_follows_a_value_wherever_that_is_kept_and_plans_twice_at_most(name, planned, monkeypatch):
+    monkeypatch.setenv("SCALE", "")
+    (make, read, change), x = HOLDERS[name], np.arange(3, dtype=np.float32)
+    holder = make()
+    fast = tl.compile(lambda x: x * read(holder))
+    for value in range(2, 6):
+        assert fast(x).tolist() == (x * read(holder)).tolist()
+        change(holder, value)
+    assert len(planned) <= 2
+
+
+def test_its_python_runs_once_a_call_so_counters_count_and_draws_differ(planned):
+    calls, draws = [], random.Random(0)
+    fast, wanted = tl.compile(lambda x: calls.append(1) or x * len(calls) + draws.random()), random.Random(0)
+    assert [fast(np.ones(1)).item() for _ in range(4)] == [count + wanted.random() for count in (1, 2, 3, 4)]
+    assert len(planned) == 2
+
+
+def test_graphs_that_never_come_again_stop_being_planned(planned):
+    fast, x = tl.compile(lambda x, end: x[:end].sum()), leaf(*range(30))
+    for end in range(1, 21):
+        fast(x, end=end).backward()
+    assert (x.grad.tolist(), len(planned)) == ([*range(20, 0, -1), *[0] * 10], RESTLESS)
+    assert fast(x, end=20).item() == 190 and len(planned) == RESTLESS + 1
