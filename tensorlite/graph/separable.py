@@ -1,86 +1,184 @@
-"""Whether a loss is a mean over samples, so that the mean of its values on shards is its value on the whole batch.
+"""How a function's results depend on the samples of a batch, and so whether the batch may be cut.
 
-This is proved from the loss's template, never guessed from values. A loss that is not proved to be such a mean is
-computed on the whole batch, which is right for every loss and only slower.
+This is proved, never guessed from values. The function is traced at two batch sizes. The two graphs must be the same
+but for one axis of each value, which grows with the batch, and no op may act along that axis. What is not proved counts
+as mixed, and is computed on the whole batch: that is always right, and at worst slower.
 """
 
-from collections.abc import Callable
+import math
+import pickle
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import Elementwise, Spec
-from tensorlite.autograd.indexing import ARRAY
-from tensorlite.graph.capture import trace
-from tensorlite.graph.template import Node, Template
+from tensorlite.autograd.engine import Elementwise, Shape
+from tensorlite.graph.capture import Placeholder, Tape
 
-SIZES = 5, 7  # of the batches that are traced; whatever depends on the batch's size differs between the two
-ALONG_AXES = {"sum", "mean", "max", "min", "logsumexp", "softmax", "log_softmax", "argmax", "argmin"}
-LINEAR = {"add", "subtract", "negative", "astype", "identity", "reshape", "sum", "mean"}
+REDUCTIONS = {"sum", "mean", "max", "min", "logsumexp", "argmax", "argmin"}
+# These cannot act along an axis without changing its size, which the shapes would show.
+BY_SHAPE = {"transpose", "broadcast_to", "concatenate", "pad", "matmul", "linear", "add_bias", "solve", *REDUCTIONS}
+BY_SHAPE |= {"cross_entropy", "check_indices"}
+ALONG_AXIS = {"softmax", "log_softmax", "cumsum", "argsort", "take_along_axis"}
+BY_FIRST_AXIS = {"conv2d", "max_pool2d", "avg_pool2d", "unfold", "fold", "affine_norm"}
+NORMS, SUMMARIES = {"batch_norm"}, {"batch_norm", "sum", "mean", "max", "min", "logsumexp"}  # for `pooling`
+LINEAR = {"add", "subtract", "negative", "astype", "identity", "clone", "detach", "reshape", "transpose", "sum", "mean"}
 
 
-class Kind(Enum):
+class Whole(Enum):
     FIXED = auto()  # does not depend on the batch
-    ROWS = auto()  # axis 0 goes through the samples, and each row depends on its own sample alone
     MEAN = auto()  # a mean over the samples, scaled and shifted by what is fixed
-    MIXED = auto()
 
 
-def is_mean_over_samples(loss: Callable[[Tensor, Tensor], Tensor], *one_sample: Spec) -> bool:
-    """`one_sample` gives the outputs and the targets of a batch of one."""
-    outlines = []
-    for size in SIZES:
-        try:
-            traced = trace(loss, *(Spec((size * shape[0], *shape[1:]), dtype) for shape, dtype in one_sample))
-        except Exception:  # it reads values, or takes no batch of this size; a real fault shows again when it is run
-            return False
-        outlines.append(_outline(traced.template, size))
-    return outlines[0] is not None and outlines[0] == outlines[1]
+class Rows(NamedTuple):
+    """Each element depends on one sample. Along `axis` the samples take turns, with `run` elements each."""
+
+    axis: int = 0
+    run: int = 1
+
+    def join(self, parts: Sequence[np.ndarray], counts: Sequence[int]) -> np.ndarray:
+        """The value for all samples, from its values for so many at a time."""
+        if len(parts) == 1:
+            return parts[0]
+        before, after = parts[0].shape[: self.axis], parts[0].shape[self.axis + 1 :]
+        turns = parts[0].shape[self.axis] // (counts[0] * self.run)
+        opened = [part.reshape(*before, turns, n * self.run, *after) for part, n in zip(parts, counts, strict=True)]
+        return np.concatenate(opened, self.axis + 1).reshape(*before, turns * sum(counts) * self.run, *after)
 
 
-def _outline(template: Template, size: int) -> list[Any] | None:
-    """The template with the batch's size taken out of it, or None unless its output is a mean."""
-    kinds = dict.fromkeys(template.specs, Kind.FIXED) | dict.fromkeys(template.inputs[:2], Kind.ROWS)
-    kinds[template.inputs[2]] = Kind.MIXED  # the random key
-    outline: list[Any] = [(value, array.shape, array.tobytes()) for value, array in template.constants.items()]
-    for node in template.nodes:
-        shape = template.specs[node.output].shape
-        kind = _kind(node, [kinds[value] for value in node.inputs], template)
-        if kind is Kind.MIXED or (kind is Kind.ROWS and (not shape or shape[0] % size)):
+class Mixed(NamedTuple):
+    reason: str
+
+
+Kind = Whole | Rows | Mixed
+BY_SIZE = Mixed("what is computed depends on the size of the batch")
+
+
+def spread(shape: Shape, other: Shape, sizes: Sequence[int]) -> Kind:
+    """What a value's shapes for two sizes of batch show by themselves, if its samples lie one after another."""
+    if shape == other:
+        return Whole.FIXED
+    axes = [axis for axis, pair in enumerate(zip(shape, other, strict=False)) if pair[0] != pair[1]]
+    if len(shape) != len(other) or len(axes) > 1:
+        return BY_SIZE
+    run = shape[axes[0]] // sizes[0]
+    return Rows(axes[0], run) if (shape[axes[0]], other[axes[0]]) == (run * sizes[0], run * sizes[1]) else BY_SIZE
+
+
+def kinds(tapes: Sequence[Tape], sizes: Sequence[int], pooling: Collection[str] = ()) -> list[Kind]:
+    """The kind of each output of a function that was traced on two batches, whose arguments are batch-major.
+
+    What the ops in `pooling` sum up over all samples, such as batch norm's statistics, passes for fixed.
+    """
+    first, second = tapes
+    if [y.op and y.op.name for y in first.computed] != [y.op and y.op.name for y in second.computed]:
+        return [BY_SIZE] * len(first.outputs)
+    flow = _Flow(sizes, pooling)
+    for x, twin in zip(first.inputs, second.inputs, strict=True):
+        flow.known[x] = twin, spread(x.shape, twin.shape, sizes)
+    for y, twin in zip(first.computed, second.computed, strict=True):
+        flow.known[y] = twin, flow.result(y, twin)
+    return list(map(flow.kind, first.outputs, second.outputs))
+
+
+class _Flow:
+    """Follows the samples through a graph. Each tensor has a twin in the graph for the other size."""
+
+    def __init__(self, sizes: Sequence[int], pooling: Collection[str]) -> None:
+        self.sizes, self.pooling = sizes, pooling
+        self.known: dict[Tensor, tuple[Tensor, Kind]] = {}
+
+    def kind(self, x: Tensor, twin: Tensor) -> Kind:
+        if x in self.known:
+            return self.known[x][1] if self.known[x][0] is twin else BY_SIZE
+        if x is twin:
+            return Whole.FIXED
+        kind = spread(x.shape, twin.shape, self.sizes)
+        if isinstance(kind, Mixed) or x.requires_grad or isinstance(twin, Placeholder) or isinstance(x, Placeholder):
+            return BY_SIZE
+        one = x.data.take([0], kind.axis) if isinstance(kind, Rows) else x.data  # such as a first state of zeros
+        alike = all(np.array_equal(y.data, np.broadcast_to(one, y.shape), equal_nan=True) for y in (x, twin))
+        return kind if alike else BY_SIZE
+
+    def result(self, y: Tensor, twin: Tensor) -> Kind:
+        assert y.op
+        name, shown = y.op.name if y.op.built_in else "", spread(y.shape, twin.shape, self.sizes)
+        if len(y.inputs) != len(twin.inputs):
+            return BY_SIZE
+        given = list(map(self.kind, y.inputs, twin.inputs))
+        if name == "index":
+            given = self._by_position(y, twin, given)
+        if mixed := next((kind for kind in given if isinstance(kind, Mixed)), None):
+            return mixed
+        where = f"{y.op.name}{f' at {y.line}' if isinstance(y, Placeholder) and y.line else ''}"
+        if not name:
+            return Mixed(f"samples may meet in your own op {where}")
+        if _settings(y) != _settings(twin):
+            return Mixed(f"{where} depends on the size of the batch")
+        if name in ("dropout", "uniform") and not self.pooling and shown != Rows():
+            return Mixed(f"{where} draws for something else than a row a sample")  # a draw goes by its row in the batch
+        return self._passed(name, y, given, shown) or Mixed(f"samples meet in {where}")
+
+    def _passed(self, name: str, y: Tensor, given: list[Kind], shown: Kind) -> Kind | None:
+        rows = [kind for kind in given if isinstance(kind, Rows)]
+        if Whole.MEAN in given:
+            scaled = (name == "multiply" and Whole.FIXED in given) or (name == "divide" and given[1] is Whole.FIXED)
+            return Whole.MEAN if not rows and y.dtype.kind == "f" and (scaled or name in LINEAR) else None
+        if not rows:
+            return shown if shown is Whole.FIXED or name in ("broadcast_to", "uniform") else None
+        if shown is Whole.FIXED and name in self.pooling:
+            return shown
+        if shown is Whole.FIXED and name == "mean":
+            return Whole.MEAN
+        if not isinstance(shown, Rows) or len({kind.run for kind in rows}) > 1:
             return None
-        kinds[node.output] = kind
-        settings = None if node.op.name == "reshape" else repr(node.settings)
-        outline.append((node.op, node.inputs, settings, (shape[0] // size, *shape[1:]) if kind is Kind.ROWS else shape))
-    return outline if kinds[template.outputs[0]] in (Kind.MEAN, Kind.FIXED) else None
+        if name == "reshape":
+            behind = rows[0].run * math.prod(y.inputs[0].shape[rows[0].axis + 1 :])
+            run, rest = divmod(behind, math.prod(y.shape[shown.axis + 1 :]) or 1)
+            return Rows(shown.axis, run) if run and not rest and not shown.run % run else None
+        return Rows(shown.axis, rows[0].run) if self._keeps_rows(name, y, given, shown) else None
+
+    def _keeps_rows(self, name: str, y: Tensor, given: list[Kind], shown: Rows) -> bool:
+        first = given[0]
+        if isinstance(y.op, Elementwise) or name in BY_SHAPE or name == "dropout":
+            return True
+        if name in ALONG_AXIS:
+            return not isinstance(first, Rows) or first.axis not in np.array(y.settings["axis"], ndmin=1) % y.ndim
+        if name in BY_FIRST_AXIS or (name in NORMS and name in self.pooling):
+            return isinstance(first, Rows) and first.axis == shown.axis == 0 and set(given[1:]) <= {Whole.FIXED}
+        if name == "index":
+            return not isinstance(first, Rows) or _part(y.settings["key"], y.inputs[0].ndim, first.axis)[0] is None
+        if name in ("put", "scatter") and set(given[1 + (name == "put") :]) <= {Whole.FIXED}:
+            return _part(y.settings["key"], y.ndim, shown.axis)[0] is None
+        return False
+
+    def _by_position(self, y: Tensor, twin: Tensor, given: list[Kind]) -> list[Kind]:
+        """`x[arange(len(x)), labels]` takes from each sample its own, as a look-up in a fixed table would."""
+        first = given[0]
+        if not isinstance(first, Rows) or y.inputs[0].shape[first.axis] != self.sizes[0]:
+            return given
+        part, arrays_before = _part(y.settings["key"], y.inputs[0].ndim, first.axis)
+        if not isinstance(part, str):
+            return given
+        pair = zip((y.inputs[at := 1 + arrays_before], twin.inputs[at]), self.sizes, strict=True)
+        if all(not isinstance(x, Placeholder) and np.array_equal(x.data, np.arange(size)) for x, size in pair):
+            return [Whole.FIXED, *given[1:at], Rows(), *given[at + 1 :]]
+        return given
 
 
-def _kind(node: Node, given: list[Kind], template: Template) -> Kind:
-    name, kinds = node.op.name if node.op.built_in else "", set(given) - {Kind.FIXED}
-    if not kinds:
-        return Kind.FIXED
-    if kinds == {Kind.MEAN}:
-        scaled = (name == "multiply" and Kind.FIXED in given) or (name == "divide" and given[1] is Kind.FIXED)
-        return Kind.MEAN if scaled or name in LINEAR else Kind.MIXED
-    if kinds != {Kind.ROWS}:
-        return Kind.MIXED
-    if name in ALONG_AXES:
-        axis, ndim = node.settings["axis"], len(template.specs[node.inputs[0]].shape)
-        if axis is not None and all(one % ndim for one in (axis if isinstance(axis, tuple) else [axis])):
-            return Kind.ROWS
-        return Kind.MEAN if name == "mean" else Kind.MIXED
-    return Kind.ROWS if _keeps_rows(name, node, given, template) else Kind.MIXED
+def _settings(y: Tensor) -> bytes:
+    """Those that the result's shape does not tell."""
+    return pickle.dumps({name: value for name, value in y.settings.items() if name != "shape"})
 
 
-def _keeps_rows(name: str, node: Node, given: list[Kind], template: Template) -> bool:
-    if name and isinstance(node.op, Elementwise):  # unless broadcasting sets one sample against another
-        shapes = [template.specs[value].shape for value, k in zip(node.inputs, given, strict=True) if k is Kind.ROWS]
-        return all(len(shape) == len(template.specs[node.output].shape) for shape in shapes)
-    if name == "index":
-        key = node.settings["key"]
-        if given == [Kind.FIXED, Kind.ROWS]:  # a table, looked up by label
-            return len(key) == 1 and key[0] is ARRAY
-        sliced = all(isinstance(part, (slice, int, type(None), type(...))) for part in key)
-        return sliced and key[:1] == (slice(None),)
-    if name == "transpose":
-        return node.settings["axes"][0] == 0
-    return name in ("reshape", "check_indices") or (name == "cross_entropy" and Kind.FIXED not in given)
+def _part(key: tuple[Any, ...], ndim: int, axis: int) -> tuple[Any, int]:
+    """The part of an index that applies to an axis, or None if it takes all; and how many index arrays come before."""
+    spans = [0 if part is None or part is ... else part.ndim if isinstance(part, np.ndarray) else 1 for part in key]
+    end = arrays = 0
+    for part, span in zip(key, spans, strict=True):
+        if (end := end + (ndim - sum(spans) if part is ... else span)) > axis:
+            return None if part is ... or (isinstance(part, slice) and part == slice(None)) else part, arrays
+        arrays += isinstance(part, str)
+    return None, arrays

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from tensorlite import random
 from tensorlite.autograd import Tensor, no_grad, writes
 from tensorlite.autograd.creation import dtype_among
-from tensorlite.autograd.engine import NUMBERS, Shape, as_tensor, mode
+from tensorlite.autograd.engine import Shape, as_tensor, mode
 from tensorlite.autograd.methods import Values
 from tensorlite.autograd.tensor import Operand, values_of
 from tensorlite.errors import CaptureError, ShapeError, StateError, UsageError
@@ -63,12 +63,12 @@ class Module:
     They are found in lists, tuples and dicts too. Names follow PyTorch's: `blocks.0.conv.weight`.
     """
 
-    _training = True
+    _training: bool
     _made_at: tuple[str, int]  # file and line: inside a Sequential, no traceback shows which layer is the wrong one
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         module, caller = super().__new__(cls), sys._getframe(1)
-        module._made_at = caller.f_code.co_filename, caller.f_lineno
+        module._made_at, module._training = (caller.f_code.co_filename, caller.f_lineno), True
         return module
 
     def __init__(self) -> None:
@@ -76,13 +76,11 @@ class Module:
 
     @property
     def training(self) -> bool:
-        if shard := context.current.get():  # a graph that is captured now holds only while the mode stays the same
-            shard.modes[self] = self._training
         return self._training
 
     @training.setter
     def training(self, mode: bool) -> None:
-        self._training = mode
+        vars(self)["_training"] = mode
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
@@ -112,12 +110,6 @@ class Module:
             warnings.warn(
                 f"{type(self).__name__}.{name} is no longer a parameter, so it will be neither trained nor saved; "
                 "assign an nn.Parameter, or update it in place under tl.no_grad()",
-                stacklevel=2,
-            )
-        if mode.tracer and isinstance(old, NUMBERS) and isinstance(value, NUMBERS) and value != old:
-            warnings.warn(
-                f"a captured forward pass sets {type(self).__name__}.{name} only when it is captured, not at each "
-                "step; keep a count or a running value in a buffer",
                 stacklevel=2,
             )
         super().__setattr__(name, value)
@@ -314,10 +306,16 @@ class Module:
 
 
 @contextmanager
-def in_mode(model: Module, training: bool) -> Iterator[None]:
-    """A block in which the model trains or evaluates. After it, each module is back in its own mode."""
+def in_mode(model: Module, training: bool, evaluating: Iterable[Module] = ()) -> Iterator[None]:
+    """A block in which the model trains or evaluates. After it, each module is back in its own mode.
+
+    A part that was put in evaluation mode stays in it, unless the whole model is in that mode. So do `evaluating`.
+    """
     modes = [(module, module.training) for module in model.modules()]
+    chosen = [module for module, trains in modes if not trains] if any(trains for _, trains in modes) else []
     model.train(training)
+    for module in (*chosen, *evaluating):
+        module.training = False
     try:
         yield
     finally:

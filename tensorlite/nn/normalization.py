@@ -133,7 +133,7 @@ def layer_norm(
 
 
 class BatchNorm(Module):
-    """What BatchNorm1d and BatchNorm2d share. In the trainer, each shard of a batch is normalised by itself."""
+    """What BatchNorm1d and BatchNorm2d share."""
 
     layouts: dict[int, str]
     running_mean: Tensor | None = None

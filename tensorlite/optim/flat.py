@@ -1,20 +1,22 @@
 """An optimizer over one flat float32 vector, whose update is cut into chunks and takes effect whole or not at all."""
 
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlite.compiler.functions import Generated
 from tensorlite.cpu.runtime.arena import HEAD, allocate, floats
-from tensorlite.cpu.runtime.kernels import Call, address_of
+from tensorlite.cpu.runtime.kernels import Call, Program, address_of
 from tensorlite.cpu.runtime.pool import Jobs, Pool
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import SCALARS, AdamW, Muon, MuonWithAdam, Rule
 
 Views = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # of the parameters in a flat vector, by name
+Factors = tuple[float, float, float]  # as `Penalties.factors` gives them
 
 
 @functools.cache
@@ -40,11 +42,19 @@ class FlatOptimizer:
     """Updates `weights` in place: `begin`, then the `calls` of every chunk on any threads, then `finish`.
 
     The running values have two sides. An update reads the one and writes the other, so taking it back costs nothing.
+
+    A parameter without a gradient keeps its weights and its running values, and its count of updates falls behind.
+    From then on the chunks leave it out, and `begin` updates it by itself.
     """
 
-    def __init__(self, weights: np.ndarray, rule: Rule, penalties: Penalties | None = None) -> None:
+    def __init__(
+        self, weights: np.ndarray, rule: Rule, penalties: Penalties | None = None, spans: Sequence[slice] = ()
+    ) -> None:
+        """`spans` are the parameters' parts of `weights`."""
         self.weights, self.rule, self.penalties = weights, rule, penalties or Penalties()
+        self.spans = spans or [slice(0, weights.size)]
         self.count = 0  # updates that have taken effect
+        self.missed = np.zeros(len(self.spans), np.int64)  # of those, by each parameter
         self.side = 0  # of the running values, the one that is valid
         if len(rule.slots()) != 3:
             raise UsageError(f"{type(rule).__name__}.slots must give three names, with None for each that is not kept")
@@ -53,8 +63,9 @@ class FlatOptimizer:
         self._running = floats(2, len(self._names), weights.size)
         self._old_weights = floats(weights.size)
         self._scalars = np.zeros(SCALARS, np.float32)
-        self._settable: Any = np.ctypeslib.as_ctypes(self._scalars)  # quiet about overflow, which `finish` reports
         self._checks, self._chunks = np.zeros(weights.size, np.float32), dict[int, int]()  # one for each chunk's start
+        self._apart: set[int] = set()  # the parameters that the chunks leave out
+        self._idle, self._were_idle = frozenset[int](), frozenset[int]()  # those without a gradient, now and last time
         for name, values in self.state.items():
             values.fill(rule.initial(name))
 
@@ -64,29 +75,47 @@ class FlatOptimizer:
         return dict(zip(self._names, self._running[self.side], strict=True))
 
     @property
+    def binding(self) -> Hashable:
+        """What `calls` has given holds for any update in which this is the same."""
+        return self.side, len(self._apart)
+
+    @property
     def reads_whole_gradient(self) -> bool:
         """Whether `begin` does. If not, a chunk may be updated as soon as its own gradient is known."""
-        return bool(self.penalties.clip_norm)
+        return bool(self.penalties.clip_norm or self.missed.any())
 
-    def begin(self, rate: float, gradient: np.ndarray) -> None:
-        """Fix this update's numbers."""
-        self._begin(rate, self.penalties.factors([self.weights], [gradient]))
+    def begin(self, rate: float, gradient: np.ndarray, idle: Collection[int] = ()) -> None:
+        """Fix this update's numbers. `idle` are the positions of the parameters that got no gradient."""
+        self._idle = frozenset(idle)
+        active = [span for at, span in enumerate(self.spans) if at not in self._idle] if idle else [slice(None)]
+        factors = self.penalties.factors([self.weights[span] for span in active], [gradient[span] for span in active])
+        for at in self._idle - self._were_idle:
+            self._running[1 - self.side, :, self.spans[at]] = self._running[self.side, :, self.spans[at]]
+        self._apart.update(self._idle, np.flatnonzero(self.missed).tolist())
+        self._begin(rate, factors, gradient, self._apart - self._idle)
 
-    def _begin(self, rate: float, factors: tuple[float, float, float]) -> None:
-        scalars = self.rule.scalars(rate, self.count + 1, factors)
-        if len(scalars) > SCALARS:
-            raise UsageError(f"{type(self.rule).__name__}.constants may give six numbers at most")
-        self._settable[: len(scalars)] = scalars
+    def _begin(self, rate: float, factors: Factors, gradient: np.ndarray, behind: Collection[int]) -> None:
+        for at in behind:
+            _fill(self._scalars, self.rule, rate, self.count + 1 - int(self.missed[at]), factors)
+            Program(self._update(gradient, self.spans[at].start, self.spans[at].stop))()
+        _fill(self._scalars, self.rule, rate, self.count + 1, factors)
 
     def calls(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:
-        """The update of weights[start:stop] from the same part of `gradient`. Bind it once for each `side`."""
-        size, part = self.weights.size, slice(start, stop)
+        """The update of weights[start:stop] from the same part of `gradient`. Bind it once for each `binding`."""
+        size, calls = self.weights.size, []
         for array in (self.weights, gradient):
             if array.shape != (size,) or array.dtype != np.float32 or not 0 <= start <= stop <= size:
                 raise ShapeError(f"cannot update {start}:{stop} of {size} float32 from {array.dtype} {array.shape}")
+        for span in (self.spans[at] for at in sorted(self._apart)):
+            if start < span.stop and span.start < stop:
+                calls += self._update(gradient, start, max(start, span.start))
+                start = min(span.stop, stop)
+        return calls + self._update(gradient, start, stop)
+
+    def _update(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:
         if start == stop:
             return []
-        weights, check = self.weights[part], self._check_of(start)
+        weights, check = self.weights[part := slice(start, stop)], self._check_of(start)
         old, new = self._running[self.side, :, part], self._running[1 - self.side, :, part]
         inputs = self._scalars, gradient[part], weights, *old
         return [self._kernel.bind(inputs, (check, weights, *new, self._old_weights[part]))]
@@ -94,9 +123,13 @@ class FlatOptimizer:
     def finish(self) -> bool:
         """Whether the update took effect. If any of it was not finite, all is as it was before `begin`."""
         if (checks := self._checks[: len(self._chunks)]).any():
-            self.weights[:], checks[:] = self._old_weights, 0
+            for span in (span for at, span in enumerate(self.spans) if at not in self._idle):
+                self.weights[span] = self._old_weights[span]
+            checks[:], self._were_idle = 0, frozenset()
             return False
-        self.count, self.side = self.count + 1, 1 - self.side
+        self.count, self.side, self._were_idle = self.count + 1, 1 - self.side, self._idle
+        for at in self._idle:
+            self.missed[at] += 1
         return True
 
     def _kernel_of(self, rule: Rule) -> Generated:
@@ -108,51 +141,51 @@ class FlatOptimizer:
         return self._checks[self._chunks.setdefault(start, len(self._chunks)), ...]
 
 
-class FlatMuon(FlatOptimizer):
-    """`begin` updates the hidden matrices, each as one job of the pool. The chunks leave those out, and follow AdamW.
+def _fill(scalars: np.ndarray, rule: Rule, rate: float, count: int, factors: Factors) -> None:
+    if len(numbers := rule.scalars(rate, count, factors)) > SCALARS:
+        raise UsageError(f"{type(rule).__name__}.constants may give six numbers at most")
+    with np.errstate(over="ignore"):  # which `finish` reports
+        scalars[: len(numbers)] = numbers
 
-    Hidden are all matrices but the first, which reads the input, and the last; of two, or of one, the first. Their
-    momentum lies where AdamW's `exp_avg` would.
+
+class FlatMuon(FlatOptimizer):
+    """`begin` updates the hidden matrices, each as one job of the pool. The rest follows AdamW.
+
+    Hidden are all of a model's matrices but the first, which reads the input, and the last; of two, or of one, the
+    first. Each of an ensemble's `members` is a model. Their momentum lies where AdamW's `exp_avg` would.
     """
 
-    def __init__(self, weights: np.ndarray, muon: Muon, penalties: Penalties, views: Views, pool: Pool) -> None:
+    def __init__(
+        self, weights: np.ndarray, muon: Muon, penalties: Penalties, views: Views, pool: Pool, members: int
+    ) -> None:
         rest = muon if isinstance(muon, MuonWithAdam) else MuonWithAdam()
         adam = AdamW(weight_decay=muon.weight_decay, beta1=rest.beta1, beta2=rest.beta2)
-        super().__init__(weights, adam, penalties)
+        super().__init__(weights, adam, penalties, _spans(weights, views))
         self.muon, self._adam_share, self._pool = muon, rest.adam_share, pool
-        matrices = [view for view in views(weights).values() if view.ndim > 1 and 1 < len(view) < view.size]
-        self._hidden = []  # start, stop, rows
-        for view in matrices[1:-1] or matrices[:1]:
-            start = (address_of(view) - address_of(weights)) // weights.itemsize
-            self._hidden.append((start, start + view.size, len(view)))
+        parameters = enumerate(views(weights).values())
+        rows = {at: len(view) for at, view in parameters if view.ndim > 1 and 1 < len(view) < view.size}
+        models = [own.tolist() for own in np.array_split(list(rows), members)]
+        self._hidden = {at: rows[at] for own in models for at in own[1:-1] or own[:1]}  # the rows of each
+        self._apart.update(self._hidden)
         self._muon_scalars = np.zeros(SCALARS, np.float32)
         self._arenas = [allocate(HEAD) for _ in range(pool.size)]  # through which idle workers share a product
-        self._jobs: dict[tuple[int, int], Jobs] = {}
+        self._jobs: dict[int, tuple[Hashable, Jobs]] = {}  # for each side the latest, and what they were bound for
 
     @property
     def reads_whole_gradient(self) -> bool:
         return True
 
-    def begin(self, rate: float, gradient: np.ndarray) -> None:
-        factors = self.penalties.factors([self.weights], [gradient])
-        self._begin(rate * self._adam_share, factors)
-        with np.errstate(over="ignore"):
-            self._muon_scalars[:] = self.muon.scalars(rate, self.count + 1, factors)
-        if (key := (self.side, address_of(gradient))) not in self._jobs:
-            longest_first = sorted(self._hidden, key=lambda matrix: (matrix[0] - matrix[1]) * matrix[2])
-            jobs = [[self._matrix_call(gradient, *matrix)] for matrix in longest_first]
-            self._jobs[key] = Jobs(self._pool, jobs, np.array([*map(address_of, self._arenas)], np.int64))
-        self._pool.run(self._jobs[key], "orthogonalising")
+    def _begin(self, rate: float, factors: Factors, gradient: np.ndarray, behind: Collection[int]) -> None:
+        super()._begin(rate * self._adam_share, factors, gradient, [at for at in behind if at not in self._hidden])
+        _fill(self._muon_scalars, self.muon, rate, self.count + 1, factors)
+        if self._jobs.get(self.side, [None])[0] != (key := (address_of(gradient), self._idle)):
+            work = {at: (self.spans[at].stop - self.spans[at].start) * rows for at, rows in self._hidden.items()}
+            longest_first = sorted(self._hidden.keys() - self._idle, key=work.__getitem__, reverse=True)
+            jobs = [[self._matrix_call(gradient, self.spans[at], self._hidden[at])] for at in longest_first]
+            self._jobs[self.side] = key, Jobs(self._pool, jobs, np.array([*map(address_of, self._arenas)], np.int64))
+        self._pool.run(self._jobs[self.side][1], "orthogonalising")
 
-    def calls(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:
-        calls = []
-        for first, last, _ in self._hidden:
-            if start < last and first < stop:
-                calls += super().calls(gradient, start, max(start, first))
-                start = min(last, stop)
-        return calls + super().calls(gradient, start, stop)
-
-    def _matrix_call(self, gradient: np.ndarray, start: int, stop: int, rows: int) -> Call:
+    def _matrix_call(self, gradient: np.ndarray, span: slice, rows: int) -> Call:
         vectors = (
             gradient,
             self.weights,
@@ -160,12 +193,19 @@ class FlatMuon(FlatOptimizer):
             self._running[1 - self.side, 0],
             self._old_weights,
         )
-        own, weights, old, new, before = (vector[start:stop].reshape(rows, -1) for vector in vectors)
-        outputs = self._check_of(start), weights, new, before
+        own, weights, old, new, before = (vector[span].reshape(rows, -1) for vector in vectors)
+        outputs = self._check_of(span.start), weights, new, before
         return self._kernel_of(self.muon).bind((self._muon_scalars, own, weights, old), outputs)
 
 
-def flat_optimizer(weights: np.ndarray, rule: Rule, penalties: Penalties, views: Views, pool: Pool) -> FlatOptimizer:
+def _spans(weights: np.ndarray, views: Views) -> list[slice]:
+    ends = [0, *itertools.accumulate(view.size for view in views(weights).values())]
+    return [*itertools.starmap(slice, itertools.pairwise(ends))]
+
+
+def flat_optimizer(
+    weights: np.ndarray, rule: Rule, penalties: Penalties, views: Views, pool: Pool, members: int = 1
+) -> FlatOptimizer:
     if isinstance(rule, Muon):
-        return FlatMuon(weights, rule, penalties, views, pool)
-    return FlatOptimizer(weights, rule, penalties)
+        return FlatMuon(weights, rule, penalties, views, pool, members)
+    return FlatOptimizer(weights, rule, penalties, _spans(weights, views))

@@ -1,11 +1,12 @@
 """What the trainer does on the model's own tensors, one thread at a time.
 
-That is a model which cannot be captured, and a loss which must see the whole batch.
+That is tracing it, running a model which cannot be captured, and a loss which joins the outputs of several shards.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,26 +16,35 @@ from tensorlite.autograd.elementwise import identity
 from tensorlite.autograd.engine import Spec, backpropagate, history, mode
 from tensorlite.compiler.compiled import compile
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.graph.capture import record
+from tensorlite.graph.capture import Tape, without_draws
 from tensorlite.graph.context import ShardContext, shard_context
-from tensorlite.graph.separable import is_mean_over_samples
-from tensorlite.graph.surroundings import Surroundings
+from tensorlite.graph.surroundings import Snapshot, Surroundings
 from tensorlite.nn import Module
 from tensorlite.nn.module import in_mode
-from tensorlite.parallel.flat import Flat, flatten
+from tensorlite.parallel.flat import Flat, flatten, frozen_modules
 
 
 class Eager:
-    """Methods take the vectors `parameters`, `buffers` and `exact` in place of those of the same names here."""
+    """Methods take the vectors `parameters`, `buffers` and `exact` in place of those of the same names here.
+
+    A step may call the model several times, and a trace or a validation is no step. So that a counter in Python counts
+    steps, each training pass begins from the state at `step_start`, and any other pass leaves no mark.
+    """
 
     def __init__(
-        self, model: Module, loss: Callable[[Tensor, Tensor], Tensor], own_loss: bool, frozen: Iterable[str],
-        lock: "threading.RLock", notify: Callable[[str], None], call: Callable[[Tensor], Tensor],
+        self, model: Module, loss: Callable[[Tensor, Tensor], Tensor], own_loss: bool, frozen: Collection[str],
+        lock: "threading.RLock", call: Callable[[Tensor], Tensor],
     ) -> None:  # fmt: skip
-        self.model, self.loss, self._own_loss, self._lock, self._notify = model, loss, own_loss, lock, notify
+        self.model, self.loss, self.own_loss, self._lock = model, loss, own_loss, lock
         self.parameters, self.buffers, self.exact, self.frozen = self.flats = flatten(model, frozen)
+        self.homes = {key: (number, at) for number, flat in enumerate(self.flats) for key, at in flat.offsets.items()}
+        self._tensors = _tensors_of(model)
+        self._frozen_modules = frozen_modules(model, frozen)
+        self.frozen_buffers = {x for module in self._frozen_modules for x in module.buffers()}
         self.call, self.took_whole_loss = call, False
+        self.outputs_and_loss = partial(_outputs_and_loss, call, loss)
         self.surroundings = Surroundings(model, loss)
+        self.step_start: Snapshot | None = None  # None while no step changes the state
         self._compiled_loss = compile(loss)  # NumPy's exp and log depend on the CPU
 
     def weights(
@@ -42,87 +52,79 @@ class Eager:
     ) -> list[np.ndarray]:
         return [self.parameters.checked(parameters), self.buffers.checked(buffers), self.exact.checked(exact)]
 
+    def outdated(self) -> bool:
+        """Whether a parameter or a buffer has been replaced, added, frozen or thawed."""
+        return _tensors_of(self.model) != self._tensors
+
     def home(self, buffer: Tensor) -> Flat:
         for flat in (self.buffers, self.exact):
             if id(buffer) in flat.offsets:
                 return flat
         raise UsageError("a training step updates a tensor that is no buffer of the model; use register_buffer")
 
-    def coupled_outputs(self, inputs: np.ndarray, targets: np.ndarray) -> Spec | None:
-        """If the loss must see the whole batch, the outputs of one sample. It is tried on these few."""
-        if not self._own_loss:
-            return None
-        with self.training_at(np.zeros(2, np.int64), self.weights()), self.surroundings.noting_entropy() as unseeded:
-            with record() as forward:
-                outputs = outputs_and_loss(self.call, self.loss, Tensor(inputs))[0]
-            repeatable = not unseeded
-            with record() as in_loss, suppress(Exception):  # it may need more rows; a real fault shows in the step
-                self.loss(outputs, Tensor(targets))
-        kept = set(forward).intersection(x for y in in_loss for x in y.inputs if x is not outputs)
-        if kept or not outputs.ndim or len(outputs) % len(inputs):
-            obstacle = "reads more of the forward pass than a row of outputs for each sample"
-        else:
-            sample = Spec((len(outputs) // len(inputs), *outputs.shape[1:]), outputs.dtype)
-            with self.borrowing(True, self.weights()):
-                if is_mean_over_samples(self.loss, sample, Spec((1, *targets.shape[1:]), targets.dtype)):
-                    return None
-            if repeatable:
-                self._notify(
-                    "The loss is not a plain mean over samples, so a step runs the forward pass twice. "
-                    "NumPy computes that loss, so another CPU may reach other weights."
-                )
-                return sample
-            obstacle = "needs a forward pass repeated, but the model draws from a generator without a seed"
-        self._notify(
-            f"The loss {obstacle}, so it is computed on each shard and averaged. "
-            "Unless it is a mean over samples, that is not the whole batch's loss: give --shards 1."
-        )
-        return None
+    def tape(
+        self, training: bool, *examples: np.ndarray | Spec, function: Callable[..., Any] | None = None,
+        lasting: bool = False,
+    ) -> Tape:  # fmt: skip
+        """Trace the outputs and, given targets, the loss; or another function. If `lasting`, it counts as a step."""
+
+        def run() -> Tape:
+            with self.borrowing(training, self.weights(), lasting):
+                return Tape(function or self.outputs_and_loss, *examples)
+
+        return without_draws(run, self.surroundings)
 
     def whole_loss(
         self, outputs: np.ndarray, targets: np.ndarray, key: int, **vectors: np.ndarray
-    ) -> tuple[float, np.ndarray, np.ndarray | None]:
-        """The loss, its gradient for the outputs, and its flat gradient for any parameters that it reads by itself."""
+    ) -> tuple[float, np.ndarray, dict[Tensor, np.ndarray]]:
+        """The loss, its gradient for the outputs, and its gradients for any parameters that it reads by itself."""
         self.took_whole_loss = True
         given, tensors = Tensor(outputs, requires_grad=True), self.parameters.tensors.values()
-        with self.training_at(np.array([key, 0], np.int64), self.weights(**vectors)):
+        with self.at(np.array([key, 0], np.int64), self.weights(**vectors), rewind=False):
             loss = _checked(self.loss(identity(given), Tensor(targets)))
             gradients = _gradients(loss, np.ones_like(loss.data), {given, *tensors})
         cotangent = gradients.pop(given) if given in gradients else np.zeros_like(outputs)
-        direct = np.zeros_like(self.parameters.vector) if gradients else None
-        for tensor, gradient in gradients.items():
-            self.parameters.view(direct, tensor)[...] = gradient  # type: ignore[arg-type]
         nothing_counted = np.isnan(loss.data).all() and not cotangent.any() and np.isfinite(outputs).all()  # 0 / 0
-        return 0.0 if nothing_counted else loss.item(), cotangent, direct
+        return 0.0 if nothing_counted else loss.item(), cotangent, gradients
 
     def loss_of(self, outputs: np.ndarray, targets: np.ndarray, **vectors: np.ndarray) -> float:
-        if self._own_loss:  # which may read parameters
+        if self.own_loss:  # which may read parameters
             with self.borrowing(False, self.weights(**vectors)):
                 return self.loss(Tensor(outputs), Tensor(targets)).item()
         with self._lock:
             return self._compiled_loss(Tensor(outputs), Tensor(targets)).item()
 
+    def evaluate(self, *examples: np.ndarray, **vectors: np.ndarray) -> list[np.ndarray]:
+        """The outputs in evaluation mode and, given targets, the loss."""
+        with self.borrowing(False, self.weights(**vectors)), no_grad(), np.errstate(all="ignore"):
+            return [result.data for result in self.outputs_and_loss(*map(Tensor, examples))]
+
     def gradient(
         self, inputs: np.ndarray, targets: np.ndarray, position: np.ndarray, weights: list[np.ndarray],
         rows: list[np.ndarray], cotangent: np.ndarray | None,
-    ) -> list[np.ndarray]:  # fmt: skip
+    ) -> tuple[list[np.ndarray], list[bool]]:  # fmt: skip
+        """Fill the rows. Return the outputs and the loss, and for each parameter whether it got a gradient."""
         tensors, examples = self.parameters.tensors.values(), [inputs, targets] if cotangent is None else [inputs]
-        with self.training_at(position, weights) as context:
-            results = outputs_and_loss(self.call, self.loss, *map(Tensor, examples))
+        with self.at(position, weights) as context:
+            results = self.outputs_and_loss(*map(Tensor, examples))
             seed = np.ones_like(results[-1].data) if cotangent is None else cotangent
             gradients = _gradients(results[-1], seed, set(tensors))
             for tensor in tensors:
                 self.parameters.view(rows[0], tensor)[...] = gradients.get(tensor, 0)
             for buffer, value in context.updates.items():
-                plain = self.home(buffer) is self.buffers
-                (self.buffers.view(rows[1], buffer) if plain else self.exact.view(rows[2], buffer))[...] = value.data
-        return [result.data for result in results]
+                if buffer not in self.frozen_buffers:
+                    flat = self.home(buffer)
+                    flat.view(rows[1 if flat is self.buffers else 2], buffer)[...] = value.data
+        return [result.data for result in results], [tensor in gradients for tensor in tensors]
 
     @contextmanager
-    def training_at(self, position: np.ndarray, weights: list[np.ndarray]) -> Iterator[ShardContext]:
-        """A block for a training pass in eager mode, all of whose randomness comes from the position."""
+    def at(
+        self, position: np.ndarray, weights: list[np.ndarray], training: bool = True, lasting: bool = True,
+        rewind: bool = True,
+    ) -> Iterator[ShardContext]:  # fmt: skip
+        """A block for a pass in eager mode, all of whose randomness comes from the position."""
         with (
-            self.borrowing(True, weights),
+            self.borrowing(training, weights, lasting, rewind),
             self.surroundings.seeded(*position.tolist()),
             mode.set("grad_enabled", True),
             np.errstate(all="ignore"),
@@ -131,15 +133,28 @@ class Eager:
             yield context
 
     @contextmanager
-    def borrowing(self, training: bool, weights: list[np.ndarray]) -> Iterator[None]:
+    def borrowing(
+        self, training: bool, weights: list[np.ndarray], lasting: bool = False, rewind: bool = True
+    ) -> Iterator[None]:
         """The model to ourselves, in a mode and with these parameters and buffers."""
-        with self._lock, in_mode(self.model, training), ExitStack() as stack:
+        with self._lock, ExitStack() as stack:
+            if not lasting:
+                stack.enter_context(self.surroundings.kept())
+            if training and rewind and self.step_start is not None:
+                self.surroundings.restore(self.step_start)
+            stack.enter_context(in_mode(self.model, training, self._frozen_modules))
+            stack.enter_context(self.showing(weights))
+            yield
+
+    @contextmanager
+    def showing(self, weights: list[np.ndarray]) -> Iterator[None]:
+        with self._lock, ExitStack() as stack:
             for flat, vector in zip(self.flats, [*weights, self.frozen.vector], strict=True):
                 stack.enter_context(flat.showing(vector))
             yield
 
 
-def outputs_and_loss(
+def _outputs_and_loss(
     model: Callable[[Tensor], Tensor],
     loss: Callable[[Tensor, Tensor], Tensor],
     inputs: Tensor,
@@ -149,6 +164,10 @@ def outputs_and_loss(
     if not isinstance(outputs, Tensor):
         raise UsageError(f"the model must return one Tensor, not {type(outputs).__name__}")
     return (outputs,) if targets is None else (outputs, _checked(loss(outputs, targets)))
+
+
+def _tensors_of(model: Module) -> list[tuple[Any, ...]]:
+    return [(id(x), x.shape, x.requires_grad) for x in (*model.parameters(), *model.buffers())]
 
 
 def _checked(loss: Any) -> Tensor:

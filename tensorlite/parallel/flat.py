@@ -4,7 +4,7 @@ The tensors own their values. A vector is a copy of them, until the trainer, whi
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -49,10 +49,14 @@ class Flat:
         """The parts of any such vector by name, each in its tensor's shape."""
         return {name: self.view(vector, tensor) for name, tensor in self.tensors.items()}
 
+    def at(self, vector: np.ndarray, positions: Iterable[int]) -> list[np.ndarray]:
+        """The same for the tensors at these positions."""
+        return [self.view(vector, self._parts[position][0]) for position in positions]
+
     @contextmanager
     def showing(self, vector: np.ndarray) -> Iterator[None]:
         """A block in which the tensors have the values in `vector`."""
-        before = [(tensor, tensor.data) for tensor in self.tensors.values()]
+        before = [(x, x.data) for x, part in self._parts if vector is not self.vector or x.data is not part]
         for tensor, _ in before:
             tensor.data = self.view(vector, tensor)
         try:
@@ -87,7 +91,7 @@ class Flat:
 def flatten(model: Module, frozen: Iterable[str]) -> list[Flat]:
     """The parameters to train; the finite float32 buffers; the others, such as masks; and the frozen parameters."""
     parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
-    kept = _frozen_names(parameters, frozen)
+    kept = _frozen_names(parameters, buffers, frozen)
     plain = {name: x for name, x in buffers.items() if x.dtype == np.float32 and not np.isinf(x.data).any()}
     return [
         Flat({name: x for name, x in parameters.items() if name not in kept}),
@@ -97,12 +101,22 @@ def flatten(model: Module, frozen: Iterable[str]) -> list[Flat]:
     ]
 
 
-def _frozen_names(parameters: dict[str, Tensor], layers: Iterable[str]) -> list[str]:
+def frozen_modules(model: Module, layers: Collection[str]) -> list[Module]:
+    """The modules in these layers that keep statistics or other buffers. They run as in evaluation."""
+    found = [module for path, module in model.named_modules() if any(_within(path, layer) for layer in layers)]
+    return [module for module in found if any("." not in name for name, _ in module.named_buffers())]
+
+
+def _within(name: str, layer: str) -> bool:
+    return f"{name}.".startswith(f"{layer}.")
+
+
+def _frozen_names(parameters: dict[str, Tensor], buffers: Iterable[str], layers: Iterable[str]) -> list[str]:
     """The parameters of these layers, and those that ask for no gradient."""
-    frozen = {name for name, tensor in parameters.items() if not tensor.requires_grad}
+    frozen, names = {name for name, tensor in parameters.items() if not tensor.requires_grad}, [*parameters, *buffers]
     for layer in layers:
-        if not (found := {name for name in parameters if f"{name}.".startswith(f"{layer}.")}):
-            known = dict.fromkeys(name.rpartition(".")[0] or name for name in parameters)
+        if not (found := {name for name in names if _within(name, layer)}):
+            known = dict.fromkeys(name.rpartition(".")[0] or name for name in names)
             raise UsageError(f"the model has no layer called {layer!r} to freeze; choose from {', '.join(known)}")
         frozen |= found
     return [name for name in parameters if name in frozen]

@@ -1,38 +1,44 @@
 """A model and its loss, made ready for workers: flat weights, a plan for each shard size, an arena for each worker."""
 
+import itertools
+import operator
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, no_grad
+from tensorlite.autograd import Tensor
 from tensorlite.autograd.engine import Spec
 from tensorlite.compiler.functions import Generated, copy
 from tensorlite.compiler.hoisting import BEFOREHAND
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, Timer, describe_slow
-from tensorlite.compiler.selecting import Options
+from tensorlite.compiler.retracing import GraphCache, Signature
+from tensorlite.compiler.selecting import Options, sources
 from tensorlite.compiler.steps import lies_as_usual, size_of, view
 from tensorlite.cpu.runtime.arena import HEAD, TAIL, allocate
 from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
 from tensorlite.cpu.runtime.kernels import Call, Place, Program, address_of
 from tensorlite.cpu.tuned.factors import Factored
 from tensorlite.errors import CaptureError, ShapeError, UsageError
-from tensorlite.graph.capture import trace
+from tensorlite.graph.capture import Trace
 from tensorlite.nn import Module, functional
 from tensorlite.nn.normalization import BatchNorm
-from tensorlite.parallel.eager import Eager, outputs_and_loss
+from tensorlite.parallel import cutting
+from tensorlite.parallel.eager import Eager
+from tensorlite.parallel.following import Follower
 from tensorlite.recompute.budgets import BudgetError, parse_size
 
 EVALUATION_ROWS = 64  # at a time: more would leave the cache, fewer would lay out the filters more often
 # The memories that a plan runs on. Any other tensors that the model reads follow them.
 INPUTS, TARGETS, KEY, PARAMETERS, BUFFERS, EXACT, FROZEN = range(7)
-GRADIENT, NEW_BUFFERS, NEW_EXACT, OUTPUTS, LOSS, COTANGENT, OTHERS = range(7, 14)
+GRADIENT, NEW_BUFFERS, NEW_EXACT, OUTPUTS, LOSS_VALUE, COTANGENT, OTHERS = range(7, 14)
+LOSS, ACCURACY = 0, 1  # the first columns of a report
 _NOTHING, _ZERO = np.zeros(2, np.int64), np.zeros((), np.float32)
-
+Found = TypeVar("Found")
 
 # What a plan does: evaluate; or train, giving the gradient of the loss, the outputs alone, or a cotangent's gradient.
 Pass = Literal["evaluate", "loss", "outputs", "cotangent"]
@@ -41,15 +47,18 @@ Pass = Literal["evaluate", "loss", "outputs", "cotangent"]
 class Prepared(NamedTuple):
     plan: Plan
     one: np.ndarray  # the loss's cotangent
-    others: list[Tensor]  # the memories from OTHERS on
-    unreached: list[Tensor]  # parameters that the loss does not read
+    reached: np.ndarray  # for each parameter, 1 if it gets a gradient
     hoisted: np.ndarray
+    others: Sequence[Tensor] = ()  # the memories from OTHERS on
 
 
 class Network:
     """Any number of threads may call `gradient` and `forward` at once, each with its own `worker` number.
 
     They take `parameters`, `buffers` and `exact` (see `flatten`) in place of the network's own vectors.
+
+    A shard's report is a row of `report_width` floats: its LOSS, its ACCURACY, its `new_buffers`, and in `reached` a
+    number for each parameter, which is 0 if that got no gradient.
     """
 
     def __init__(
@@ -67,6 +76,7 @@ class Network:
     ) -> None:
         self._call = model if call is None else call  # how the model is run on one array of inputs
         self.ran_eagerly, self.generation = False, 0  # what was bound in an earlier generation is void
+        self.graph_changes = 0  # those generations in which more than values changed
         self.model, self.loss = model, loss or partial(functional.cross_entropy, label_smoothing=label_smoothing)
         self._notify, self._recompute = notify, recompute
         self._budget = None if memory_budget is None else parse_size(memory_budget)
@@ -79,17 +89,31 @@ class Network:
         self.arena_addresses = np.array([address_of(arena) for arena in self._arenas], np.int64)
         self._evaluation_rows = EVALUATION_ROWS
 
+    @property
+    def workers(self) -> int:
+        """How many have an arena, counting from worker 0."""
+        return len(self._arenas)
+
+    def share_budget(self, workers: int) -> None:
+        """Divide a memory budget among these workers alone. The others can still take parts of their calls."""
+        if self._budget and workers < self.workers:
+            del self._arenas[workers:]
+            self.arena_addresses[workers:] = 0
+
     def _lay_out(self) -> None:
-        self.eager = Eager(
-            self.model, self.loss, self._own_loss, self._frozen_layers, self._lock, self._notify, self._call
-        )
+        self.eager = Eager(self.model, self.loss, self._own_loss, self._frozen_layers, self._lock, self._call)
+        self.follower = Follower(self.eager, self._void)
         self._parameters, self._buffers, self.exact, self._frozen = self.eager.flats
         self.parameters, self.parameter_views = self._parameters.vector, self._parameters.views
         self.buffers, self.buffer_views = self._buffers.vector, self._buffers.views
+        self.new_buffers = slice(2, 2 + self.buffers.size)
+        self.reached = slice(self.new_buffers.stop, self.new_buffers.stop + len(self._parameters.tensors))
+        self.report_width = self.reached.stop
         tracked = any(name.endswith("running_var") for name, _ in self.model.named_buffers())
         untracked = any(isinstance(m, BatchNorm) and m.running_var is None for m in self.model.modules())
         self.least_shard, self.least_evaluated = 1 + (tracked or untracked), 1 + untracked
         self._prepared: dict[Any, Prepared | None] = {}  # None: the model cannot be captured
+        self._plans, self._findings = GraphCache[Prepared](), dict[Any, Any]()
 
     def hold(self) -> None:
         """Make the model's tensors views of our vectors, for training. Until then, `forward` follows the model."""
@@ -99,9 +123,29 @@ class Network:
         for flat in self.eager.flats:
             flat.hold()
 
-    def forget_plans(self) -> None:
-        """Capture anew, since something that the model or the loss reads has changed."""
+    def begin_step(self, step: int, *examples: Spec) -> None:
+        """See `Follower.begin_step`."""
+        self.follower.begin_step(step, *examples)
+        if not self.follower.settled:
+            self.review_evaluation()
+
+    def review_evaluation(self) -> None:
+        """Have the next evaluation trace the model again, and compare."""
+        self._prepared = {name: prepared for name, prepared in self._prepared.items() if name[0] != "evaluate"}
+
+    def _void(self, new_graph: bool) -> None:
         self._prepared, self.generation = {}, self.generation + 1
+        if new_graph:
+            self._findings, self.graph_changes = {}, self.graph_changes + 1
+
+    def finding(self, question: Callable[..., Found], *given: Any) -> Found:
+        """The answer to one of the questions in `cutting`. It is kept while the graph stays the same."""
+        key = question, *((x.shape[1:], x.dtype) if isinstance(x, np.ndarray) else x for x in given)
+        with self._lock:
+            if key not in self._findings:
+                self._findings[key] = question(self.eager, *given)
+            answer: Found = self._findings[key]
+        return answer
 
     def plan(self, inputs: np.ndarray, targets: np.ndarray) -> Plan:
         """The plan for training on a shard like this one. Nothing is compiled yet."""
@@ -124,11 +168,11 @@ class Network:
     ) -> list[Call]:  # fmt: skip
         """Calls that fill the rows from a shard, on these very arrays and a worker's arena. `raise_faults` must follow.
 
-        `position` is (key, first row), and `report` gets the loss, the accuracy and then the updated buffers. If
-        `factored`, the gradient's row holds factors where `factors` says, and `bind_beforehand` must have run. A
-        `cotangent` of the outputs takes the place of the loss, which is then given as 0.
+        `position` is (key, first row). If `factored`, the gradient's row holds factors where `factors` says, and
+        `bind_beforehand` must have run. A `cotangent` of the outputs takes the place of the loss, which is given as 0.
         """
-        weights, rows = self.eager.weights(**vectors), self.eager.weights(gradient_row, report[2:], exact_row)
+        weights = self.eager.weights(**vectors)
+        rows = self.eager.weights(gradient_row, report[self.new_buffers], exact_row)
         calls = [copy.bind([old], [new]) for old, new in zip(weights[1:], rows[1:], strict=True) if old.size]
         by_loss = cotangent is None
         if not (
@@ -136,15 +180,17 @@ class Network:
         ):
 
             def run_eagerly() -> None:
-                outputs, *loss = self.eager.gradient(inputs, targets, position, weights, rows, cotangent)
-                report[0], report[1] = loss[0].item() if loss else 0, _accuracy(outputs, targets)
+                (outputs, *loss), reached = self.eager.gradient(inputs, targets, position, weights, rows, cotangent)
+                report[LOSS], report[ACCURACY] = loss[0].item() if loss else 0, _accuracy(outputs, targets)
+                report[self.reached] = reached
 
             return [*calls, Callback(run_eagerly).bind()]
-        for tensor in prepared.unreached:
+        for tensor in itertools.compress(self._parameters.tensors.values(), prepared.reached == 0):
             calls.append(copy.bind([_ZERO], [self._parameters.view(gradient_row, tensor)]))
+        calls.append(copy.bind([prepared.reached], [report[self.reached]]))
         own, (outputs, *loss) = self._bind(prepared, [inputs, targets, position], weights, rows, cotangent)
         loss_and_accuracy = _report.bind(
-            [outputs, targets, loss[0] if loss else _ZERO], [report[0, ...], report[1, ...]]
+            [outputs, targets, loss[0] if loss else _ZERO], [report[LOSS, ...], report[ACCURACY, ...]]
         )
         return [*calls, *own, loss_and_accuracy]
 
@@ -165,7 +211,7 @@ class Network:
         if not (prepared := self._ready("outputs", inputs)):
 
             def run_eagerly() -> None:
-                with self.eager.training_at(position, weights):
+                with self.eager.at(position, weights):
                     out[...] = self._call(Tensor(inputs)).data
 
             return [Callback(run_eagerly).bind()]
@@ -179,15 +225,18 @@ class Network:
         raise_fault(arena)
 
     def gradient(
-        self, worker: int, inputs: np.ndarray, targets: np.ndarray, gradient_row: np.ndarray, buffer_row: np.ndarray,
+        self, worker: int, inputs: np.ndarray, targets: np.ndarray, gradient_row: np.ndarray,
         *, key: int, first_row: int, exact_row: np.ndarray | None = None, **options: Any,
-    ) -> tuple[float, int]:  # fmt: skip
-        """`bind_gradient`, run at once. Return the shard's loss and its correct count."""
-        report, position = np.zeros(2 + buffer_row.size, np.float32), np.array([key, first_row], np.int64)
+    ) -> np.ndarray:  # fmt: skip
+        """`bind_gradient`, run at once. Return the shard's report."""
+        report, position = np.zeros(self.report_width, np.float32), np.array([key, first_row], np.int64)
         exact_row = np.empty_like(self.exact.vector) if exact_row is None else exact_row
         self.run(worker, self.bind_gradient(inputs, targets, position, gradient_row, report, exact_row, **options))
-        buffer_row[:] = report[2:]
-        return float(report[0]), round(report[1] * len(inputs))
+        return report
+
+    def idle(self, report: np.ndarray) -> list[int]:
+        """The positions of the parameters that got no gradient, not even zero. Nothing may move them."""
+        return [at for at, reached in enumerate(report[self.reached].tolist()) if not reached]
 
     def raise_faults(self) -> None:
         raise_fault(*self._arenas)
@@ -197,25 +246,38 @@ class Network:
         prepared = self._ready("loss", inputs, targets, True)
         return tuple(sorted((place.offset // 4, f) for place, f in prepared.plan.factors.items())) if prepared else ()
 
-    def forward(self, worker: int, inputs: np.ndarray, **vectors: np.ndarray) -> np.ndarray:
-        """The model's outputs in evaluation mode, for one row or more."""
+    def follow_model(self) -> None:
+        """Outside training the model is the caller's, who may have changed anything since the last evaluation."""
         if not self._holding:
             with self._lock:
-                if self.eager.surroundings.changed():
+                if self.eager.outdated():
                     self._lay_out()
                 for flat in self.eager.flats:
                     flat.refresh()
+                self._void(new_graph=True)
+
+    def pieces(self, inputs: np.ndarray, count: int, size: int) -> tuple[list[slice], Callable[..., np.ndarray]]:
+        """How `count` rows like these are evaluated, `size` at a time if they can be; and what joins the outputs."""
+        starts = range(0, max(1, count + 1 - self.least_evaluated), size)  # no row is left alone
+        if len(starts) == 1 or not (rows := self.finding(cutting.layout, inputs)):
+            return [slice(0, count)], operator.itemgetter(0)
+        bounds = [*starts, count]
+        return [*itertools.starmap(slice, itertools.pairwise(bounds))], partial(
+            rows.join, counts=np.diff(bounds).tolist()
+        )
+
+    def forward(self, worker: int, inputs: np.ndarray, **vectors: np.ndarray) -> np.ndarray:
+        """The model's outputs in evaluation mode, for one row or more."""
         weights, results = self.eager.weights(**vectors), []
-        starts = range(0, max(1, len(inputs) + 1 - self.least_evaluated), self._evaluation_rows)  # no row is left alone
-        for piece in np.split(inputs, starts[1:]):
+        pieces, join = self.pieces(inputs, len(inputs), self._evaluation_rows)
+        for piece in map(inputs.__getitem__, pieces):
             if prepared := self._ready("evaluate", piece):
                 calls, (outputs,) = self._bind(prepared, [piece, _NOTHING, _NOTHING], weights, [_NOTHING] * 3)
                 self.run(worker, calls)
                 results.append(outputs)
             else:
-                with self.eager.borrowing(False, weights), no_grad():
-                    results.append(self._call(Tensor(piece)).data)
-        return np.concatenate(results)
+                results += self.eager.evaluate(piece, **vectors)
+        return join(results)
 
     def _bind(
         self, prepared: Prepared, given: list[np.ndarray], weights: list[np.ndarray], rows: list[np.ndarray],
@@ -224,7 +286,9 @@ class Network:
         """A plan's calls, and the arrays in which they leave the outputs and, if the plan has one, the loss."""
         plan, calls = prepared.plan, []
         ports = zip(plan.template.outputs, plan.ports.outputs, strict=True)
-        results = [_empty(plan.specs[value]) for value, place in ports if place and place.memory in (OUTPUTS, LOSS)]
+        results = [
+            _empty(plan.specs[value]) for value, place in ports if place and place.memory in (OUTPUTS, LOSS_VALUE)
+        ]
         if cotangent is not None:
             _check_alike(results[0], cotangent)
         arrays = [*given, prepared.one if cotangent is None else cotangent, *(x.data for x in prepared.others)]
@@ -279,36 +343,43 @@ class Network:
         return prepared
 
     def _capture(self, kind: Pass, inputs: np.ndarray, targets: np.ndarray | None, factored: bool = False) -> Prepared:
-        examples, backward = [inputs] if targets is None else [inputs, targets], kind in ("loss", "cotangent")
-        with self.eager.borrowing(kind != "evaluate", self.eager.weights()):
-            traced = trace(partial(outputs_and_loss, self._call, self.loss), *examples)
-        template, flats = traced.template, enumerate(self.eager.flats, PARAMETERS)
-        homes = {key: Place(memory, at) for memory, flat in flats for key, at in flat.offsets.items()}
-        others = [tensor for tensor in traced.free if id(tensor) not in homes]
-        homes |= {id(tensor): Place(OTHERS + i) for i, tensor in enumerate(others)}
-        places = [*map(Place, (INPUTS, TARGETS)[: len(examples)]), Place(KEY), *(homes[id(t)] for t in traced.free)]
-        outputs = [*map(Place, (OUTPUTS, LOSS)[: len(examples)])]
-        if backward:
-            outputs += [self._new_value(tensor) for tensor in traced.updated]
-        template = replace(template, outputs=template.outputs[: len(outputs)])
+        examples, homes = [inputs] if targets is None else [inputs, targets], self.eager.homes
+        with self.eager.showing(self.eager.weights()):  # which are float32, whatever the model's own are
+            signature = Signature(self.eager.tape(kind != "evaluate", *examples))
+            key = kind, factored, *(homes.get(id(x)) for x in signature.leaves)
+            prepared, free = self._plans.get(signature, partial(self._plan, kind, len(examples), factored), key)
+        return prepared._replace(others=[x for x in free if id(x) not in homes])
+
+    def _plan(self, kind: Pass, arguments: int, factored: bool, traced: Trace) -> Prepared:
+        template, backward, others = traced.template, kind in ("loss", "cotangent"), itertools.count(OTHERS)
+        homes = (self.eager.homes.get(id(x)) for x in traced.free)
+        places = [*map(Place, (INPUTS, TARGETS)[:arguments]), Place(KEY)]
+        places += [Place(PARAMETERS + home[0], home[1]) if home else Place(next(others)) for home in homes]
+        kept = dict(enumerate(map(Place, (OUTPUTS, LOSS_VALUE)[:arguments])))  # the outputs' places, by position
+        for at, buffer in enumerate(traced.updated if backward else (), arguments):
+            if buffer not in self.eager.frozen_buffers:
+                kept[at] = self._new_value(buffer)
+        template, result = replace(template, outputs=tuple(template.outputs[at] for at in kept)), arguments - 1
+        trained = {template.inputs[i]: i for i, place in enumerate(places) if backward and place.memory == PARAMETERS}
+        reached = sorted(map(trained.__getitem__, sources(template, trained, template.outputs[result])))
         ports = Ports(
             inputs=places,
-            outputs=outputs,
-            gradients={
-                i: Place(GRADIENT, at) for i, (memory, at) in enumerate(places) if backward and memory == PARAMETERS
-            },
-            cotangents={len(examples) - 1: Place(COTANGENT)} if backward else {},
-            memories=OTHERS + len(others),
+            outputs=list(kept.values()),
+            gradients={i: Place(GRADIENT, places[i].offset) for i in reached},
+            cotangents={result: Place(COTANGENT)} if backward else {},
+            memories=next(others),
             steady=(PARAMETERS, FROZEN) if factored and not (self._budget or self._recompute) else (),
         )
-        share = self._budget and self._budget // len(self._arenas)
+        share = self._budget and self._budget // self.workers
         try:
             plan = Plan(template, ports, self._recompute if backward else None, share, options=Options(factored))
         except BudgetError as error:
-            raise BudgetError(self._budget or 0, error.least * len(self._arenas), error.policy) from None
-        one, reached = np.ones(1, template.specs[template.outputs[len(examples) - 1]].dtype), set(map(id, traced.free))
-        unreached = [tensor for tensor in self._parameters.tensors.values() if id(tensor) not in reached]
-        return Prepared(plan, one, others, unreached, allocate(plan.hoisted_bytes))
+            raise BudgetError(self._budget or 0, error.least * self.workers, error.policy) from None
+        with_gradient = {traced.free[i - arguments - 1] for i in reached}
+        flags = np.array([x in with_gradient for x in self._parameters.tensors.values()], np.float32)
+        return Prepared(
+            plan, np.ones(1, plan.specs[template.outputs[result]].dtype), flags, allocate(plan.hoisted_bytes)
+        )
 
     def _new_value(self, buffer: Tensor) -> Place:
         flat = self.eager.home(buffer)

@@ -26,7 +26,7 @@ def winograd_products(row):
 def convolutions(name):
     """(name, seconds, multiply-adds by definition, those of Winograd's products) for each forward and backward."""
     network, images = Network(twins.NETWORKS[name](nn)), np.random.default_rng(0).random((16, 1, 28, 28), np.float32)
-    labels, report = np.arange(16), np.zeros(2 + network.buffers.size, np.float32)
+    labels, report = np.arange(16), np.zeros(network.report_width, np.float32)
     given = np.zeros(2, np.int64), np.zeros_like(network.parameters), report, np.zeros(0, np.uint8)
     *_, call, _ = network.bind_gradient(images, labels, *given)
     program, memories = call.owners

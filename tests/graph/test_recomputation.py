@@ -55,10 +55,9 @@ def batch(rows=4, channels=4, size=6):
 
 
 def step(network, inputs, targets):
-    gradient, buffers = np.empty_like(network.parameters), np.empty_like(network.buffers)
-    loss, _ = network.gradient(0, inputs, targets, gradient, buffers, key=7, first_row=3)
+    report = network.gradient(0, inputs, targets, gradient := np.empty_like(network.parameters), key=7, first_row=3)
     assert np.isfinite(gradient).all() and gradient.any()
-    return loss, gradient.tobytes(), buffers.tobytes()
+    return report.tobytes(), gradient.tobytes()
 
 
 def least_budget(model, data, **options):

@@ -10,8 +10,9 @@ from tests import twins
 
 
 def shard_gradient(network, inputs, targets, **weights):
-    gradient, buffers = np.full_like(network.parameters, np.nan), np.full_like(network.buffers, np.nan)
-    loss, correct = network.gradient(0, inputs, targets, gradient, buffers, key=7, first_row=3, **weights)
+    gradient = np.full_like(network.parameters, np.nan)
+    report = network.gradient(0, inputs, targets, gradient, key=7, first_row=3, **weights)
+    loss, correct, buffers = report[0], round(report[1] * len(inputs)), report[network.new_buffers]
     return loss, correct, network.parameter_views(gradient), network.buffer_views(buffers)
 
 
@@ -118,4 +119,4 @@ def test_frozen_layers_are_left_out_of_the_vector_and_an_unknown_one_is_refused(
 def test_a_row_of_the_wrong_size_never_reaches_a_kernel():
     network = Network(Small())
     with pytest.raises(TypeError, match="float32 vector"):
-        network.gradient(0, INPUTS, TARGETS, np.zeros(3, np.float32), network.buffers.copy(), key=0, first_row=0)
+        network.gradient(0, INPUTS, TARGETS, np.zeros(3, np.float32), key=0, first_row=0)

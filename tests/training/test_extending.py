@@ -140,10 +140,10 @@ def test_a_step_is_compiled_anew_only_for_a_change(monkeypatch):
         model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(0.5), nn.BatchNorm1d(4), nn.Linear(4, 1))
         return fit(model, callbacks=callbacks, steps=5).checksum
 
-    forget, calls = Network.forget_plans, []
-    monkeypatch.setattr(Network, "forget_plans", lambda self: calls.append(forget(self)))
+    plan, kinds = Network._plan, []
+    monkeypatch.setattr(Network, "_plan", lambda self, kind, *more: kinds.append(kind) or plan(self, kind, *more))
     assert checksum() == checksum(lambda at: None) != checksum(thin)
-    assert len(calls) == 1
+    assert kinds.count("loss") == 1 + 1 + 2
 
 
 def test_callbacks_and_metrics_reach_the_database_the_history_and_the_report(bench):

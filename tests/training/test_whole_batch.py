@@ -1,4 +1,4 @@
-"""One step of `tl.fit` follows the gradient of the loss on the whole batch, and keeps what it should not change."""
+"""With given shards too, a step follows the gradient of the loss on the whole batch, and keeps the buffers."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,9 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
-from tensorlite.autograd.engine import Spec
-from tensorlite.graph.separable import is_mean_over_samples
 from tensorlite.nn import functional as F
+from tensorlite.parallel import cutting
+from tensorlite.parallel.network import Network
 from tests.training.workbench import bars
 
 POINTS = np.random.default_rng(0).standard_normal((23, 4), np.float32)
@@ -64,8 +64,7 @@ OTHERS = {
 
 @pytest.mark.parametrize("name", MEANS | OTHERS)
 def test_only_a_mean_over_samples_is_taken_for_one(name):
-    sample = Spec((1, 3), np.dtype(np.float32)), Spec((1,), np.dtype(np.int64))
-    assert is_mean_over_samples((MEANS | OTHERS)[name], *sample) == (name in MEANS)
+    assert cutting.is_mean(Network(small(), (MEANS | OTHERS)[name]).eager, POINTS, LABELS) == (name in MEANS)
 
 
 def eager_step(model, loss):
@@ -116,7 +115,7 @@ def test_a_loss_that_reads_a_kept_result_is_said_to_be_computed_by_shard(fit, ca
 
     model, twin = Keeping(*small()), Keeping(*small())
     fit(model, loss=lambda y, t: F.cross_entropy(y, t) + model.energy, quiet=False)
-    assert "computed on each shard" in " ".join(capsys.readouterr().err.split())
+    assert "each shard has a loss of its own" in " ".join(capsys.readouterr().err.split())
     wanted = eager_step(twin, lambda y, t: F.cross_entropy(y, t) + twin.energy)
     np.testing.assert_allclose(weights(model), wanted, atol=1e-5)
 

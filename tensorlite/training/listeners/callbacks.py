@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor
 from tensorlite.errors import UsageError
-from tensorlite.graph.surroundings import Surroundings
-from tensorlite.parallel.flat import flatten
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.series import own_name
 from tensorlite.training.listeners.recording import Evaluator
@@ -51,84 +48,58 @@ class Step:
         self._run.stopped = str(reason) or "a callback asked for it"
 
 
-class Watch(Surroundings):
-    """Also the values in arrays, and in the tensors whose ids are not among `known`."""
-
-    def __init__(self, *roots: Any, known: Collection[int] | None) -> None:
-        self._known = known
-        super().__init__(*roots)
-
-    def _inside(self, value: Any) -> list[Any]:
-        if isinstance(value, Tensor):
-            self._watch(lambda: [value.requires_grad])
-            if self._known is None or id(value) not in self._known:
-                self._watch(lambda: [value.data, b"" if self._known is None else value.data.tobytes()])
-            return []
-        return self._watch(lambda: [value.tobytes()]) if isinstance(value, np.ndarray) else super()._inside(value)
-
-
 class Callbacks:
-    """A plan keeps the numbers and arrays that it was captured with, so it is made anew when a callback changes one."""
+    """Calls them after each step. Then the step is traced again, so that whatever they changed takes effect."""
 
     def __init__(
         self, run: Run, callbacks: Collection[Callable[[Step], object]], evaluator: Evaluator, memory: Memory
     ) -> None:
         self.callbacks, self.evaluator, self.memory = callbacks, evaluator, memory
-        self.job, self.network = run.job, run.job.network
-        self.modules, self.in_a_row, self.said = list(self.network.model.modules()), 0, set[str]()
-        self.watch = self._watch()
-        held = {key for flat in self.network.eager.flats for key in flat.offsets}
+        self.job, self.network, self.in_a_row = run.job, run.job.network, 0
         for callback in callbacks:
-            memory.watch(callback, Watch(callback, known=held).changed)
+            memory.watch(callback)
 
     def __call__(self, run: Run) -> None:
-        if self.watch.changed():  # by the model itself, in eager mode
-            self.watch = self._watch()
-        modes, attributes = [module.training for module in self.modules], self.memory.attributes()
-        scored = run.score and self.evaluator.judge.kept.checksum()
+        network, follower, judge = self.network, self.network.follower, self.evaluator.judge
+        follower.end_step()
+        if not follower.settled:  # what the model changes by itself is not the callbacks' doing
+            follower.changed()
+        state, unseen, graphs = network.eager.surroundings.snapshot(), self._unseen(), network.graph_changes
+        attributes, scored = self.memory.attributes(), run.score and judge.kept.checksum()
         step = Step(run, self.evaluator.metrics, self.memory.state)
         for callback in self.callbacks:
             callback(step)
-        for flat in self.network.eager.flats:
+        if network.eager.outdated():
+            raise UsageError(
+                "a callback replaced, added, froze or thawed a parameter or a buffer; write to them in place, "
+                "or stop the run, change the model and call tl.fit again"
+            )
+        for flat in network.eager.flats:
             flat.hold()
-        if (now := [module.training for module in self.modules]) != modes and len(set(now)) > 1:
-            self._say("A callback set the mode of some layers, which has no effect: the trainer sets that of all.")
-        changed = self.watch.changed()
-        self.in_a_row = self.in_a_row + 1 if changed else 0
-        if changed:
-            self._capture_again()
-            if self.memory.attributes() == attributes:
-                self.memory.lost.add("a value that the model or the loss reads, which a callback changed")
-        if (changed or scored != self.evaluator.judge.kept.checksum()) if scored else run.stopped:
+        network.review_evaluation()
+        touched, was_captured = network.eager.surroundings.changed(state), follower.captured
+        if changed := follower.changed() or (touched and not was_captured) or self._unseen() != unseen:
+            self._note_change(attributes)
+        self.in_a_row = self.in_a_row + 1 if network.graph_changes > graphs else 0
+        if self.in_a_row == FEW_CAPTURES + 1:
+            self.job.notify(
+                "A callback changes the graph at every step, and each new one is compiled. "
+                "A number or an array that the model computes with can change at no such cost."
+            )
+        if (changed or touched or scored != judge.kept.checksum()) if scored else run.stopped:
             self.evaluator.score_split(run)
 
-    def _watch(self) -> Watch:
-        """Plans read tensors where they lie, but other ranks get only the trained ones and the buffers."""
-        sent = {key for flat in self.network.eager.flats[:3] for key in flat.offsets}
-        return Watch(self.network.model, self.network.loss, known=sent if self.job.team.ranks > 1 else None)
+    def _unseen(self) -> list[bytes]:
+        """The values that tracing does not compare: an eager model's arrays, and what the other ranks are not sent."""
+        eager = self.network.eager
+        frozen = [eager.frozen.vector.tobytes()] if self.job.team.ranks > 1 else []
+        return frozen + ([] if self.network.follower.captured else eager.surroundings.array_contents())
 
-    def _capture_again(self) -> None:
-        network = self.network
+    def _note_change(self, attributes: dict[tuple[str, str], Any]) -> None:
         if self.job.team.ranks > 1:
             raise UsageError(
                 "a callback changed a value that the model or the loss reads, which the other ranks cannot see; "
                 "keep it in a buffer (register_buffer) and write to that in place"
             )
-        layouts = flatten(network.model, self.job.config.frozen), network.eager.flats
-        if any(new.offsets != old.offsets for new, old in zip(*layouts, strict=True)):
-            raise UsageError(
-                "a callback replaced, added, froze or thawed a parameter or a buffer; write to them in place, "
-                "or stop the run, change the model and call tl.fit again"
-            )
-        network.forget_plans()
-        self.watch = self._watch()
-        if self.in_a_row > FEW_CAPTURES:
-            self._say(
-                "A callback changes a value that the model or the loss reads at every step, so each is compiled anew. "
-                "It is much faster to keep the value in a buffer (register_buffer) and write to that in place."
-            )
-
-    def _say(self, sentence: str) -> None:
-        if sentence not in self.said:
-            self.said.add(sentence)
-            self.job.notify(sentence)
+        if self.memory.attributes() == attributes:
+            self.memory.lost.add("a value that the model or the loss reads, which a callback changed")

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, no_grad
 from tensorlite.datasets import balanced_sample
 from tensorlite.errors import DivergedError
 from tensorlite.exchange.hello_dl import weight_rows
+from tensorlite.parallel import cutting
 from tensorlite.random import stream
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.series import own_name
 from tensorlite.training.run import Run
-from tensorlite.training.scoring import Loss, Score, as_number, outputs_of, score
+from tensorlite.training.scoring import Loss, Score, measure, outputs_of, score, score_by_batches
 from tensorlite.training.start.material import Examples, Material
 from tensorlite.training.weights import KeptWeights
 
@@ -62,20 +62,25 @@ class Judge:
         self.material, self.kept, self.loss, self.metrics = material, kept, loss, metrics
 
     def outputs(self, run: Run, examples: Examples) -> np.ndarray:
-        job, key = run.job, stream(run.config.seed, "validate", run.position.step)
-        weights = {"parameters": self.kept.parameters, "buffers": self.kept.buffers}
-        return outputs_of(job.network, job.team.pool, examples, key, **weights)
+        return outputs_of(run.job.network, run.job.team.pool, examples, **self._conditions(run))
 
     def score(self, run: Run, examples: Examples) -> Score:
-        result = score(outputs := self.outputs(run, examples), examples, run.job.classes, self.loss)
+        network, sample = run.job.network, examples.take(np.arange(min(2, len(examples))))
+        if not self.loss or network.finding(cutting.scores_at_once, *sample):
+            result = score(outputs := self.outputs(run, examples), examples, run.job.classes, self.loss)
+            parts = [(outputs, examples.targets if examples.rows is None else examples.targets[examples.rows])]
+        else:
+            result, parts = score_by_batches(
+                network, examples, run.config.batch_size, run.job.classes, **self._conditions(run)
+            )
         if not math.isfinite(result.loss):
             step = run.position.step
             raise DivergedError(f"the validation loss is not finite at step {step}; try a lower learning rate")
-        targets, own = examples.targets if examples.rows is None else examples.targets[examples.rows], {}
-        for name, metric in self.metrics.items():
-            with no_grad():
-                own[name] = as_number(metric(Tensor(outputs.copy()), Tensor(targets.copy())), f"the metric {name}")
-        return replace(result, metrics=own)
+        return replace(result, metrics={name: measure(metric, name, parts) for name, metric in self.metrics.items()})
+
+    def _conditions(self, run: Run) -> dict[str, Any]:
+        key = stream(run.config.seed, "validate", run.position.step)
+        return {"key": key, "parameters": self.kept.parameters, "buffers": self.kept.buffers}
 
 
 class Evaluator:

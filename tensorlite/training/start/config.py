@@ -231,6 +231,13 @@ class Config:
         return self.shards or max(1, min(32, round(self.batch_size / 16 / self.ensemble), self.clients or 32))
 
     @property
+    def independent_shards(self) -> bool:
+        """Whether the settings ask for workers with batches of their own. If not, cutting must change nothing."""
+        rule = self.aggregator.strip().lower() != "average" or self.mixing or self.arc or self.bucketing > 1
+        compared = rule or self.worker_momentum or (self.adaptive_batch and self.batch_test == "shards")
+        return bool(self.shards or self.federated or self.faulty or self.attack or compared)
+
+    @property
     def federated(self) -> bool:
         """Whether the shards are clients, with data of their own."""
         return bool(self.partition or self.clients or self.local_steps)

@@ -1,6 +1,6 @@
 """What the caller's own parts must remember for a resume to be exact, and a list of what they cannot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from tensorlite.errors import StateError
 from tensorlite.graph.surroundings import PLAIN, Surroundings
 from tensorlite.nn import Module
+from tensorlite.parallel.network import Network
 from tensorlite.store.state import State
 from tensorlite.store.trees import from_tree, to_tree
 from tensorlite.training.start.fingerprints import name_of
@@ -17,7 +18,7 @@ SAVED_BY_THE_BASE = ("param_groups", "defaults", "state", "steps", "_state", "_s
 
 
 class Memory:
-    """The callbacks' `state`, the `state_dict` of each part that has one, and plain attributes that callbacks set."""
+    """The callbacks' `state`, the `state_dict` of each part that has one, and plain attributes that changed."""
 
     def __init__(self, own: OwnParts, model: Module, optimizer: Any, notify: Callable[[str], None]) -> None:
         self.notify, self.state, self.lost = notify, dict[str, Any](), set[str]()
@@ -29,30 +30,49 @@ class Memory:
         }
         self._watches: list[tuple[str, Callable[[], bool]]] = []
         for part in filter(None, (own.schedule, own.augment)):
-            self.watch(part, Surroundings(part).changed)
+            self.watch(part)
         if self._groups and "state_dict" not in vars(type(optimizer)):  # an inherited one knows only its own
             first = _additions(optimizer)
             self._watches.append((f"values that {name_of(optimizer)} holds", lambda: _additions(optimizer) != first))
         for at, name in enumerate(names):
             self._parts[f"callback {names[:at].count(name) + 1}, {name}"] = own.callbacks[at]
         self._holders = {f"model.{name}": module for name, module in model.named_modules()} | {"loss": own.loss}
-        self._holders = self._holders if own.callbacks else {}
         self._first, self._given = self.attributes(), self._settings()
 
     @property
     def _groups(self) -> list[dict[str, Any]]:
         return getattr(self._optimizer, "param_groups", [])
 
-    def watch(self, part: Any, changed: Callable[[], bool]) -> None:
+    def watch(self, part: Any) -> None:
+        """Note it if a part changes values that are not saved."""
+
+        def changed() -> bool:
+            return any(self._unsaved(surroundings)) or surroundings.array_contents() != arrays
+
         if not hasattr(part, "state_dict"):
+            arrays = (surroundings := Surroundings(part)).array_contents()
             self._watches.append((f"values that {name_of(part)} holds or reaches", changed))
+
+    def watch_model(self, network: Network) -> None:
+        """The same for what the model or the loss changes in each step."""
+
+        def changed() -> bool:
+            return not network.follower.settled and any(self._unsaved(network.eager.surroundings))
+
+        self._watches.append(("values that the model or the loss keeps from step to step", changed))
+
+    def _unsaved(self, surroundings: Surroundings) -> Iterator[bool]:
+        saved = {id(getattr(holder, "__dict__", None)) for holder in self._holders.values()}
+        for holder, before in surroundings.changes():
+            old, new = ([id(x) for x in values if not isinstance(x, PLAIN)] for values in (before, holder.read()))
+            yield id(holder.owner) not in saved or old != new
 
     def attributes(self) -> dict[tuple[str, str], Any]:
         return {
             (path, name): value
             for path, holder in self._holders.items()
             for name, value in getattr(holder, "__dict__", {}).items()
-            if isinstance(value, PLAIN) and name != "_training"
+            if isinstance(value, PLAIN)
         }
 
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -46,10 +46,13 @@ def unpack(packed: Any, layout: Layout) -> Any:
     """The tuple or the dict that `pack` was given."""
     if not layout:
         return packed
-    parts, start = {}, 0
+    # Parts that were just joined are taken from before that, so that one which is never read gets no gradient.
+    joined = isinstance(packed, Tensor) and packed.op is not None and packed.op.name == "concatenate" and packed.inputs
+    parts, start, columns = {}, 0, iter(joined or ())
     for key, shape, dtype in layout:
         stop = start + math.prod(shape)
-        parts[key], start = packed[:, start:stop].reshape(len(packed), *shape).astype(np.dtype(dtype)), stop
+        column = next(columns) if joined else packed[:, start:stop]
+        parts[key], start = column.reshape(len(packed), *shape).astype(np.dtype(dtype)), stop
     return parts if isinstance(layout[0][0], str) else tuple(parts.values())
 
 

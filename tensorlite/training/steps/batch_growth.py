@@ -8,9 +8,10 @@ import numpy as np
 from tensorlite.cpu.tuned.rows import in_doubles, point_distances, weighted_sum
 from tensorlite.errors import UsageError
 from tensorlite.optim.penalties import norm
+from tensorlite.parallel import cutting
 from tensorlite.random import stream
 from tensorlite.training.start.config import Config
-from tensorlite.training.steps.shards import PROBE_ROWS, Shards
+from tensorlite.training.steps.shards import Shards
 
 BATCH_TESTS = ("shards", "samples")
 
@@ -54,9 +55,9 @@ class SampleTest:
         refusal = "--batch-test samples needs each sample's own gradient, but {}; give --batch-test shards"
         if network.least_shard > 1:
             raise UsageError(refusal.format("batch norm cannot train on one sample"))
-        probe = job.feed.take(np.linspace(0, job.train_count - 1, PROBE_ROWS, dtype=np.int64), 0, 0)
-        if shards.coupled if shards.count > 1 else network.eager.coupled_outputs(*probe):
-            raise UsageError(refusal.format("the loss is not a mean over samples"))
+        reason = network.finding(cutting.why_whole, *shards.examples, *cutting.SIZES)
+        if reason and (reason != cutting.UNCAPTURED.reason or not cutting.is_mean(network.eager, *shards.examples)):
+            raise UsageError(refusal.format(f"{reason}, so the loss is not a mean over samples"))
         self._sums = np.zeros((shards.count, network.parameters.size), np.float32)
         self._squares = np.zeros(shards.count)
         shared = [network.parameters, network.buffers, network.exact.vector]
@@ -82,12 +83,12 @@ class SampleTest:
         job, count = self.job, min(len(self._sums), len(rows))
         first, stop = shard * len(rows) // count, (shard + 1) * len(rows) // count
         inputs, targets = job.feed.take(rows[first:stop], step, first)
-        gradient, buffers = np.empty_like(job.network.parameters), np.empty_like(job.network.buffers)
+        gradient = np.empty_like(job.network.parameters)
         key = stream(job.config.seed, "dropout", step)
         self._sums[shard], self._squares[shard] = 0, 0
         for at in range(stop - first):
             sample = inputs[at : at + 1], targets[at : at + 1]
-            job.network.gradient(worker, *sample, gradient, buffers, key=key, first_row=first + at)
+            job.network.gradient(worker, *sample, gradient, key=key, first_row=first + at)
             with np.errstate(all="ignore"):  # what is not finite leaves the batch as it is
                 self._sums[shard] += gradient
                 self._squares[shard] += np.square(norm([gradient]))

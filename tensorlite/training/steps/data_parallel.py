@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from tensorlite.cpu.runtime.kernels import Call
 from tensorlite.errors import DivergedError, ShapeError, UsageError
+from tensorlite.nn.ensemble import members_in
 from tensorlite.optim.flat import flat_optimizer
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import Rule, Sgd, make_rule
 from tensorlite.optim.schedules import Schedule
+from tensorlite.parallel.network import ACCURACY, LOSS
 from tensorlite.random import generator
 from tensorlite.robust import aggregation
 from tensorlite.robust.advice import known_failures
@@ -22,7 +24,7 @@ from tensorlite.training.scoring import as_number
 from tensorlite.training.start.config import Config
 from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
 from tensorlite.training.steps.own_optimizer import OwnOptimizer
-from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards
+from tensorlite.training.steps.shards import Shards
 from tensorlite.training.steps.strategy import Job, StepResult
 
 
@@ -39,12 +41,16 @@ class DataParallel:
         self.shards = self._make_shards(*_choose_attack(job), only_summed=only_summed)
         self.gradient = self.shards.gradient
         penalties, rule, self.own = Penalties(config.l1, config.l2, config.clip_norm), job.optimizer, None
+        decay = config.weight_decay
+        if config.local_steps:  # the clients apply these, in each of their steps
+            penalties, decay = Penalties(clip_norm=config.clip_norm), decay and 0.0
         if rule is None:
-            rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=config.weight_decay)
+            rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=decay)
         elif not isinstance(rule, Rule):
             self.own, rule = OwnOptimizer(rule, network.eager.parameters, penalties), Sgd()  # which keeps nothing
-        self.optimizer = flat_optimizer(network.parameters, rule, penalties, network.parameter_views, job.team.pool)
-        self._updates = [partial(self._update_calls) for _ in range(2)]  # what is bound is found again by these
+        views, members = network.parameter_views, members_in(network.eager.parameters.tensors)
+        self.optimizer = flat_optimizer(network.parameters, rule, penalties, views, job.team.pool, members)
+        self._updates = cache(lambda binding: partial(self._update_calls))  # what is bound is found again by these
         self.schedule = Schedule("fixed" if job.schedule else config.schedule, job.horizon, config.warmup, job.notify)
         self.momenta = np.zeros((config.shard_count if config.worker_momentum else 0, self.gradient.size), np.float32)
         self.extra_samples = np.zeros(1, np.int64)  # seen so far beyond what batches of the first size would hold
@@ -61,21 +67,22 @@ class DataParallel:
         self.shards.prepare(batch_size)
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
-        config, matrix = self.job.config, self.shards.compute(rows, step)
+        config, network, matrix = self.job.config, self.job.network, self.shards.compute(rows, step)
         report = self._report()
+        idle = network.idle(report)
         if not math.isfinite(report[LOSS]):
             raise self._divergence("loss", step)
-        if self.job.network.buffers.size and not np.isfinite(report[BUFFERS]).all():
+        if network.buffers.size and not np.isfinite(report[network.new_buffers]).all():
             raise self._divergence("batch-norm statistics", step)
         if config.worker_momentum:
             matrix.blend_momenta(self.momenta, config.worker_momentum)
         self._forge(matrix, step)
         rate = self._rate(step)
-        chosen = self._reduce(matrix, step) if self.own else self._update(matrix, rate, step)
-        if not (self.own.update(self.gradient, rate) if self.own else self.optimizer.finish()):
+        chosen = self._reduce(matrix, step) if self.own else self._update(matrix, rate, step, idle)
+        if not (self.own.update(self.gradient, rate, idle) if self.own else self.optimizer.finish()):
             raise self._divergence("update", step)
-        self.job.network.buffers[:] = report[BUFFERS]
-        if (exact := self.job.network.exact.vector).size:
+        network.buffers[:] = report[network.new_buffers]
+        if (exact := network.exact.vector).size:
             exact[:] = self.shards.exact_buffers(median=self._report == self.shards.median_report)
         result = StepResult(float(report[LOSS]), float(report[ACCURACY]), rate)
         if chosen is not None:
@@ -88,7 +95,8 @@ class DataParallel:
 
     def state(self) -> dict[str, np.ndarray]:
         views = {name: view for group in self._saved_groups() for name, view in group.items()}
-        return views | {"optimizer/count": np.array([self.optimizer.count], np.int64)}
+        missed = {name: count for name, count in self._missed().items() if count}
+        return views | missed | {"optimizer/count": np.array([self.optimizer.count], np.int64)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         for index, group in enumerate(self._saved_groups()):
@@ -97,6 +105,13 @@ class DataParallel:
                     view[...] = state[name]
                 if index == 0 and "optimizer/count" in state:
                     self.optimizer.count = int(state["optimizer/count"].item())
+                    for name, count in self._missed().items():
+                        count[:] = state.get(name, 0)
+
+    def _missed(self) -> dict[str, np.ndarray]:
+        """Views of how many updates each parameter has had no gradient in."""
+        names = self.job.network.eager.parameters.tensors
+        return {f"optimizer/missed/{name}": self.optimizer.missed[at : at + 1] for at, name in enumerate(names)}
 
     def _saved_groups(self) -> list[dict[str, np.ndarray]]:
         """Views of the running values by name, the optimizer's first, in groups restored whole or not at all."""
@@ -124,15 +139,15 @@ class DataParallel:
                     raise ShapeError(f"the attack must give {own.shape[1:]} or {own.shape}, not {np.shape(forged)}")
                 own[:] = forged
 
-    def _update(self, matrix: Matrix, rate: float, step: int) -> list[int] | None:
+    def _update(self, matrix: Matrix, rate: float, step: int, idle: list[int]) -> list[int] | None:
         """Reduce the rows and apply the optimizer. Return the rows that the rule chose, if it chooses."""
         if self._plain and not self.optimizer.reads_whole_gradient:  # one pass does both
-            self.optimizer.begin(rate, self.gradient)
-            self.shards.average(then=self._updates[self.optimizer.side])
+            self.optimizer.begin(rate, self.gradient, idle)
+            self.shards.average(then=self._updates(self.optimizer.binding))
             return None
         chosen = self._reduce(matrix, step)
-        self.optimizer.begin(rate, self.gradient)
-        matrix.spread(("update", self.optimizer.side), lambda c: self._update_calls(*matrix.chunks[c]))
+        self.optimizer.begin(rate, self.gradient, idle)
+        matrix.spread(("update", self.optimizer.binding), lambda c: self._update_calls(*matrix.chunks[c]))
         return chosen
 
     def _reduce(self, matrix: Matrix, step: int) -> list[int] | None:

@@ -11,10 +11,12 @@ from tensorlite.errors import DivergedError, UsageError
 from tensorlite.optim.flat import update_kernel
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import Sgd
+from tensorlite.parallel import cutting
+from tensorlite.parallel.network import ACCURACY, LOSS
 from tensorlite.random import stream
 from tensorlite.training.steps.batch_growth import SampleTest, check_growth, grown_batch_size
 from tensorlite.training.steps.rate_search import RateSearch, refuse_conflicts, trusted_rate
-from tensorlite.training.steps.shards import ACCURACY, BUFFERS, LOSS, Shards, to_cotangents
+from tensorlite.training.steps.shards import Shards, add_direct, to_cotangents
 from tensorlite.training.steps.strategy import Job, StepResult
 
 MOST_FAILURES = 8  # races in a row without a winner, at which the run has diverged
@@ -48,7 +50,7 @@ class Genetic:
         self._ends = [np.zeros((config.candidates, flat.size), flat.dtype) for flat in self._start]
         self._exact = network.exact.vector.copy()  # after the common gradient's pass
         self._gradients = np.zeros((0 if self._single else config.candidates, self.gradient.size), np.float32)
-        self._reports = np.zeros((config.candidates, 2 + network.buffers.size), np.float32)
+        self._reports = np.zeros((config.candidates, network.report_width), np.float32)
         self._rates, self._fitness = np.zeros(config.candidates), np.zeros(config.candidates)
         self._counts = np.zeros(2, np.int64)
         shared = [self.velocity, self.gradient, self._reports, self._exact] if self._single else list(self._start)
@@ -62,6 +64,7 @@ class Genetic:
 
     def step(self, rows: np.ndarray, step: int) -> StepResult:
         job, config, wanted = self.job, self.job.config, len(rows)
+        self.shards.begin_step(len(rows), step)
         if self._single or self._tests_shards or not self._counts[SEEN]:
             wanted = self._share_gradient(rows, step)
         if not self._counts[SEEN] and np.isfinite(self._reports[0, LOSS]):
@@ -119,6 +122,7 @@ class Genetic:
         return grown_batch_size(matrix.rows, shards.sizes, config.batch_theta, config.max_batch_size)
 
     def _run_race(self, candidates: range, step: int, rows: np.ndarray) -> None:
+        self.shards.begin_step(int(self._counts[BATCH]), step)  # on the other ranks
         self.job.team.pool.map(lambda worker, one: self._compete(worker, one, step, rows), candidates, "racing")
 
     def _compete(self, worker: int, candidate: int, step: int, rows: np.ndarray) -> None:
@@ -131,8 +135,13 @@ class Genetic:
                 inputs, targets = (
                     job.feed.take(judges, step, batch_size) if judges.size else job.feed.take(batch, step, 0)
                 )
-                outputs = job.network.forward(worker, inputs, **self._vectors(candidate))
-                self._fitness[candidate] = job.network.eager.loss_of(outputs, targets, **self._vectors(candidate))
+                self._fitness[candidate] = self._loss(worker, inputs, targets, self._vectors(candidate))
+
+    def _loss(self, worker: int, inputs: np.ndarray, targets: np.ndarray, vectors: dict[str, np.ndarray]) -> float:
+        network = self.job.network
+        if network.finding(cutting.scores_at_once, inputs, targets):
+            return network.eager.loss_of(network.forward(worker, inputs, **vectors), targets, **vectors)
+        return float(network.eager.evaluate(inputs, targets, **vectors)[1].item())
 
     def _vectors(self, candidate: int) -> dict[str, np.ndarray]:
         weights, _, buffers, exact = (end[candidate] for end in self._ends)
@@ -141,7 +150,7 @@ class Genetic:
     def _step_once(self, candidate: int) -> bool:
         self._restart(candidate)
         self._ends[3][candidate] = self._exact
-        return self._update(candidate, self.gradient, self._reports[candidate, BUFFERS], self._counts[SEEN])
+        return self._update(candidate, self.gradient, self._reports[candidate], self._counts[SEEN])
 
     def _train(self, worker: int, candidate: int, step: int, rows: np.ndarray) -> bool:
         """All of a candidate's inner steps. It reports the mean loss and accuracy of its first pass.
@@ -156,7 +165,7 @@ class Genetic:
             report, size = self._own_gradient(worker, candidate, step, inner, rows, piece), piece[1] - piece[0]
             if inner < len(pieces):
                 self._reports[candidate] += report * (size / len(rows))
-            if not self._update(candidate, self._gradients[candidate], report[BUFFERS], seen):
+            if not self._update(candidate, self._gradients[candidate], report, seen):
                 return False
             seen += size
             losses.append(float(report[LOSS]) * size)
@@ -169,13 +178,14 @@ class Genetic:
         """Fill the candidate's gradient from shards no larger than an ordinary step's, and return their mean report."""
         job, (offset, end), gradient = self.job, piece, self._gradients[candidate]
         count = min(math.ceil((end - offset) * self.shards.count / len(rows)), (end - offset) // self.least_batch)
+        count = 1 if self.shards.why_whole(len(rows)) else count
         network, vectors, bounds = job.network, self._vectors(candidate), _cut(end - offset, count)
         key, part = stream(job.config.seed, "dropout", step, inner), np.empty_like(gradient)
         starts, sizes = [offset + first for first, _ in bounds], [stop - first for first, stop in bounds]
         shards = [job.feed.take(rows[at : at + n], step, at, inner) for at, n in zip(starts, sizes, strict=True)]
         reports = np.zeros((count, self._reports.shape[1]), np.float32)
         exact = np.zeros((count, self._exact.size), np.uint8)
-        cotangents, loss, direct = [], 0.0, None
+        cotangents, loss, direct = [], 0.0, dict[Any, np.ndarray]()
         if self.shards.coupled:
             for (inputs, _), first in zip(shards, starts, strict=True):
                 (count_each, *shape), dtype = self.shards.coupled
@@ -184,12 +194,13 @@ class Genetic:
             targets = np.concatenate([targets for _, targets in shards])
             loss_key = stream(job.config.seed, "loss", step, inner)
             loss, direct = to_cotangents(network, cotangents, targets, loss_key, **vectors)
-        gradient[:] = 0 if direct is None else direct
+        gradient[:] = 0
+        add_direct(network, direct, gradient[None], reports[:1])
         for index, (report, size) in enumerate(zip(reports, sizes, strict=True)):
             given: dict[str, Any] = {"key": key, "first_row": starts[index], "exact_row": exact[index], **vectors}
             cotangent = cotangents[index] if cotangents else None
-            own, correct = network.gradient(worker, *shards[index], part, report[BUFFERS], cotangent=cotangent, **given)
-            report[LOSS], report[ACCURACY] = loss + own, correct / size
+            report += network.gradient(worker, *shards[index], part, cotangent=cotangent, **given)
+            report[LOSS] += loss
             gradient += np.multiply(part, size / (end - offset), out=part)
         vectors["exact"][:] = network.exact.merged(exact, sizes)
         return np.average(reports, axis=0, weights=np.array(sizes, np.float64)).astype(np.float32)
@@ -198,9 +209,9 @@ class Genetic:
         for start, end in zip(self._start, self._ends, strict=True):
             end[candidate] = start
 
-    def _update(self, candidate: int, gradient: np.ndarray, new_buffers: np.ndarray, seen: int) -> bool:
+    def _update(self, candidate: int, gradient: np.ndarray, report: np.ndarray, seen: int) -> bool:
         """v ← μv + (1 − μ)g, the first v being g; w ← (1 − λ)w − rate·v. Return whether all of it is finite."""
-        config, check = self.job.config, np.zeros((), np.float32)
+        config, network, check = self.job.config, self.job.network, np.zeros((), np.float32)
         weights, velocity, buffers, _ = (end[candidate] for end in self._ends)
         rule, rate = Sgd(momentum=config.momentum, dampening=config.momentum), self._decayed(candidate, seen)
         factors, shrink = self._penalties.factors([weights], [gradient]), 1 - (config.weight_decay or 0)
@@ -208,8 +219,14 @@ class Genetic:
         update = update_kernel(
             Sgd, (True, False, False), any(vars(self._penalties).values()), checked=True, undoable=False
         )
+        idle = [
+            view for flat in (weights, velocity) for view in network.eager.parameters.at(flat, network.idle(report))
+        ]
+        before = [view.copy() for view in idle]
         update((scalars, gradient, weights, velocity), (check, weights, velocity))
-        buffers[:] = new_buffers
+        for view, values in zip(idle, before, strict=True):
+            view[...] = values
+        buffers[:] = report[network.new_buffers]
         return not check and bool(np.isfinite(buffers).all())
 
     def _decayed(self, candidate: int, seen: int) -> float:

@@ -6,21 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd import Tensor
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.runtime.kernels import Call, Program
 from tensorlite.cpu.runtime.pool import Jobs
 from tensorlite.cpu.tuned.rows import weighted_sum
 from tensorlite.errors import UsageError
-from tensorlite.parallel.network import Network, Pass
+from tensorlite.graph.template import Spec
+from tensorlite.parallel import cutting
+from tensorlite.parallel.network import LOSS, Network, Pass
 from tensorlite.random import stream
 from tensorlite.robust.attacks import Attack
 from tensorlite.robust.matrix import Factored, Matrix, Sequel
 from tensorlite.training.steps.feeding import Batch
 from tensorlite.training.steps.strategy import Job
 
-LOSS, ACCURACY, BUFFERS = 0, 1, slice(2, None)  # the columns of a shard's report
-PROBE_ROWS = 8  # on which a loss of the user's is tried
+PROBE_ROWS = 8  # on which a model that cannot be captured is tried
 
 
 class Cut:
@@ -45,8 +47,9 @@ class Shards:
     The last `attackers` of a full batch's shards train and report as `attack` says. If the rows are `only_summed`, by
     `average`, they may hold factors.
 
-    If the loss is no mean over samples, a first round collects the shards' outputs. The loss is differentiated on all
-    of them, and each shard then goes back from its part of that gradient.
+    A batch is cut only where its graph shows that this changes nothing, unless the shards are `independent` workers.
+    For those, if the loss is no mean over samples, a first round collects the shards' outputs. The loss is
+    differentiated on all of them, and each shard then goes back from its part of that gradient.
     """
 
     sees_whole_batch = True  # if not, each shard has a loss of its own
@@ -55,6 +58,8 @@ class Shards:
         config, network = job.config, job.network
         self.job, self.attack = job, attack or Attack()
         self.count, self.honest = config.shard_count, config.shard_count - attackers
+        self.independent = config.independent_shards or bool(job.aggregator or job.attack)
+        self.examples = job.feed.take(np.linspace(0, job.train_count - 1, PROBE_ROWS, dtype=np.int64), 0, 0)
         if config.batch_size < (least := self.count * network.least_shard):
             reason = ", as batch norm needs 2 samples in a shard" if least > self.count else ""
             raise UsageError(
@@ -64,17 +69,39 @@ class Shards:
         network.hold()
         self.gradient = floats(network.parameters.size)  # what the matrices reduce to
         self._gradients = floats(self.count, self.gradient.size)
-        self._reports = np.zeros((self.count, 2 + network.buffers.size), np.float32)
+        self._reports = np.zeros((self.count, network.report_width), np.float32)
         self._matrices: dict[int, Matrix] = {}
         self._cuts: dict[int, Cut] = {}
         self._exact = np.zeros((self.count, network.exact.vector.size), np.uint8)
         self.coupled = None  # the outputs of one sample, if the loss must see the whole batch
-        if self.count > 1 and self.sees_whole_batch:
-            spread = np.linspace(0, job.train_count - 1, PROBE_ROWS, dtype=np.int64)
-            self.coupled = network.eager.coupled_outputs(*job.feed.take(spread, 0, 0))
+        if self.count > 1 and self.independent and self.sees_whole_batch:
+            self.coupled = cutting.coupled_outputs(network.eager, *self.examples, job.notify)
         self._only_summed = only_summed and not attackers and not self.coupled
         self._room, self._generation = 0, network.generation
         self._register(config.batch_size)
+        network.follower.watch(*self._traced(first_size := min(config.batch_size, job.train_count)))
+        if not config.genetic:
+            network.share_budget(self.count_for(first_size))
+
+    def why_whole(self, size: int) -> str | None:
+        """Why a batch of this size is not cut, if it would otherwise be."""
+        if self.independent or (count := min(self.count, size // self.job.network.least_shard)) < 2:
+            return None
+        return self.job.network.finding(cutting.why_whole, *self.examples, max(2, size // count), max(3, size))
+
+    def count_for(self, size: int) -> int:
+        """The shards in a batch of this size."""
+        return 1 if self.why_whole(size) else min(self.count, size // self.job.network.least_shard)
+
+    def begin_step(self, size: int, step: int) -> None:
+        """Trace a model again that is not known to stay as it is."""
+        if not self.job.network.follower.settled:
+            self.job.network.begin_step(step, *self._traced(size))
+
+    def _traced(self, size: int) -> list[Spec]:
+        """What the model's Python is called with in a step: the batch, or an independent worker's part of it."""
+        size = size // max(1, self.count_for(size)) if self.independent else size
+        return [Spec((size, *x.shape[1:]), x.dtype) for x in self.examples[: 1 if self.coupled else 2]]
 
     def _register(self, batch_size: int) -> None:
         """Make the tasks known, with room for the outputs of batches up to this size."""
@@ -92,13 +119,17 @@ class Shards:
         self._task = team.register(partial(self._run, "cotangent"), [self._outputs], results)
 
     def prepare(self, batch_size: int) -> None:
-        network, size = self.job.network, max(-(-batch_size // self.count), self.job.network.least_shard)
+        network, size = (
+            self.job.network,
+            max(-(-batch_size // self.count_for(batch_size)), self.job.network.least_shard),
+        )
         network.prepare(*self._some_shard(size), self._cut(batch_size).as_factors, bool(self.coupled))
         if self.coupled and batch_size > self._room:
             self._register(batch_size)
 
     def compute(self, rows: np.ndarray, step: int) -> Matrix:
         """The shards' gradients at the network's parameters. The network is left as it is."""
+        self.begin_step(len(rows), step)
         self._last = cut = self._cut(len(rows))
         count = len(cut.sizes)
         self.sizes, self.reports = cut.sizes, cut.reports
@@ -117,7 +148,7 @@ class Shards:
         self._matrices[len(self.sizes)].weighted_sum(self._last.shares, then, self._last.factored)
 
     def mean_report(self) -> np.ndarray:
-        """The batch's loss, accuracy and new buffers: the shards', weighted by their sizes."""
+        """The batch's report: the shards', weighted by their sizes."""
         self._last.merge()
         if self.job.network.buffers.size:  # rounding must not move a value that all shards agree on
             np.copyto(self._last.report, self.reports[0], where=(self.reports == self.reports[0]).all(axis=0))
@@ -143,7 +174,7 @@ class Shards:
         if self._generation != self.job.network.generation:
             self._cuts, self._generation = {}, self.job.network.generation
         if size not in self._cuts:
-            cut = Cut(size, self._reports[: size // self.job.network.least_shard])
+            cut = Cut(size, self._reports[: self.count_for(size)])
             if self._only_summed and len(set(cut.sizes)) == 1:  # the factors of all shards must be alike
                 cut.as_factors, cut.factored = True, self.job.network.factors(*self._some_shard(cut.sizes[0]))
             self._cuts = dict(list(self._cuts.items())[-1:]) | {size: cut}
@@ -171,11 +202,11 @@ class Shards:
         loss, direct = to_cotangents(job.network, outputs, targets, stream(job.config.seed, "loss", step))
         job.team.run(self._task, count, step, rows)
         self._reports[:count, LOSS] = loss
-        if direct is not None:
-            self._gradients[:count] += direct
+        add_direct(job.network, direct, self._gradients[:count], self._reports[:count])
 
     def _run(self, kind: Pass, items: range, step: int, rows: np.ndarray) -> None:
         """Each shard is one table of calls, from its stored pixels to its gradient, which any worker may take."""
+        self.begin_step(len(rows), step)  # on the other ranks
         job, cut, examples = self.job, self._cut(len(rows)), self.job.feed.examples(step)
         if cut.batch is None or cut.batch.examples is not examples:
             cut.batch, cut.jobs = Batch(examples, len(rows)), {}
@@ -222,7 +253,7 @@ class Shards:
 
 def to_cotangents(
     network: Network, outputs: list[np.ndarray], targets: np.ndarray, key: int, **vectors: np.ndarray
-) -> tuple[float, np.ndarray | None]:
+) -> tuple[float, dict[Tensor, np.ndarray]]:
     """Overwrite the shards' outputs with cotangents, whose gradients have the whole batch's as their weighted mean.
 
     Return the loss, and what each gradient lacks if the loss also reads parameters by itself.
@@ -232,3 +263,12 @@ def to_cotangents(
     for own, part in zip(outputs, parts, strict=True):
         own[...] = part * (len(cotangent) / len(part))
     return loss, direct
+
+
+def add_direct(network: Network, direct: dict[Tensor, np.ndarray], gradients: np.ndarray, reports: np.ndarray) -> None:
+    """Add to each shard's rows the gradients of the parameters that the loss reads by itself."""
+    flat = network.eager.parameters
+    for at, tensor in enumerate(flat.tensors.values(), network.reached.start):
+        for gradient, report in zip(gradients, reports, strict=True) if tensor in direct else ():
+            flat.view(gradient, tensor)[...] += direct[tensor]
+            report[at] = 1
