@@ -58,3 +58,14 @@ def test_what_cannot_make_an_ensemble_is_refused(bench):
     assert "--batch-size 40 or more" in bench.refusal(f"train {SMALL} --ensemble 5 --shards 4")
     with pytest.raises(UsageError, match="not a Module"):
         tl.fit(nn.Sequential(nn.Flatten(), nn.Linear(64, 4)), bars(20), ensemble=2)
+
+
+def test_muon_treats_each_member_as_a_model(tmp_path):
+    def member():
+        return nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 6), nn.Linear(6, 3))
+
+    data = np.random.default_rng(0).standard_normal((32, 4), np.float32), np.arange(32) % 3
+    result = tl.fit(Ensemble([member(), member()]), data, optimizer="muon", steps=1, out=tmp_path, quiet=True)
+    squares = {name: values for name, values in load_file(result.state).items() if "exp_avg_sq" in name}
+    by_muon = [name.rpartition("/")[2] for name, values in squares.items() if not values.any()]
+    assert sorted(by_muon) == ["member-0.1.weight", "member-1.1.weight"]

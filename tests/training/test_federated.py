@@ -46,6 +46,7 @@ def batch_normed(nn):
     [
         ({"local_steps": 1}, {"lr": 1}),
         ({"local_steps": 4}, {"lr": 1}),
+        ({"local_steps": 3, "weight_decay": 0.1, "l1": 0.01, "l2": 0.2}, {"lr": 1}),
         ({"local_steps": 4, "proximal": 2.0, "momentum": 0.5, "lr": 0.7}, {"lr": 0.7, "momentum": 0.5}),
         ({"local_steps": 2, "optimizer": "adam:eps=0.001", "lr": 0.05}, {"lr": 0.05, "eps": 0.001}),
     ],
@@ -61,14 +62,16 @@ def test_rounds_are_those_of_a_plain_pytorch_loop(team, torch, settings, server)
         merged = dict.fromkeys(model.state_dict(), 0)
         for client, batches in clients.items():
             share, own = len(parts[client]) / sum(len(parts[each]) for each in clients), copy.deepcopy(model)
-            local = torch.optim.SGD(own.parameters(), 0.05)
+            local = torch.optim.SGD(own.parameters(), 0.05, weight_decay=settings.get("weight_decay", 0))
             for rows in batches:
                 local.zero_grad()
                 fit = torch.nn.functional.cross_entropy(own(torch.tensor(INPUTS[rows])), torch.tensor(LABELS[rows]))
                 away = sum(
                     ((a - b.detach()) ** 2).sum() for a, b in zip(own.parameters(), model.parameters(), strict=True)
                 )
-                (fit + settings.get("proximal", 0) / 2 * away).backward()
+                flat = torch.cat([p.ravel() for p in own.parameters()])
+                penalty = settings.get("l1", 0) * flat.abs().sum() + settings.get("l2", 0) * flat.norm()
+                (fit + penalty + settings.get("proximal", 0) / 2 * away).backward()
                 local.step()
                 loss += share * fit.item() / len(batches)
             merged = {name: merged[name] + share * values for name, values in own.state_dict().items()}
@@ -124,11 +127,14 @@ def test_rejections_name_the_client(team):
     assert {row["shard"] for step in range(9) for row in strategy.step(ALL, step).rows["rejections"]} == {8, 9}
 
 
-def test_a_client_goes_through_all_of_its_own_rows_before_it_repeats_one(team):
-    strategy = rounds_of(team, local_steps=5, shards=6, batch_size=24)
-    rounds = [drawn(strategy, step) for step in range(40)]
-    for client, part in enumerate(PARTS):
-        rows = np.ravel([each[client] for each in rounds])
+@pytest.mark.parametrize(("shards", "batch_size"), [(6, 24), (6, 27), (2, 9)])
+def test_a_client_goes_through_all_of_its_own_rows_before_it_repeats_one(team, shards, batch_size):
+    settings = {"local_steps": 5, "shards": shards, "batch_size": batch_size}
+    strategy, resumed = rounds_of(team, **settings), rounds_of(team, **settings)
+    rounds = [strategy.shards.draw(step).reshape(5, -1) for step in range(90)]
+    assert np.array_equal(resumed.shards.draw(89), rounds[-1].ravel())
+    for part in PARTS:
+        rows = np.concatenate([each[np.isin(each, part)] for each in rounds])
         passes = rows[: len(rows) // len(part) * len(part)].reshape(-1, len(part))
         assert (np.sort(passes) == np.sort(part)).all()
         assert len(part) < 7 or len(np.unique(passes, axis=0)) > 0.9 * len(passes)
