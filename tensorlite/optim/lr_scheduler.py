@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -18,12 +19,24 @@ __all__ = [
 
 
 class LRScheduler:
-    """A subclass defines `get_lr`, from `last_epoch` and either `base_lrs` or the groups' present rates."""
+    """A subclass defines `get_lr`, from `last_epoch` and either `base_lrs` or the groups' present rates.
+
+    Given a `last_epoch`, it goes on with the epoch after that one, from the rates of a restored optimizer.
+    """
+
+    _is_initial = False  # true while the constructor sets the first rates
 
     def __init__(self, optimizer: Optimizer, last_epoch: Any = -1) -> None:
+        if last_epoch != -1 and not all("initial_lr" in group for group in optimizer.param_groups):
+            raise UsageError(
+                f"{type(self).__name__} cannot go on from last_epoch={last_epoch}, since the optimizer's groups have "
+                'no "initial_lr"; load the optimizer\'s state first'
+            )
         self.optimizer, self.last_epoch = optimizer, last_epoch
         self.base_lrs = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
+        self._is_initial = True
         LRScheduler.step(self)
+        del self._is_initial
 
     def get_lr(self) -> list[float]:
         raise NotImplementedError(f"{type(self).__name__} must define get_lr()")
@@ -78,9 +91,13 @@ class StepLR(LRScheduler):
         return self._scaled(self.gamma if self.last_epoch and self.last_epoch % self.step_size == 0 else 1)
 
 
-class ExponentialLR(StepLR):
+class ExponentialLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
-        super().__init__(optimizer, 1, gamma, last_epoch)
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return self._scaled(self.gamma if self.last_epoch and not self._is_initial else 1)
 
 
 class MultiStepLR(LRScheduler):
@@ -106,17 +123,21 @@ class LinearLR(LRScheduler):
         return self.start_factor + (self.end_factor - self.start_factor) * epoch / self.total_iters
 
     def get_lr(self) -> list[float]:
-        if (epoch := self.last_epoch) > self.total_iters:
+        if not (epoch := self.last_epoch):
+            return self._scaled(self.start_factor)
+        if self._is_initial or epoch > self.total_iters:
             return self._scaled(1)
-        return self._scaled(self._factor(epoch) / (self._factor(epoch - 1) if epoch else 1))
+        return self._scaled(self._factor(epoch) / self._factor(epoch - 1))
 
 
 class ConstantLR(LinearLR):
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
         super().__init__(optimizer, factor, 1.0, total_iters, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return self.start_factor if epoch < self.total_iters else 1
+    def get_lr(self) -> list[float]:
+        if not self.last_epoch:
+            return self._scaled(self.start_factor)
+        return self._scaled(1 / self.start_factor if self.last_epoch == self.total_iters else 1)
 
 
 class CosineAnnealingLR(LRScheduler):
@@ -129,13 +150,12 @@ class CosineAnnealingLR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         """From the present rates, so that another scheduler can act on them too."""
-        epoch, low = self.last_epoch, self.eta_min
-        if (epoch - 1 - self.T_max) % (2 * self.T_max) == 0 and epoch:  # up from the bottom
-            return [low + (base - low) * self._height(epoch) for base in self.base_lrs]
-        return [
-            low + (rate - low) * (self._height(epoch) / self._height(epoch - 1) if epoch else 1)
-            for rate in self._scaled(1)
-        ]
+        epoch, low, rates = self.last_epoch, self.eta_min, self._scaled(1)
+        if self._is_initial or not epoch:
+            return rates
+        if (epoch - 1 - self.T_max) % (2 * self.T_max) == 0:  # up from the bottom
+            return [rate + (base - low) * self._height(epoch) for rate, base in zip(rates, self.base_lrs, strict=True)]
+        return [low + (rate - low) * (self._height(epoch) / self._height(epoch - 1)) for rate in rates]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
@@ -143,15 +163,20 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         if T_0 < 1 or T_mult < 1:
             raise UsageError(f"T_0 and T_mult must be 1 or more, not {T_0} and {T_mult}")
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        # From `last_epoch` to the place on the curve. PyTorch resumes in the second cycle at the latest.
+        self.offset: float = -T_0 * max((last_epoch + 1) // T_0 - 1, 0)
         super().__init__(optimizer, last_epoch)
 
     def step(self, epoch: Any = None) -> None:
         """`epoch` may be a fraction."""
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if epoch is None:
+            self.last_epoch += 1
+        else:
+            self.last_epoch, self.offset = math.floor(epoch), epoch % 1
         self._set(self.get_lr())
 
     def get_lr(self) -> list[float]:
-        epoch, span = self.last_epoch, self.T_0
+        epoch, span = self.last_epoch + self.offset, self.T_0
         while epoch >= span and self.T_mult > 1:
             epoch, span = epoch - span, span * self.T_mult
         return [schedules.cosine(base, epoch % span, span, end=self.eta_min) for base in self.base_lrs]
@@ -163,8 +188,8 @@ class OneCycleLR(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, max_lr: Any, total_steps: int | None = None, epochs: int = 0,
         steps_per_epoch: int = 0, pct_start: float = 0.3, anneal_strategy: str = "cos", cycle_momentum: bool = True,
-        base_momentum: float = 0.85, max_momentum: float = 0.95, div_factor: float = 25.0,
-        final_div_factor: float = 1e4, *, last_epoch: int = -1,
+        base_momentum: Any = 0.85, max_momentum: Any = 0.95, div_factor: float = 25.0,
+        final_div_factor: float = 1e4, three_phase: bool = False, last_epoch: int = -1,
     ) -> None:  # fmt: skip
         self.total_steps, self.pct_start, self.linear = (
             total_steps or epochs * steps_per_epoch,
@@ -179,36 +204,48 @@ class OneCycleLR(LRScheduler):
             (top / div_factor, top, top / div_factor / final_div_factor) for top in _for_each_group(optimizer, max_lr)
         ]
         self.momenta = (max_momentum, base_momentum, max_momentum) if cycle_momentum else None
+        self.three_phase = three_phase
+        if last_epoch == -1:
+            for group, (first, _, _) in zip(optimizer.param_groups, self.rates, strict=True):
+                group["initial_lr"] = first
         super().__init__(optimizer, last_epoch)
 
     def _between(self, start: float, middle: float, end: float) -> float:
         step, peak = self.last_epoch, self.pct_start * self.total_steps - 1
-        a, b, done = (
-            (start, middle, step / peak)
-            if step < peak
-            else (middle, end, (step - peak) / (self.total_steps - 1 - peak))
-        )
+        corners = [(0, start), (peak, middle), *[(2 * peak, start)] * self.three_phase, (self.total_steps - 1, end)]
+        phases = list(itertools.pairwise(corners))
+        (first, a), (last, b) = next((phase for phase in phases if step <= phase[1][0]), phases[-1])
+        done = (step - first) / (last - first) if last != first else 1
         return a + (b - a) * (min(done, 1) if self.linear else (1 - portable.cos(math.pi * done)) / 2)
 
     def get_lr(self) -> list[float]:
         if self.last_epoch > self.total_steps:
             raise UsageError(f"OneCycleLR was made for {self.total_steps:,} steps, and is stepped once more")
-        for group in self.optimizer.param_groups:
-            if self.momenta and "betas" in group:
-                group["betas"] = (self._between(*self.momenta), group["betas"][1])
-            elif self.momenta:
-                group["momentum"] = self._between(*self.momenta)
+        if self.momenta:
+            by_group = [_for_each_group(self.optimizer, each) for each in self.momenta]
+            for group, *momenta in zip(self.optimizer.param_groups, *by_group, strict=True):
+                if "betas" in group:
+                    group["betas"] = (self._between(*momenta), group["betas"][1])
+                else:
+                    group["momentum"] = self._between(*momenta)
         return [self._between(*rates) for rates in self.rates]
 
 
 class SequentialLR(LRScheduler):
-    """One scheduler after another. Each starts from the first rates, at its milestone."""
+    """One scheduler after another. Each starts from its own first rates, at its milestone."""
 
-    def __init__(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]) -> None:
+    def __init__(
+        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
+    ) -> None:
         if len(milestones) != len(schedulers) - 1:
             raise UsageError(
                 f"{len(schedulers)} schedulers need {len(schedulers) - 1} milestones, not {len(milestones)}"
             )
+        # PyTorch takes these two, but sets other rates than the schedule says.
+        if last_epoch != -1:
+            raise UsageError("SequentialLR cannot go on from a last_epoch; resume it with load_state_dict()")
+        if any(isinstance(each, SequentialLR) for each in schedulers):
+            raise UsageError("a SequentialLR cannot hold another; give all the schedulers in one list")
         self.schedulers, self.milestones = list(schedulers), list(milestones)
         super().__init__(optimizer)
 
@@ -217,7 +254,7 @@ class SequentialLR(LRScheduler):
         scheduler = self.schedulers[phase]
         scheduler.last_epoch = self.last_epoch - [0, *self.milestones][phase]
         if not scheduler.last_epoch:
-            self._set(self.base_lrs)
+            self._set(scheduler.base_lrs if self.last_epoch else self.base_lrs)
         return scheduler.get_lr()
 
 
