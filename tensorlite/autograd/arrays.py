@@ -9,6 +9,7 @@ import numpy as np
 from tensorlite.autograd import indexing
 from tensorlite.autograd.elementwise import abs, ceil, clone, exp, floor, rint, sqrt, where
 from tensorlite.autograd.engine import Elementwise, Op, as_tensor
+from tensorlite.autograd.precision import in_float64
 from tensorlite.autograd.reductions import sum
 from tensorlite.autograd.shapes import (
     along,
@@ -179,7 +180,7 @@ _take_along_axis = Op(
     shape=lambda x, indices, axis: indices,
 )
 _argsort = Op("argsort", lambda x, axis: np.argsort(x, axis, kind="stable"))
-_cumsum: Op = Op("cumsum", np.cumsum, lambda g, y, x, axis: flip(_cumsum(flip(g, axis), axis=axis), axis))
+_cumsum: Op = Op("cumsum", in_float64(np.cumsum), lambda g, y, x, axis: flip(_cumsum(flip(g, axis), axis=axis), axis))
 
 
 def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorlite.autograd.elementwise import exp, sqrt, square, where
 from tensorlite.autograd.engine import Op, Shape, as_tensor
+from tensorlite.autograd.precision import pairwise_or_in_float64
 from tensorlite.autograd.shapes import broadcast_to, resolve_axes
 from tensorlite.autograd.tensor import Axes, Operand, Tensor
 
@@ -31,6 +32,11 @@ def _sum_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool) -> T
     return broadcast_to(g if lines_up else _restore(g, x, axis), x.shape)
 
 
+@pairwise_or_in_float64
+def _mean_forward(x: np.ndarray, axis: Shape, keepdims: bool) -> np.ndarray:
+    return x.mean(axis, keepdims=keepdims)
+
+
 def _mean_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool) -> Tensor:
     return _sum_rule(g / (_count(x, axis) or 1), y, x, axis, keepdims)
 
@@ -40,6 +46,7 @@ def _extreme_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool) 
     return winners * (_restore(g, x, axis) / winners.sum(axis, keepdims=True))
 
 
+@pairwise_or_in_float64
 def _logsumexp_forward(x: np.ndarray, axis: Shape, keepdims: bool) -> np.ndarray:
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     peak = np.nan_to_num(x.max(axis, keepdims=True, initial=-np.inf), posinf=0, neginf=0)
@@ -52,8 +59,8 @@ def _logsumexp_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool
     return _restore(g, x, axis) * exp(x - _restore(y, x, axis))
 
 
-_sum = Op("sum", np.add.reduce, _sum_rule, shape=_reduced_shape)
-_mean = Op("mean", lambda x, axis, keepdims: x.mean(axis, keepdims=keepdims), _mean_rule, shape=_reduced_shape)
+_sum = Op("sum", pairwise_or_in_float64(np.add.reduce), _sum_rule, shape=_reduced_shape)
+_mean = Op("mean", _mean_forward, _mean_rule, shape=_reduced_shape)
 _max = Op("max", lambda x, axis, keepdims: x.max(axis, keepdims=keepdims), _extreme_rule, shape=_reduced_shape)
 _min = Op("min", lambda x, axis, keepdims: x.min(axis, keepdims=keepdims), _extreme_rule, shape=_reduced_shape)
 _logsumexp = Op("logsumexp", _logsumexp_forward, _logsumexp_rule, shape=_reduced_shape)
