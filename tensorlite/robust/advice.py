@@ -27,5 +27,3 @@ def known_failures(aggregator: rules.Aggregator, worker_momentum: float, optimiz
             f"Without --worker-momentum, attackers that stay within the honest spread can defeat {aggregator.name}; "
             "--config robust withstands them."
         )
-    if rule is rules.bulyan and f > 1 and "rescore" not in aggregator.options:
-        yield "Bulyan lets attackers that agree vouch for each other; --aggregator bulyan:rescore=false does not."

@@ -79,11 +79,11 @@ def multi_krum(matrix: Matrix, f: int, *, m: int | None = None) -> list[int]:
 
 
 @rule(needs=lambda f: 4 * f + 3)
-def bulyan(matrix: Matrix, f: int, *, rescore: bool = True) -> list[int]:
-    """Pick n − 2f rows by Krum, one at a time; then by coordinate, average the n − 4f nearest their median.
+def bulyan(matrix: Matrix, f: int, *, rescore: bool = False) -> list[int]:
+    """Pick the n − 2f rows with the lowest Krum scores; then by coordinate, average the n − 4f nearest their median.
 
-    The last picks have fewer than f neighbours, so attackers that agree get in. Without `rescore`, the first
-    scores decide every pick.
+    With `rescore`, the remaining rows are scored afresh for each pick. The last picks then have fewer than f
+    neighbours, so attackers that agree get in.
     """
     squares, chosen = matrix.squared_distances(), []
     rows, f = _without_lost(_unreachable(squares), f)

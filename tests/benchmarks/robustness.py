@@ -23,7 +23,7 @@ KNOWING = ["alie:search", "ipm:search", "mimic"]
 FIXED = ["alie:strength=0.7", "alie:strength=1.5", "ipm:strength=0.5", "ipm:strength=10", "sign-flip"]
 FIXED += ["gaussian:strength=0.002", "gaussian", "label-flip", "poison", "nan", "lossy"]
 OPTIMIZERS = {"With `--adam`": {"adam": True}, "With the recipe's optimizer and momentum": RECIPE | {"mixing": False}}
-DEFENCES = {f"`{rule}`": {"aggregator": rule} for rule in [*RULES, "bulyan:rescore=false"] if rule != "average-nan"} | {
+DEFENCES = {f"`{rule}`": {"aggregator": rule} for rule in [*RULES, "bulyan:rescore=true"] if rule != "average-nan"} | {
     "`median`, buckets of 2": {"aggregator": "median", "bucketing": 2},
     "`trimmed-mean`, ARC, mixing": {"aggregator": "trimmed-mean", "arc": True, "mixing": True},
     "`centered-clipping`, mixing": {"aggregator": "centered-clipping", "mixing": True},

@@ -34,6 +34,10 @@ def nearest_median(rows, keep):
 
 
 def naive_bulyan(rows, f):
+    return nearest_median(rows[sorted(ranked(rows, f)[: len(rows) - 2 * f])], len(rows) - 4 * f)
+
+
+def naive_rescoring_bulyan(rows, f):
     waiting = list(range(len(rows)))
     chosen = [waiting.pop(ranked(rows[waiting], f)[0]) for _ in range(len(rows) - 2 * f)]
     return nearest_median(rows[sorted(chosen)], len(rows) - 4 * f)
@@ -110,7 +114,7 @@ TWINS = {
         ("krum", (1, 3)),
         ("multi-krum", (1.75, 2.25)),
         ("multi-krum:m=2", (1.5, 1.5)),
-        ("bulyan", (1, 2)),
+        ("bulyan:rescore=true", (1, 2)),
     ],
 )
 def test_the_worked_values_hold(rule, expected):
@@ -198,16 +202,17 @@ def test_average_nan_skips_single_entries_and_gives_zero_where_all_are_lost():
     assert aggregate("average-nan", rows, faulty=9).tolist() == [2, 5, 0]
 
 
-def test_bulyan_without_rescoring_picks_by_the_first_scores_and_keeps_twins_out():
+def test_bulyan_keeps_twins_out_unless_it_is_told_to_rescore():
     rows = np.random.default_rng(5).normal(size=(11, 50))
     rows[9:] = 10
     picks = {}
-    for spec in ("bulyan", "bulyan:rescore=false"):
+    for spec in ("bulyan:rescore=true", "bulyan"):
         matrix = Matrix(rows, np.zeros(50), Pool(1))
         picks[spec] = Aggregator(spec, 2)(matrix)
-    assert 9 in picks["bulyan"]
-    assert picks["bulyan:rescore=false"] == ranked(rows, 2)[:7]
+    assert 9 in picks["bulyan:rescore=true"]
+    assert picks["bulyan"] == ranked(rows, 2)[:7]
     assert_allclose(matrix.out, nearest_median(rows[sorted(ranked(rows, 2)[:7])], 3))
+    assert_allclose(aggregate("bulyan:rescore=true", rows, 2), naive_rescoring_bulyan(rows, 2))
 
 
 def test_mixing_matches_its_naive_twin():

@@ -107,8 +107,8 @@ def test_searching_attackers_get_past_the_rule_that_rejects_crude_ones(team):
     [
         ({"faulty": 0}, []),
         (read_recipe("robust"), []),
-        ({"aggregator": "bulyan:rescore=false", "worker_momentum": 0.9, "momentum": 0}, []),
-        ({"aggregator": "bulyan", "worker_momentum": 0.9}, ["give --momentum 0.", "bulyan:rescore=false"]),
+        ({"aggregator": "bulyan", "worker_momentum": 0.9, "momentum": 0}, []),
+        ({"aggregator": "bulyan", "worker_momentum": 0.9}, ["give --momentum 0."]),
         ({"aggregator": "median", "worker_momentum": 0.9, "adam": True}, ["beta1=0"]),
         ({"aggregator": "multi-krum"}, ["Without --worker-momentum"]),
         ({"aggregator": "trimmed-mean", "faulty": 0}, ["is the plain mean"]),
