@@ -117,8 +117,8 @@ def _greatest(values: np.ndarray, window: int) -> np.ndarray:
 
     Each pass doubles the span that a pixel stands for. On bytes that takes a tenth of the time of SciPy's filter.
     """
-    side = window | 1
     for _ in range(2):
+        side = min(window | 1, 2 * len(values) - 1)  # a wider one would only add padding, vast for a thin picture
         values, span = np.pad(values, ((side // 2,) * 2, (0, 0))), 1
         while step := min(span, side - span):
             values, span = np.maximum(values[:-step], values[step:]), span + step

@@ -11,7 +11,7 @@ from tensorlite.datasets.cache import Journal
 from tensorlite.datasets.classes import listing
 from tensorlite.datasets.dataset import Chunks
 from tensorlite.datasets.files import USELESS, File
-from tensorlite.datasets.pictures import as_shown, open_picture
+from tensorlite.datasets.pictures import as_shown, check_picture_size, open_picture
 from tensorlite.datasets.preparation import Preparation
 from tensorlite.datasets.sampling import content_key
 from tensorlite.errors import DataError
@@ -33,6 +33,7 @@ def open_file(file: File, least_side: int | None = None) -> Image.Image:
 
 def open_any(source: str | Path | File | Image.Image) -> Image.Image:
     if isinstance(source, Image.Image):
+        check_picture_size(source, getattr(source, "filename", "") or "the picture")
         return as_shown(source)
     return open_file(source) if isinstance(source, File) else open_picture(source)
 

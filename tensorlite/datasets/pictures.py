@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from tensorlite.errors import DataError
 
 MOST_PIXELS = 120_000_000
+LONGEST_SIDE = 65_535  # JPEG's own limit; Pillow's tables for rows and for resizing grow with a side, not with the area
 # Raster formats that Pillow decodes by itself: some of its others, such as EPS, run outside programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM", "JPEG2000")
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, ArithmeticError, struct.error)
@@ -24,26 +25,41 @@ def open_picture(source: str | Path | IO[bytes], name: str | None = None, least_
     With `least_side`, a large JPEG may be decoded at a smaller size.
     """
     name = name or str(source)
-    too_large = f"{name} has more than {MOST_PIXELS // 10**6} megapixels; crop it or scale it down"
     Image.init()
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # Pillow warns of large pictures and of odd metadata
             Image.open(source, formats=[each for each in FORMATS if each in Image.OPEN]) as picture,
         ):
-            if picture.width * picture.height > MOST_PIXELS:
-                raise DataError(too_large)
+            check_picture_size(picture, name)
             if least_side:
                 picture.draft(None, (least_side, least_side))
             return as_shown(picture)
     except Image.DecompressionBombError:
-        raise DataError(too_large) from None
+        raise _too_many_pixels(name) from None
     except UnidentifiedImageError:
         raise DataError(f"{name} is not a picture in a known format; save it as JPEG, PNG or TIFF") from None
     except DAMAGE as error:
         if reason := getattr(error, "strerror", None):
             raise DataError(f"cannot open {name}: {reason.lower()}; check the path") from None
         raise DataError(f"{name} is damaged ({error}); copy or save it again") from None
+
+
+def check_picture_size(picture: Image.Image, name: str) -> None:
+    """Refuse a picture that is empty or past a limit. Its pixels need not be decoded yet."""
+    if not min(picture.size):
+        raise DataError(f"{name} has no pixels; check how it was cropped")
+    if picture.width * picture.height > MOST_PIXELS:
+        raise _too_many_pixels(name)
+    if max(picture.size) > LONGEST_SIDE:
+        raise DataError(
+            f"{name} is {picture.width:,}×{picture.height:,} pixels, and the limit is {LONGEST_SIDE:,} a side; "
+            "cut it into pieces or scale it down"
+        )
+
+
+def _too_many_pixels(name: str) -> DataError:
+    return DataError(f"{name} has more than {MOST_PIXELS // 10**6} megapixels; crop it or scale it down")
 
 
 def as_shown(picture: Image.Image) -> Image.Image:

@@ -117,25 +117,35 @@ def _frames(darkness: np.ndarray, line: Straight) -> list[Frame]:
 
 def _evenly_spaced(feet: np.ndarray, line: Straight) -> np.ndarray:
     """Which of the places are in a row of equal steps that fills most of the line. Perspective may stretch it."""
-    apart, best = feet - feet[:, None], np.zeros(len(feet), bool)
-    steps = np.unique(np.r_[np.diag(apart, 1), np.diag(apart, 2), np.diag(apart, 3)].round())
+    best = np.zeros(len(feet), bool)
+    steps = np.unique(np.concatenate([feet[apart:] - feet[:-apart] for apart in (1, 2, 3)]).round())
     for step in steps[steps > 5 * line.thickness]:
-        linked = np.abs(apart - step) < (slack := 0.05 * step + 1)
-        middle = linked.any(axis=0) & linked.any(axis=1)
-        row = middle | linked[middle].any(axis=0) | linked[:, middle].any(axis=1)
-        if row.sum() > max(3, best.sum()) and (middle.sum() + 2) * step > 0.6 * line.length:
+        lefts, rights = _links(feet, step, slack := 0.05 * step + 1)
+        middle, row = np.intersect1d(lefts, rights), np.zeros(len(feet), bool)
+        row[np.r_[middle, rights[np.isin(lefts, middle)], lefts[np.isin(rights, middle)]]] = True
+        if row.sum() > max(3, best.sum()) and (len(middle) + 2) * step > 0.6 * line.length:
             # On a long rule, some of the letters' stems are evenly spaced by chance.
-            flukes = len(feet) * (2 * slack * len(feet) / line.length) ** (_longest_chain(linked) - 1)
+            flukes = len(feet) * (2 * slack * len(feet) / line.length) ** (_longest_chain(lefts, rights) - 1)
             best = row if flukes < 0.02 else best
     return best
 
 
-def _longest_chain(linked: np.ndarray) -> int:
+def _links(feet: np.ndarray, step: float, slack: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of ascending places that lie a step apart, as two arrays of indices. A long comb has thousands."""
+    first, last = np.searchsorted(feet, [feet + step - slack - 1, feet + step + slack + 1])
+    near = first[:, None] + np.arange((last - first).max())
+    lefts, columns = np.nonzero(near < last[:, None])
+    rights = near[lefts, columns]
+    linked = np.abs(feet[rights] - feet[lefts] - step) < slack
+    return lefts[linked], rights[linked]
+
+
+def _longest_chain(lefts: np.ndarray, rights: np.ndarray) -> int:
     """The most links that can be followed one after another."""
-    reached, links = np.ones(len(linked), bool), 0
-    while (reached := np.asarray(linked[reached].any(axis=0))).any():
-        links += 1
-    return links
+    links: dict[int, int] = {}  # of the longest chain that ends at each place
+    for left, right in zip(lefts.tolist(), rights.tolist(), strict=True):
+        links[right] = max(links.get(right, 0), links.get(left, 0) + 1)
+    return max(links.values(), default=0)
 
 
 def _pen_darkness(darkness: np.ndarray) -> float:
