@@ -1,11 +1,14 @@
 """Fetching a data set into the cache. Nothing else in tensorlite touches the network."""
 
+import contextlib
 import hashlib
 import os
+import re
 import time
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -20,11 +23,14 @@ SHA256 = "fb9bb67e33772a9cc0b895e4ecf36d2cf35be8b709693c3564cea2a019fcda8e"
 SIZE_BYTES = 561_753_746
 PATIENCE_SECONDS = 30
 PAUSES_SECONDS = (0.5, 2, 5)  # before each further try, counted from the last one that got further
+LONGEST_PAUSE_SECONDS = 120  # that a server may ask for with Retry-After
 BUSY = (408, 429, 500, 502, 503, 504)  # the statuses that may pass
 
 
 class _Passing(OSError):
     """A failure that another try may not meet."""
+
+    pause_seconds = 0.0  # that the server asked for
 
 
 def fetch(name: str, notify: Notify | None = None, *, url: str | None = None, sha256: str | None = None) -> Path:
@@ -69,7 +75,7 @@ def _download(url: str, partial: Path, sha256: str, notify: Notify | None) -> No
     resumed = _size(partial)
     title = f"Downloading {url} into {partial.parent}{f', going on after {resumed:,} bytes' if resumed else ''}."
     with cache.progress_bar(title, SIZE_BYTES, notify) as show:
-        _persist(url, partial, show)
+        _persist(url, partial, sha256, show)
     if not _is_whole(partial, sha256):
         partial.unlink(missing_ok=True)
         if not resumed:
@@ -77,22 +83,28 @@ def _download(url: str, partial: Path, sha256: str, notify: Notify | None) -> No
         _download(url, partial, sha256, notify)
 
 
-def _persist(url: str, partial: Path, show: Callable[[int], None]) -> None:
+def _persist(url: str, partial: Path, sha256: str, show: Callable[[int], None]) -> None:
+    """Ask for the rest until there is none. A server may send less than was asked for, and need not say so."""
     furthest, failures = _size(partial), 0
     while True:
         try:
-            return _append_rest(url, partial, show)
-        except _Passing:
+            total = _append_rest(url, partial, show)
+            if _is_whole(partial, sha256) if total is None else _size(partial) >= total:
+                return
+            if _size(partial) <= furthest:
+                raise _Passing("it was cut off")
+            furthest, failures = _size(partial), 0
+        except _Passing as failure:
             if _size(partial) > furthest:
                 furthest, failures = _size(partial), 0
             if failures == len(PAUSES_SECONDS):
                 raise
-        time.sleep(PAUSES_SECONDS[failures])
-        failures += 1
+            time.sleep(max(PAUSES_SECONDS[failures], failure.pause_seconds))
+            failures += 1
 
 
-def _append_rest(url: str, partial: Path, show: Callable[[int], None]) -> None:
-    """One request. A server that knows no ranges sends the whole file, which replaces what there was."""
+def _append_rest(url: str, partial: Path, show: Callable[[int], None]) -> int | None:
+    """One request. Returns the size of the whole file, if the answer tells it."""
     import requests  # late: it is slow to import
     import urllib3
 
@@ -101,22 +113,51 @@ def _append_rest(url: str, partial: Path, show: Callable[[int], None]) -> None:
     try:
         with requests.get(url, headers=headers, stream=True, timeout=PATIENCE_SECONDS) as response:
             if done and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # there is no more
-                return
+                return done
             if not response.ok:
-                failure = _Passing if response.status_code in BUSY else OSError
-                raise failure(f"the server answered {response.status_code} {response.reason}")
-            continued = response.status_code == HTTPStatus.PARTIAL_CONTENT
-            piece = response.raw.read1(CHUNK_BYTES)  # unlike iter_content, it loses nothing that came before a cut
-            if not continued and piece.lstrip().startswith(b"<"):
+                raise _refusal(response)
+            start, total = _place(response, partial)
+            # Unlike iter_content, read1 loses nothing that came before a cut.
+            piece = response.raw.read1(CHUNK_BYTES, decode_content=True)
+            if not start and piece.lstrip().startswith(b"<"):
                 raise OSError("the server answered with a web page")
-            with partial.open("ab" if continued else "wb") as file:
+            with partial.open("r+b" if start else "wb") as file:
+                file.seek(start)
                 while piece:
                     file.write(piece)
                     show(file.tell())
-                    piece = response.raw.read1(CHUNK_BYTES)
+                    piece = response.raw.read1(CHUNK_BYTES, decode_content=True)
+            framed = response.status_code == HTTPStatus.OK and "Content-Length" in response.headers  # so a cut raises
+            return _size(partial) if framed else total
     except requests.exceptions.SSLError as error:
         raise OSError(f"no secure connection could be made ({error})") from None
     except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.ReadTimeoutError):
         raise _Passing("the server could not be reached, or stopped answering") from None
     except urllib3.exceptions.HTTPError:
         raise _Passing("it was cut off") from None
+
+
+def _place(response: Any, partial: Path) -> tuple[int, int | None]:
+    """Where in the file a body starts, and the file's size if Content-Range gives it. Only a 206 is a part."""
+    if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+        return 0, None
+    found = re.fullmatch(r"bytes (\d+)-\d+/(?:(\d+)|\*)", response.headers.get("Content-Range", "").strip().lower())
+    encoded = response.headers.get("Content-Encoding", "identity") != "identity"  # then the range counts other bytes
+    if not found or encoded or int(found[1]) > _size(partial):
+        partial.unlink(missing_ok=True)  # so that the next try asks for no range
+        raise _Passing("the server sent a part that does not join what had arrived")
+    return int(found[1]), int(found[2]) if found[2] else None
+
+
+def _refusal(response: Any) -> OSError:
+    import urllib3
+
+    said = f"the server answered {response.status_code} {response.reason}"
+    if response.status_code not in BUSY:
+        return OSError(said)
+    failure = _Passing(said)
+    with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+        failure.pause_seconds = urllib3.Retry().get_retry_after(response.raw) or 0
+    if failure.pause_seconds > LONGEST_PAUSE_SECONDS:
+        return OSError(f"{said}, and asks to be left alone for now (Retry-After: {response.headers['Retry-After']})")
+    return failure
