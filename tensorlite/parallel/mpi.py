@@ -5,7 +5,6 @@ items, all of them say whether that went well, and rank 0 gathers the rows of th
 """
 
 import json
-import os
 import signal
 import sys
 import time
@@ -16,7 +15,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorlite import __version__
-from tensorlite.cpu.runtime.pool import Pool, usable_cores
+from tensorlite.cpu.runtime.cores import Allowance, allowance
+from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import RunError, TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as, stop_signals
 from tensorlite.parallel.team import Task, Team
@@ -125,11 +125,7 @@ class Ranks(Team):
         _wait(self.world.Iallgather(status, statuses))
         self.stop_signal = int(statuses[:, 1].max())
         lengths = statuses[:, 0].tolist()
-        if not any(lengths):
-            return [""] * self.ranks
-        joined = np.empty(sum(lengths), np.uint8)
-        self.world.Allgatherv(np.frombuffer(own, np.uint8), [joined, lengths])
-        return [piece.tobytes().decode() for piece in np.split(joined, np.cumsum(lengths[:-1]))]
+        return _gather_texts(self.world, own, lengths) if any(lengths) else [""] * self.ranks
 
     def _abort(self, error: BaseException | None) -> NoReturn:
         print(f"Rank {self.rank} ends the job: {_describe(error)}", file=sys.stderr, flush=True)
@@ -141,9 +137,7 @@ class Ranks(Team):
 def open_ranks(threads: int | None) -> Iterator[Ranks]:
     """Join the job. Rank 0 reports whatever goes wrong on any rank, and its exit code is the job's."""
     mpi = _start_mpi()
-    machine = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
-    share = max(1, min(usable_cores(), (os.cpu_count() or 1) // machine.size))
-    machine.Free()
+    share = _share_of_cores(mpi)  # every rank takes part, whatever its `threads`
     with Pool(threads or share) as pool:
         team = Ranks(pool, mpi)
         if team.rank:
@@ -157,6 +151,22 @@ def open_ranks(threads: int | None) -> Iterator[Ranks]:
                 raise SystemExit(0) from error
             raise
         team.leave(None)
+
+
+def _share_of_cores(mpi: Any) -> int:
+    """The ranks of a machine compare their affinities and quotas, since they may have one each or share them."""
+    machine, own = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED), allowance()
+    text, lengths = json.dumps(own).encode(), np.empty(machine.size, np.int64)
+    machine.Allgather(np.array([len(text)], np.int64), lengths)
+    everyone = [Allowance(*json.loads(each)) for each in _gather_texts(machine, text, lengths.tolist())]
+    machine.Free()
+    return own.share(everyone)
+
+
+def _gather_texts(communicator: Any, own: bytes, lengths: list[int]) -> list[str]:
+    joined = np.empty(sum(lengths), np.uint8)
+    communicator.Allgatherv(np.frombuffer(own, np.uint8), [joined, lengths])
+    return [piece.tobytes().decode() for piece in np.split(joined, np.cumsum(lengths[:-1], dtype=int))]
 
 
 def _start_mpi() -> Any:

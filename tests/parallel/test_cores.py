@@ -51,6 +51,25 @@ def test_without_control_groups_or_affinity_every_core_counts(monkeypatch, tmp_p
     assert cores.usable_cores() == 5
 
 
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [
+        ([(range(8), {})] * 4, [2] * 4),
+        ([(range(6), {})] * 3, [2] * 3),
+        ([(range(2), {})] * 4, [1] * 4),
+        ([(range(8), {}), (range(8, 12), {})], [8, 4]),
+        ([(range(8), {}), (range(8), {}), (range(8, 16), {})], [4, 4, 8]),
+        ([(range(128), {"job": 8})] * 4, [2] * 4),
+        ([(range(64), {"job": 8}), (range(64, 128), {"job": 8})], [4, 4]),
+        ([(range(128), {"job": 12, "a": 2}), (range(128), {"job": 12, "b": 8})], [2, 6]),
+    ],
+    ids=["cpuset", "thirds", "crowded", "bound", "by socket", "quota", "bound under a quota", "a quota each"],
+)
+def test_processes_divide_only_the_cores_and_quotas_that_they_share(ranks, expected):
+    everyone = [cores.Allowance(list(cpus), quotas) for cpus, quotas in ranks]
+    assert [own.share(everyone) for own in everyone] == expected
+
+
 def test_every_worker_holds_blas_to_one_thread_and_the_caller_gets_its_setting_back(monkeypatch):
     setting, together = threading.local(), threading.Barrier(3)
     accelerate = SimpleNamespace(

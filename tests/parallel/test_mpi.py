@@ -75,6 +75,44 @@ def test_without_mpi4py_ranks_refuse_to_run_separately(monkeypatch):
         pass
 
 
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("PMI_RANK=1 PMI_SIZE=3", (1, 3)),
+        ("PMIX_RANK=1 SLURM_STEP_NUM_TASKS=3", (1, 3)),
+        # From the shell of `srun --pty bash`, which is itself a task: Open MPI's mpiexec, MPICH's, and srun.
+        ("PMI_RANK=0 PMI_SIZE=1 OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4", (2, 4)),
+        ("PMI_RANK=0 PMI_SIZE=8 OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4", (2, 4)),
+        ("PMIX_RANK=0 SLURM_STEP_NUM_TASKS=1 PMI_RANK=2 PMI_SIZE=4", (2, 4)),
+        ("PMI_RANK=0 PMI_SIZE=1 PMIX_RANK=2 SLURM_STEP_NUM_TASKS=4", (2, 4)),
+        # Open MPI's one rank, below the daemons that it started with srun.
+        ("SLURM_STEP_NUM_TASKS=3 PMIX_RANK=0 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1", (0, 1)),
+    ],
+)
+def test_the_innermost_launcher_names_the_rank(monkeypatch, variables, expected):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    assert launched_as() == expected
+
+
+SHARING = """
+from tensorlite.cpu.runtime import cores
+from tensorlite.parallel.team import open_team
+
+cores.os.sched_getaffinity, cores.os.cpu_count = lambda _: set(range(6)), lambda: 128
+cores._control_groups = tuple
+with open_team(None) as team:
+    print(team.pool.size, flush=True)
+    team.agree({})
+    team.serve()
+"""
+
+
+def test_ranks_share_the_cores_that_they_are_confined_to(mpiexec):
+    done = mpiexec(2, "-c", SHARING)
+    assert (done.returncode, "".join(done.stdout.split())) == (0, "33")
+
+
 def test_one_process_in_a_slurm_allocation_needs_no_mpi(monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "4")
     monkeypatch.setenv("SLURM_PROCID", "0")

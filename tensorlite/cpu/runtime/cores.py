@@ -6,8 +6,11 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
@@ -17,15 +20,35 @@ ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 SINGLE_THREADED = 1  # Accelerate's BLAS_THREADING_SINGLE_THREADED
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer under a CPU quota on its control group or on one above it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class Allowance(NamedTuple):
+    """What a process may use of its machine."""
+
+    cpus: list[int]  # its affinity
+    quotas: dict[str, int]  # in cores, rounded up, by control group
+
+    def share(self, everyone: Sequence["Allowance"]) -> int:
+        """Its cores, if each CPU and each quota is divided evenly among those of `everyone` that have it."""
+        users = Counter(each for other in everyone for each in (*other.cpus, *other.quotas))
+        cores = math.floor(sum(Fraction(1, users[cpu]) for cpu in self.cpus))
+        return max(1, min([cores, *(quota // users[group] for group, quota in self.quotas.items())]))
+
+
+def allowance() -> Allowance:
+    """This process's. A group goes by its inode, since containers see one group by different paths."""
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    quotas = {}
     for group, files in _control_groups():
         with contextlib.suppress(OSError, ValueError):  # no such controller, or a quota of "max"
             quota, period = map(int, " ".join((group / name).read_text() for name in files).split())
             if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
+                quotas[str(group.stat().st_ino)] = math.ceil(quota / period)
+    return Allowance(sorted(cpus), quotas)
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer under a CPU quota on its control group or on one above it."""
+    cpus, quotas = allowance()
+    return min([len(cpus), *quotas.values()])
 
 
 def _control_groups() -> Iterator[tuple[Path, list[str]]]:
