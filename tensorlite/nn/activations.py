@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from tensorlite.autograd import Op, Tensor, exp, tanh, where
 from tensorlite.autograd.engine import Elementwise, as_tensor
+from tensorlite.autograd.precision import pairwise_or_in_float64
 from tensorlite.autograd.shapes import resolve_axes
 from tensorlite.autograd.tensor import Operand
 from tensorlite.autograd.updating import offering_inplace, spend
@@ -59,11 +60,13 @@ def _sigmoid_forward(x: np.ndarray) -> np.ndarray:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+@pairwise_or_in_float64
 def _softmax_forward(x: np.ndarray, axis: int) -> np.ndarray:
     powers = np.exp(x - x.max(axis, keepdims=True) if x.size else x)
     return powers * (1 / powers.sum(axis, keepdims=True)) if x.size else powers
 
 
+@pairwise_or_in_float64
 def _log_softmax_forward(x: np.ndarray, axis: int) -> np.ndarray:
     shifted = x - x.max(axis, keepdims=True) if x.size else x
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)) if x.size else x

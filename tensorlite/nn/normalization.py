@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.engine import Shape, as_tensor
+from tensorlite.autograd.precision import in_float64
 from tensorlite.autograd.shapes import integers
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import ShapeError, UsageError
@@ -51,7 +52,7 @@ def _centred_with(x: Any, mean: Any, var: Any, eps: float) -> tuple[Any, Any]:
 
 _batch_norm = Op(
     "batch_norm",
-    lambda x, weight, bias, eps: _scaled(*_centred(x, eps), weight, bias),
+    in_float64(lambda x, weight, bias, eps: _scaled(*_centred(x, eps), weight, bias)),
     _batch_input_rule,
     lambda g, y, x, weight, bias, eps: _weight_gradient(g, *_centred(x, eps)),
     lambda g, y, x, weight, bias, eps: g.sum(_pooled(x)),
@@ -69,12 +70,12 @@ _affine_norm = Op(
 )
 _running_mean = Op(
     "running_mean",
-    lambda x, old, momentum: (1 - momentum) * old + momentum * x.mean(_pooled(x)),
+    in_float64(lambda x, old, momentum: (1 - momentum) * old + momentum * x.mean(_pooled(x))),
     shape=lambda x, old, momentum: old,
 )
 _running_var = Op(
     "running_var",
-    lambda x, old, momentum: (1 - momentum) * old + momentum * x.var(_pooled(x), ddof=1),
+    in_float64(lambda x, old, momentum: (1 - momentum) * old + momentum * x.var(_pooled(x), ddof=1)),
     shape=lambda x, old, momentum: old,
 )
 

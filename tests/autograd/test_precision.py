@@ -34,3 +34,13 @@ def test_the_gradient_of_a_broadcast_row_keeps_its_digits():
     bias = tl.zeros(4, requires_grad=True)
     (bias + ROWS).backward(ROWS)
     np.testing.assert_allclose(bias.grad.numpy(), ROWS.astype(np.float64).sum(0), rtol=2e-7)
+
+
+def test_batch_norm_and_softmax_keep_their_digits_down_columns():
+    norm, exact = tl.nn.BatchNorm1d(4, momentum=1.0), ROWS.astype(np.float64)
+    np.testing.assert_allclose(norm(tl.Tensor(ROWS)).numpy(), (exact - exact.mean(0)) / exact.std(0), atol=0.05)
+    np.testing.assert_allclose(norm.running_mean.numpy(), exact.mean(0), rtol=2e-7)
+    np.testing.assert_allclose(norm.running_var.numpy(), exact.var(0, ddof=1), rtol=2e-3)
+    x = tl.Tensor(np.where(np.arange(8000)[:, None], -17, np.zeros(4)).astype(np.float32))
+    np.testing.assert_allclose(x.log_softmax(0).numpy()[0], -np.log1p(7999 * np.exp(-17)), rtol=1e-6)
+    np.testing.assert_allclose(x.softmax(0).numpy()[0], 1 / (1 + 7999 * np.exp(-17)), rtol=1e-6)

@@ -23,6 +23,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from tensorlite.cpu.runtime import cache
+from tensorlite.cpu.runtime.registers import vector_registers
 from tensorlite.errors import UsageError
 
 # Inside a kernel an array is a bare pointer: flat indices, no size, no slices.
@@ -43,7 +44,7 @@ CODEGEN = cpu_target.target_context.codegen()
 _FEATURES = CODEGEN.magic_tuple()[2].split(",")
 _NATIVE_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 LANES = int(os.environ.get("TENSORLITE_TEST_LANES", _NATIVE_LANES))  # floats in a register; tests try other CPUs' too
-REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
+REGISTERS = vector_registers(CODEGEN.magic_tuple()[0], LANES)
 # Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 MOST_ARGUMENTS = 512
