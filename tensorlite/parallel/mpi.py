@@ -95,8 +95,9 @@ class Ranks(Team):
         for array in (rows, *task.shared):
             if array.size:
                 self.world.Bcast(array)
-        # Rounding down gives rank 0, which has other duties, the smallest share.
-        bounds = np.arange(self.ranks + 1) * count // self.ranks
+        # Rounding down gives rank 0, which has other duties, the smallest share. It is never none, since the state that
+        # is saved is that of rank 0's model.
+        bounds = np.minimum(np.arange(self.ranks + 1) * max(count, self.ranks) // self.ranks, count)
         error = None
         try:
             task.function(range(bounds[self.rank], bounds[self.rank + 1]), step, rows)

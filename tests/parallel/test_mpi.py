@@ -40,7 +40,7 @@ def mpiexec():
 def test_ranks_share_the_items_even_when_some_get_none(mpiexec):
     done = mpiexec(3, SCRIPT, "none")
     squares = [[row**2 + 5000.0, 100 * row**2 + 5000.0] for row in range(1, 6)]
-    assert done.stdout.splitlines() == [f"{squares} [0, 1, 1, 2, 2] 0", "[[1001.0, 1100.0]] [2] 0"]
+    assert done.stdout.splitlines() == [f"{squares} [0, 1, 1, 2, 2] 0", "[[1001.0, 1100.0]] [0] 0"]
     assert (done.returncode, done.stderr) == (0, "")
 
 

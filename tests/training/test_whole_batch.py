@@ -101,8 +101,9 @@ def test_genetic_candidates_follow_it_for_any_shards(fit, settings):
     assert not np.allclose(whole, weights(small()), atol=1e-3)
 
 
-def test_threads_change_no_bit_of_it_and_a_batch_with_nothing_to_count_is_passed_over(fit):
-    settings = {"loss": OTHERS["ignore_index"], "batch_size": 2, "shards": 2, "steps": 24, "lr": 0.1}
+@pytest.mark.parametrize("shards", [2, None])
+def test_threads_change_no_bit_of_it_and_a_batch_with_nothing_to_count_is_passed_over(fit, shards):
+    settings = {"loss": OTHERS["ignore_index"], "batch_size": 2, "shards": shards, "steps": 24, "lr": 0.1}
     one, two = (weights(fit(nn.Sequential(*small(), nn.Dropout(0.2)), threads=n, **settings).model) for n in (1, 2))
     assert one.tobytes() == two.tobytes() != weights(small()).tobytes()
 

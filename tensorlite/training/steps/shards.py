@@ -1,6 +1,7 @@
 """Cutting a batch into shards, and having the team compute a gradient and a report for each."""
 
 import itertools
+import math
 from functools import partial
 from typing import Any
 
@@ -141,6 +142,10 @@ class Shards:
             self.reports[self.honest :] = self.attack.report
         if count not in self._matrices:
             self._matrices[count] = Matrix(self._gradients[:count], self.gradient, self.job.team.pool)
+        if count == 1 and self._only_summed and math.isnan(self.reports[0, LOSS]):
+            self.average()
+            if not self.gradient.any():  # 0 / 0, as no label counts
+                self.reports[0, LOSS] = 0
         return self._matrices[count]
 
     def average(self, then: Sequel | None = None) -> None:
