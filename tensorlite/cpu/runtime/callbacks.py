@@ -62,8 +62,11 @@ _ENTRY = ctypes.cast(_enter, ctypes.c_void_p).value or 0
 
 
 def raise_fault(*arenas: np.ndarray) -> None:
-    """Raise what a callback raised on any of these arenas, and make them all fit to run again."""
+    """Raise what a callback raised on any of these arenas, and make them all fit to run again.
+
+    A fault that no callback raised is the table's own: it found no memory for a call's arguments.
+    """
     if failed := [arena for arena in arenas if arena[0]]:
         for arena in failed:
             arena[0] = 0
-        raise [_errors.pop(address_of(arena)) for arena in failed][0]  # noqa: RUF015
+        raise [_errors.pop(address_of(arena), MemoryError()) for arena in failed][0]  # noqa: RUF015

@@ -46,7 +46,7 @@ LANES = int(os.environ.get("TENSORLITE_TEST_LANES", _NATIVE_LANES))  # floats in
 REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
 # Numba's calling convention: (place for the result, place for an exception, arguments) -> status.
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
-MOST_ARGUMENTS = 512
+STACK_WORDS = 512  # a call with more arguments has its row on the heap, and is never cut into parts
 LEAST_SHARE = 8_000  # cycles; less work is done sooner than handed over
 
 on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
@@ -116,7 +116,6 @@ class Kernel:
             hint if hint in (int, float) else np.dtype(floats if hint == Floats else hint.__metadata__[0])
             for hint in hints
         ]
-        assert len(self.kinds) <= MOST_ARGUMENTS
         self._address = 0
 
     def __call__(self, *arguments: Any) -> None:
@@ -227,9 +226,13 @@ def enter(typing: Any, address: Any, words: Any) -> Any:
 
 @intrinsic
 def new_row(typing: Any) -> Any:
-    """Room on the stack for one call's arguments."""
+    """Room on the stack for STACK_WORDS arguments."""
     word = ir.IntType(64)
-    return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(builder, word, MOST_ARGUMENTS)
+    return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(builder, word, STACK_WORDS)
+
+
+_malloc = types.ExternalFunction("PyMem_RawMalloc", types.CPointer(types.int64)(types.uintp))  # these need no GIL
+_free = types.ExternalFunction("PyMem_RawFree", types.void(types.CPointer(types.int64)))
 
 
 @intrinsic
@@ -256,10 +259,14 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
     A negative entry runs only if its last argument points to a byte other than 0. A fault in the arena's first word
     ends all. Its second word is 0, or points to a desk that starts with the entry of `dispatch.share`.
     """
-    at, row, order, desk = 0, new_row(), new_row(), words_at(arena)[1] if arena else 0
+    at, short, order, desk = 0, new_row(), new_row(), words_at(arena)[1] if arena else 0
     bases_of, steps = advance(words, size), advance(words, 2 * size)
     while at < size and not (arena and words_at(arena)[0]):
         count = words[at + 1]
+        row = short if count <= STACK_WORDS else _malloc(8 * count)
+        if not address(row):
+            words_at(arena)[0] = 1  # only plans have such calls, and they run on an arena
+            return
         for i in range(count):
             base = bases_of[at + 2 + i]
             row[i] = words[at + 2 + i] + (bases[base] if base >= 0 else arena if base == -1 else address(row))
@@ -269,6 +276,8 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
             enter(words_at(desk)[0], order)
         elif words[at] > 0 or _byte_at(row[count - 1]):
             enter(abs(words[at]), row)
+        if count > STACK_WORDS:
+            _free(row)
         at += 2 + count
 
 
@@ -307,7 +316,8 @@ class Program:
 def _columns(call: Call) -> Iterable[tuple[int, int, int]]:
     """Above the entry and the count stand the most parts to cut the call into, its units and its counted argument."""
     units, cycles, counted, steps = call.sharing or Sharing(0, 0, 0, {})
-    bases = min(units, cycles // LEAST_SHARE), 0, *map(_base, call.arguments)
+    parts = min(units, cycles // LEAST_SHARE) if len(call.arguments) <= STACK_WORDS else 1
+    bases = parts, 0, *map(_base, call.arguments)
     return zip(call.words, bases, (units, counted, *(steps.get(i, 0) for i in range(len(call.arguments)))), strict=True)
 
 
