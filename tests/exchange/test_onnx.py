@@ -14,10 +14,10 @@ from tests import zoo
 from tests.autograd.spelling_table import NUMPY, TORCH
 from tests.autograd.test_spellings import function_of
 
-pytest.importorskip("onnx")
+onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-from tensorlite.exchange.onnx import export_onnx  # noqa: E402
+from tensorlite.exchange.onnx import elementwise, export_onnx  # noqa: E402
 
 SHAPE = (2, 7, 6)
 
@@ -63,6 +63,7 @@ def test_onnxruntime_agrees_on_every_built_in_model(name, tmp_path):
     with tl.no_grad():  # moves the running statistics away from 0 and 1
         model(normalised(np.random.default_rng(0).random((2, 1, 28, 28))))
     assert_agrees(model, tmp_path, (1, 28, 28))
+    assert onnx.TensorProto.DOUBLE not in {x.data_type for x in onnx.load(tmp_path / "model.onnx").graph.initializer}
 
 
 def rows(x):
@@ -94,6 +95,9 @@ CASES = {
     "einsum": (lambda x: tl.einsum("ncij,nckj->nik", x, x),),
     "several arrays": (lambda x: x[:, [0, -1], [[-2], [3]], ::-2],),
     "indexing": (lambda x: x[:, None, ::-1, 1:-1:2, [0, -1, 2]][..., -1, :],),
+    "causal mask": (lambda x: x.masked_fill(tl.ones(7, 6, dtype=tl.bool).triu(1), -np.inf).softmax(-1),),
+    "padding, then pooling": (lambda x: F.max_pool2d(F.pad(x - 2, (2, 2, 1, 1)), 2),),
+    "all but one image": (lambda x: tl.cat([x[1:].flatten(1)[:, [0, 5]], x[:1, 0, 0, :2]]),),
     "padding": (
         lambda x: tl.pad(
             tl.pad(x, [(0, 0), (0, 1), (2, 1), (0, 3)], constant_values=2), [(0,), (0,), (1,), (2,)], "reflect"
@@ -130,12 +134,18 @@ def test_blank_images_stay_finite_and_the_classes_are_in_the_metadata(tmp_path):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (tl.Op("cube", lambda x: x**3), "the op cube .*cannot be exported"),
+        (tl.Op("cube", lambda x: x**3), "the op cube at test_onnx.py:[0-9]+ cannot be exported"),
         (tl.Op("gelu", lambda x: x**3), "the op gelu .*cannot be exported"),
         (tl.Op("exp", np.sin), "the op exp .*cannot be exported"),
         (lambda x: x * x.max().item(), "reads a tensor's values"),
         (lambda x: tl.stack(list(x)), "depends on the number of images"),
         (lambda x: x / len(x) ** 2, "changes with the batch size"),
+        (lambda x: x * (len(x) // 2 * 2), "the op multiply .*changes with the batch size"),
+        (lambda x: x - x[:5].mean(0), "the op index .*small batch"),
+        (lambda x: x * -x.to(tl.uint8).sum(), "the op negative .*uint64"),
+        (lambda x: x * np.uint64([2**63]), "the op multiply .*uint64"),
+        (lambda x: F.conv2d(x.long(), np.ones((1, 2, 2, 2), int)), "the op conv2d .*not for int64"),
+        (lambda x: tl.linalg.inv(x[..., :6, :] + np.eye(6)), "the op solve .*no ONNX form"),
         (lambda x: x[:, [0, 1], :, [1, 0]].swapaxes(0, 1), "the op index"),
     ],
 )
@@ -143,6 +153,20 @@ def test_what_cannot_be_exported_is_named_and_no_file_is_left(function, message,
     with pytest.raises(UsageError, match=message):
         export_onnx(Apply(function), tmp_path / "model.onnx", SHAPE, ["a"])
     assert not list(tmp_path.iterdir())
+
+
+def test_a_node_of_the_wrong_type_is_named_and_never_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(elementwise.FORMS, "exp", lambda w, x: w.add("Not", x))
+    with pytest.raises(UsageError, match=r"cannot be exported.*exp/Not"):
+        export_onnx(Apply(tl.exp), tmp_path / "model.onnx", SHAPE, ["a"])
+    assert not list(tmp_path.iterdir())
+
+
+def test_weights_that_no_onnx_file_holds_are_refused(tmp_path):
+    huge = nn.Parameter(np.zeros(1, np.float32))
+    huge.data = np.broadcast_to(huge.data, 2**29)
+    with pytest.raises(UsageError, match="bytes of weights, not 2,147,483,648"):
+        export_onnx(Apply(lambda x, huge: x * huge[0], huge), tmp_path / "model.onnx", SHAPE, ["a"])
 
 
 @pytest.mark.parametrize(("invert", "transpose"), [("always", False), ("paper", False), ("never", True)])
