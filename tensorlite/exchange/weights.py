@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorlite.errors import StateError
 from tensorlite.exchange import hello_dl
-from tensorlite.store.state import BEST, LAST, State, load_state, save_state
+from tensorlite.store.state import BEST, LAST, State, load_state, not_finite, save_state
 
 SHIPPED = "shipped"
 
@@ -54,12 +54,16 @@ def _locate(source: Path | str | None) -> Path:
     return path / LAST if path.is_dir() else path
 
 
+@np.errstate(over="ignore")
 def _from_pytorch(state: State) -> State:
-    weights = {
-        name.removeprefix("_orig_mod."): array.astype(np.float32)  # torch.compile adds the prefix
+    """Floats become float32. Masks and indices stay as they are."""
+    weights = {  # torch.compile adds the prefix
+        name.removeprefix("_orig_mod."): array.astype(np.float32) if array.dtype.kind == "f" else array
         for name, array in state.weights.items()
         if not name.endswith("num_batches_tracked")
     }
+    if broken := not_finite(weights):
+        raise StateError(f"{broken} in {state.path} is too large for float32; scale it down and save again")
     if weights.keys() != hello_dl.SHAPES.keys():
         return dataclasses.replace(state, weights=weights)
     if {name: array.shape for name, array in weights.items()} != hello_dl.SHAPES:
