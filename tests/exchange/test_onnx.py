@@ -17,7 +17,7 @@ from tests.autograd.test_spellings import function_of
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-from tensorlite.exchange.onnx import elementwise, export_onnx  # noqa: E402
+from tensorlite.exchange.onnx import conversion, export_onnx  # noqa: E402
 
 SHAPE = (2, 7, 6)
 
@@ -156,7 +156,7 @@ def test_what_cannot_be_exported_is_named_and_no_file_is_left(function, message,
 
 
 def test_a_node_of_the_wrong_type_is_named_and_never_written(tmp_path, monkeypatch):
-    monkeypatch.setitem(elementwise.FORMS, "exp", lambda w, x: w.add("Not", x))
+    monkeypatch.setitem(conversion.FORMS, "exp", lambda w, x: w.add("Not", x))
     with pytest.raises(UsageError, match=r"cannot be exported.*exp/Not"):
         export_onnx(Apply(tl.exp), tmp_path / "model.onnx", SHAPE, ["a"])
     assert not list(tmp_path.iterdir())

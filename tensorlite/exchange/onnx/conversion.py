@@ -34,6 +34,7 @@ DATA = {  # the positions of the inputs that are computed with, where the others
     "where": (1, 2), "index": (0,), "take_along_axis": (0,), "scatter": (0,), "put": (0, 1),
 }
 # fmt: on
+FORMS = elementwise.FORMS | arrays.FORMS
 
 
 class Conversion:
@@ -122,7 +123,7 @@ class Conversion:
     def _form(self, nodes: Sequence[Node]) -> str:
         w, node = self.writer, nodes[0]
         name, shapes = node.op.name, self._shapes(node.output)
-        if name not in {*UNCHANGED, *DATA, "reshape", "broadcast_to", *elementwise.FORMS, *arrays.FORMS}:
+        if name not in {*UNCHANGED, *DATA, "reshape", "broadcast_to", *FORMS}:
             raise Unexportable("it has no ONNX form")
         other = np.dtype(bool if name == "where" else np.int64)
         inputs = [self._value(x, w.dtype if at in DATA.get(name, [at]) else other) for at, x in enumerate(node.inputs)]
@@ -137,9 +138,8 @@ class Conversion:
             return self._place(nodes, inputs)
         if any(one.settings != node.settings for one in nodes):
             raise Unexportable("one of its settings changes with the batch size")
-        if name in elementwise.FORMS:
-            return elementwise.FORMS[name](w, *inputs, **node.settings)
-        return arrays.FORMS[name](w, self._shapes(node.inputs[0]), *inputs, **node.settings)
+        w.shapes |= zip(inputs, map(self._shapes, node.inputs), strict=True)
+        return FORMS[name](w, *inputs, **node.settings)
 
     def _place(self, nodes: Sequence[Node], inputs: list[str]) -> str:
         """A put, which overwrites a copy of its first input, or a scatter, which adds to zeros."""

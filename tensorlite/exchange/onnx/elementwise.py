@@ -1,11 +1,10 @@
 """The ONNX forms of the ops that work element by element. Each gets its inputs in the type `w.dtype`."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from tensorlite.exchange.onnx.writer import Writer
+from tensorlite.exchange.onnx.writer import Form, Writer
 from tensorlite.nn.losses import LEAST_LOG
 
 # fmt: off
@@ -19,7 +18,6 @@ SAME = {  # ops that ONNX has as they are
     "greater_equal": "GreaterOrEqual",
 }
 # fmt: on
-Form = Callable[..., str]
 
 
 def _same(kind: str) -> Form:
@@ -37,6 +35,11 @@ def _in_float32(kind: str, otherwise: Form) -> Form:
 
 def _cos(w: Writer, x: str) -> str:
     return w.add("Sin", w.add("Sub", math.pi / 2, w.add("Abs", x)))
+
+
+def _sigmoid(w: Writer, x: str) -> str:
+    """Written out, since onnxruntime's own is 0 below −18, and its logarithm −∞."""
+    return w.add("Reciprocal", w.add("Add", w.add("Exp", w.add("Neg", x)), 1))
 
 
 def _expm1(w: Writer, x: str) -> str:
@@ -132,7 +135,6 @@ def _binary_cross_entropy(w: Writer, p: str, target: str) -> str:
     return w.add("Sub", w.add("Mul", w.add("Sub", target, 1), no), w.add("Mul", target, yes))
 
 
-# Each takes the writer, the inputs' names and the op's settings.
 FORMS: dict[str, Form] = {name: _same(kind) for name, kind in SAME.items()} | {
     "not_equal": lambda w, a, b: w.add("Not", w.add("Equal", a, b)),
     "floor": _rounding("Floor"),
@@ -141,7 +143,7 @@ FORMS: dict[str, Form] = {name: _same(kind) for name, kind in SAME.items()} | {
     "cos": _in_float32("Cos", _cos),
     "tan": _in_float32("Tan", lambda w, x: w.add("Div", w.add("Sin", x), _cos(w, x))),
     "relu": _in_float32("Relu", lambda w, x: w.add("Max", x, 0)),
-    "sigmoid": _in_float32("Sigmoid", lambda w, x: w.add("Div", 1, w.add("Add", w.add("Exp", w.add("Neg", x)), 1))),
+    "sigmoid": _sigmoid,
     "softplus": _in_float32("Softplus", lambda w, x: _logaddexp(w, x, 0)),
     "expm1": _expm1,
     "log1p": _log1p,

@@ -4,7 +4,7 @@ A template has fixed shapes. So the model is captured at three batch sizes, and 
 written as a × N + b: two captures find a and b, the third checks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 # Unlikely to equal another size by chance, and not all odd. Capture is abstract, so they cost nothing.
 BATCH_SIZES = (101, 103, 108)
+Form = Callable[..., str]  # writes an op, given the writer, its inputs' names and its settings
 
 
 class Unexportable(Exception):
@@ -32,6 +33,7 @@ class Writer:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
+        self.shapes: dict[str, list[tuple[int, ...]]] = {}  # of each op's inputs, in each capture
         self.op, self.dtype = "images", np.dtype(np.float32)  # the op being written, and the type that it computes in
         self.count = self.add("Shape", "images", end=1)
 
