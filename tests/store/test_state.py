@@ -145,7 +145,7 @@ def result_or_our_error(path, content):
         assert str(path) in str(error)
     else:
         assert state.weights
-        assert all(np.isfinite(array).all() for array in state.weights.values())
+        assert all((array < np.inf).all() for array in state.weights.values())  # a mask may hold -inf
 
 
 @pytest.fixture(scope="module")
