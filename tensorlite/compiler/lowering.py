@@ -26,10 +26,10 @@ SAVING, RECOMPUTING = {"max_pool2d", "cross_entropy"}, {"batch_norm"}
 
 
 class Lowering:
-    """Fills a body from a chain. With `interpreted`, the user's own ops are callbacks whatever they call."""
+    """Fills a body from a chain."""
 
-    def __init__(self, chain: Chain, body: Body, interpreted: bool = False) -> None:
-        self.chain, self.body, self.interpreted = chain, body, interpreted
+    def __init__(self, chain: Chain, body: Body) -> None:
+        self.chain, self.body = chain, body
         self.tracer, self.member = Tracer(body.forward), 0
         self.renames: dict[Name, Name] = {}
         self.checked: set[loops.Expr] = set()
@@ -165,8 +165,6 @@ class Lowering:
 
     def check_pure(self, node: Node, given: list[Symbol], spec: Spec, restore: Callable[[], None]) -> None:
         """A kernel would keep the first of any random draws, or other values that change from call to call."""
-        if self.interpreted:
-            raise Unlowerable("a value that keeps changing")
         surroundings, outcomes = Surroundings(node.op.forward), []
         states = surroundings.generator_states()
         for _ in range(2):

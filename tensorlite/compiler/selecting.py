@@ -22,7 +22,6 @@ ON_IMAGES = {"conv2d", "max_pool2d", "avg_pool2d", "batch_norm", "affine_norm"} 
 class Options(NamedTuple):
     factored: bool = False  # whether dense layers may leave their gradients as factors; see `Plan.factors`
     exact: bool = False  # whether convolutions must keep exact ties and the reach of a NaN; see `winograd.cheapest`
-    interpreted: bool = False  # whether the user's own ops run in NumPy even if they could have kernels
     channels_last: bool = True  # how the caller's 4-dimensional values lie; False only if no op on images meets them
 
     def outer_order(self, spec: Spec) -> Shape:
@@ -78,7 +77,7 @@ class Selection:
         if (key := (*ours, *inputs, *outputs, may_factor, *differentiated)) not in self._bodies:
             body = self._bodies[key] = Body(inputs, outputs, differentiated)
             if not write_tuned(chain, body, may_factor, self.options.exact):
-                Lowering(chain, body, self.options.interpreted).write()
+                Lowering(chain, body).write()
         return self._bodies[key]
 
     def _operand(self, value: int) -> Operand:
