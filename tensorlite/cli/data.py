@@ -28,9 +28,8 @@ Source = Annotated[
     str | None,
     typer.Argument(metavar="PATH|NAME", help="A folder, an archive, a file or a name. Default: what train would use."),
 ]
-Seed = Annotated[
-    int, typer.Option(metavar="N", min=0, help="Fixes the sample, the partition, and any test rows set aside.")
-]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Fixes the sample and the partition.")]
+SplitSeed = Annotated[int, typer.Option(metavar="N", min=0, help="Picks the test images of data that has none.")]
 
 
 @app.command()
@@ -44,6 +43,7 @@ def info(
     image_size: ImageSizeOption = None,
     find_letters: FindLettersOption = None,
     seed: Seed = 0,
+    split_seed: SplitSeed = 0,
     partition: Annotated[str | None, typer.Option(metavar="SPEC", help=SETTINGS["partition"].metadata["help"])] = None,
     clients: Annotated[
         int | None, typer.Option(metavar="N", min=1, help=f"Default: one for each writer or folder, or else {CLIENTS}.")
@@ -64,7 +64,7 @@ def info(
         pixel_range=pixel_range,
         image_size=image_size,
         find_letters=find_letters,
-        seed=seed,
+        seed=split_seed,
         notify=notify,
     )
     facts = dataset.summary()
@@ -131,6 +131,7 @@ def show(
     image_size: ImageSizeOption = None,
     find_letters: FindLettersOption = None,
     seed: Seed = 0,
+    split_seed: SplitSeed = 0,
 ) -> None:
     """Draw images from every class with their labels, as the network will see them."""
     from tensorlite.datasets import balanced_sample, display, load
@@ -147,7 +148,7 @@ def show(
         pixel_range=pixel_range,
         image_size=image_size,
         find_letters=find_letters,
-        seed=seed,
+        seed=split_seed,
         notify=notify,
     )
     for sentence in dataset.assumptions + ["These letters are synthetic."] * dataset.synthetic:

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from tensorlite.datasets import cache
 from tensorlite.datasets.classes import listing
 from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Shape, Split, check_size, spell
+from tensorlite.datasets.sampling import split_by_content
 from tensorlite.errors import DataError
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -61,6 +62,19 @@ def _derive(split: Split, rows: np.ndarray, shape: Shape, name: str, notify: Not
 
 def take(split: Split, rows: np.ndarray, name: str, notify: Notify | None = None) -> Split:
     return _derive(split, rows, split.images.shape[1:], name, notify)
+
+
+def split_again(dataset: Dataset, seed: int) -> Dataset:
+    """A data set whose test images were picked by their content, with those that another seed picks."""
+    if seed == dataset.split_seed:
+        return dataset
+    old = dataset.train, dataset.test
+    facts = {fact: np.concatenate([split.facts[fact] for split in old]) for fact in dataset.train.facts}
+    images, labels = np.concatenate([split.images for split in old]), np.concatenate([split.labels for split in old])
+    whole = Split(images, labels, "", facts, dataset.train.name)
+    train, test = (take(whole, rows, dataset.name) for rows in split_by_content(facts["key"], seed))
+    said = [*dataset.assumptions, f"The data is split again: {len(test):,} images (split seed {seed}) are set aside."]
+    return dataclasses.replace(dataset, train=train, test=test, assumptions=said, split_seed=seed)
 
 
 def resize_split(split: Split, shape: Shape, notify: Notify | None = None) -> Split:

@@ -222,7 +222,8 @@ def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options
         whole = replace(whole, facts={**whole.facts, "key": keys_of(whole)})
         kept, aside = split_by_content(whole.facts["key"], options.seed)
     lacking = "test" if part == "train" else "training"
-    notes.append(f"There is no {lacking} split: {len(aside):,} images (seed {options.seed}) are set aside to test.")
+    picked = f"{len(aside):,} images (split seed {options.seed})"
+    notes.append(f"There is no {lacking} split: {picked} are set aside to test.")
     return (
         adapting.take(whole, kept, f"the training rows of {files[part]}", options.notify),
         adapting.take(whole, aside, f"the test rows of {files[part]}", options.notify),

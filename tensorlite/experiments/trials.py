@@ -49,7 +49,7 @@ def trial_of(sweep: str, point: Mapping[str, Any], start: Start, stop_early: boo
     facts |= {name: getattr(config, name) for name in point if name not in TELLING}
     facts |= {name: str(Path(facts[name]).resolve()) for name in ("data", "model") if _is_path(facts.get(name))}
     facts |= {"sweep": sweep, "weights": start.state and (start.state.checksum or str(start.state.path))}
-    return Trial(sweep, point, start, _digest(facts), _digest(facts | {"seed": None}))
+    return Trial(sweep, point, start, _digest(facts), _digest(facts | {"seed": None, "split_seed": None}))
 
 
 class Standing:

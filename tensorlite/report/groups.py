@@ -18,7 +18,8 @@ from tensorlite.store.queries import Run, records, summaries
 from tensorlite.training.start.config import SETTINGS
 
 Group = dict[str, Any]
-MERGED_BY = [name for name in SHAPING if name not in ("seed", "adam", "alpha")]  # optimizer and lr say the last two
+# The optimizer and lr say what adam and alpha do.
+MERGED_BY = [name for name in SHAPING if name not in ("seed", "split_seed", "adam", "alpha")]
 COMPARISONS = {"!=": operator.ne, "<=": operator.le, ">=": operator.ge, "=": operator.eq, "<": operator.lt}
 COMPARISONS[">"] = operator.gt
 ALIASES = {"accuracy": "final_accuracy", "final": "final_accuracy", "loss": "final_loss", "best": "best_accuracy"}

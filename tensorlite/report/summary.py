@@ -20,10 +20,13 @@ RECENT_STEPS = 50
 
 
 def setting_of(run: Mapping[str, Any], name: str) -> Any:
-    """A run from before a setting existed had its default. `lr` is the rate in use, which is `alpha` for Adam."""
+    """A run from before a setting existed had its default, but was split by its `seed`.
+
+    `lr` is the rate in use, which is `alpha` for Adam.
+    """
     config = run["config"]
     name = "alpha" if name == "lr" and str(config.get("optimizer")).lower().startswith("adam") else name
-    return config.get(name, SETTINGS[name].default)
+    return config.get(name, config.get("seed", 0) if name == "split_seed" else SETTINGS[name].default)
 
 
 def outcome(run: Run) -> str:
@@ -32,7 +35,8 @@ def outcome(run: Run) -> str:
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
     """The names of the settings on which the runs do not all agree."""
-    return [name for name in SHAPING if any(setting_of(run, name) != setting_of(runs[0], name) for run in runs)]
+    names = [name for name in SHAPING if name != "split_seed" or any(name in run["config"] for run in runs)]
+    return [name for name in names if any(setting_of(run, name) != setting_of(runs[0], name) for run in runs)]
 
 
 def table(runs: Sequence[Run]) -> list[dict[str, str]]:

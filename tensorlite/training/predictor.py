@@ -34,6 +34,7 @@ from tensorlite.training.start.preparing import (
     data_to_score,
     preparation_for_predicting,
     preparation_for_scoring,
+    split_as_trained,
 )
 from tensorlite.training.start.resuming import built_in_model
 from tensorlite.training.weights import load_weights
@@ -108,7 +109,7 @@ class Predictor:
             return self.assess(data_to_score(self.state, data, preparation))
         if preparation and "file" in data.test.facts and str(data.preparation) != str(preparation):
             warnings.warn(f"{data.name} was not prepared as this model's pictures are; pass its path", stacklevel=2)
-        return self.assess(data)
+        return self.assess(split_as_trained(data, self.state))
 
     def assess(self, dataset: Dataset) -> Assessment:
         """Score the test split as it stands, resized if need be."""

@@ -95,7 +95,7 @@ class Trainer:
         if own.model is not None and start.config.ensemble > 1:
             raise UsageError("ensemble= builds the model several times, so give its name or its file, not a Module")
         material = gather(start, own.data, display.notify, own.augment)
-        partition, config = share_out(material, replace(start.config, data=material.source), own.writers)
+        partition, config = share_out(material, replace(start.config, **material.settings), own.writers)
         self.model = self._build_model(material) if own.model is None else own.model
         self.code = own.code(self.model)
         self.material = material = material if own.model is None else _fitted(material, own.model, own.loss)

@@ -62,6 +62,9 @@ class Config:
         "[0, inf)",
         metavar="N|SHARE",
     )
+    split_seed: int = setting(
+        0, DATA, "Picks the holdout, and the test images of data that has none. It stays with the weights.", "[0, inf)"
+    )
     limit: int | None = setting(None, DATA, "Train on only N rows, balanced by class.", "[1, inf)")
     mut_on_learn: bool = setting(False, DATA, "Shift and speckle the training images.")
     mut_on_validate: bool = setting(False, DATA, "Shift and speckle the validation images.")
@@ -180,7 +183,11 @@ class Config:
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Self:
-        """The inverse of `as_json`, without what belongs to one machine or one sitting."""
+        """The inverse of `as_json`, without what belongs to one machine or one sitting.
+
+        In settings that were saved without a `split_seed`, the `seed` picked the split.
+        """
+        saved = {"split_seed": saved.get("seed", 0), **saved}
         kept = {name for name in saved if name in SETTINGS and not SETTINGS[name].metadata.get("local")}
         return cls(**{name: saved[name] for name in kept}, typed=frozenset(kept.intersection(saved.get("typed", ()))))
 

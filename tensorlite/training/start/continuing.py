@@ -13,7 +13,7 @@ from tensorlite.training.run import Position, Progress, steps_left
 from tensorlite.training.start.config import LARGEST_COUNT, SETTINGS, Config
 from tensorlite.training.start.fingerprints import differences
 from tensorlite.training.start.material import Material
-from tensorlite.training.start.resuming import Start
+from tensorlite.training.start.resuming import Start, saved_config
 
 Notify = Callable[[str], None]
 LENGTH = ("epochs", "steps", "patience")
@@ -35,7 +35,7 @@ def restore_position(start: Start, config: Config, material: Material, notify: N
     position, progress = _read_position(state) if state else (Position(config.batch_size), Progress())
     if start.earlier and start.earlier.data != config.data:
         notify(f"Changed --data: {start.earlier.data or 'arrays'} -> {config.data or 'arrays'}")
-    if state and (state.fingerprint != material.fingerprint or start.changed("holdout", "limit")):
+    if state and (state.fingerprint != material.fingerprint or start.changed("holdout", "split_seed", "limit")):
         notify("The data differs from what the run was trained on so far, so the epoch starts afresh.")
         position.offset, progress = 0, Progress(progress.horizon, progress.elapsed_s, progress.cpu_s)
     if state and position.offset > len(material.train):
@@ -71,7 +71,8 @@ def merit_to_beat(folder: Path, now: State, notify: Notify) -> float | None:
     """That of the best state in `folder`. One that was judged in another way makes room, under another name."""
     with contextlib.suppress(StateError):
         best = load_state(folder / BEST)
-        alike = all(best.config.get(name) == now.config[name] for name in ("holdout", "mut_on_validate"))
+        judged = saved_config(best)
+        alike = all(getattr(judged, name) == now.config[name] for name in ("holdout", "split_seed", "mut_on_validate"))
         if alike and best.fingerprint == now.fingerprint and not {"model", "loss"} & changed_code(best, now).keys():
             return _read_position(best)[1].saved_best
         kept = keep_copy(folder / BEST, f"best-step-{best.position.get('step', 0)}")

@@ -10,6 +10,7 @@ import numpy as np
 from tensorlite import datasets
 from tensorlite.autograd import Tensor
 from tensorlite.datasets import Augmentation, Dataset, Preparation
+from tensorlite.datasets.adapting import split_again
 from tensorlite.datasets.dataset import MOST_CLASSES, MOST_SIDE, Notify
 from tensorlite.datasets.partitions import Partition, Rows, partition
 from tensorlite.errors import DataError, ShapeError, UsageError
@@ -17,8 +18,15 @@ from tensorlite.graph.surroundings import Surroundings
 from tensorlite.random import generator
 from tensorlite.training.start.config import Config
 from tensorlite.training.start.packing import Layout, layout_of, pack, parts_of, unpack
-from tensorlite.training.start.preparing import AS_GIVEN, NORMALISED, data_to_train_on, preparation_of, preprocessing_of
-from tensorlite.training.start.resuming import Start
+from tensorlite.training.start.preparing import (
+    AS_GIVEN,
+    NORMALISED,
+    data_to_train_on,
+    preparation_of,
+    preprocessing_of,
+    split_as_trained,
+)
+from tensorlite.training.start.resuming import Start, names_its_data, saved_config
 
 
 class Transform:
@@ -93,6 +101,8 @@ class Material:
     preprocessing: dict[str, Any] = field(default_factory=dict)  # as a state records it
     layouts: dict[str, Layout] = field(default_factory=dict)  # of "inputs", "targets" and "outputs", if several
     facts: dict[str, np.ndarray] = field(default_factory=dict)  # of every training input, as a Split has them
+    test: Examples | None = None  # the test split, where the validation rows are a holdout
+    settings: dict[str, Any] = field(default_factory=dict)  # those that load and split it again
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -106,15 +116,19 @@ def gather(start: Start, data: Any, notify: Notify, augment: Callable[..., Any] 
         if state and config.data is None:
             raise UsageError(f"{state.path} was trained on arrays from Python; pass them to tl.fit, or give --data")
         data, as_released = data_to_train_on(start, notify)
+    elif isinstance(data, Dataset) and data.split_seed is not None:
+        data = split_again(data, config.split_seed) if "split_seed" in config.typed else data
+        if start.state:
+            data = split_as_trained(data, start.state)
+        else:
+            config = replace(config, split_seed=data.split_seed)
     material = _from_dataset(data, start, notify) if isinstance(data, Dataset) else _from_arrays(data)
     if as_released:
         material = replace(material, preprocessing=NORMALISED)
     else:
         material = replace(material, preprocessing=_preprocessing(material, data, start, notify))
-    train, validation, split = material.train, material.validation, material.split
-    if config.holdout:
-        kept, held = _hold_out(train, config, notify)
-        train, validation, split = train.only(kept), train.only(held), "holdout"
+    material = _with_holdout(material, config, start, notify)
+    train = material.train
     if config.limit:
         train = train.only(datasets.balanced_sample(train.labels, config.limit, config.seed))
     if not train.are_images and (config.augment or config.mut_on_learn or config.mut_on_validate):
@@ -123,8 +137,9 @@ def gather(start: Start, data: Any, notify: Notify, augment: Callable[..., Any] 
         )
     transform = Transform(augment, material.layouts) if augment else None
     train = replace(train, augmentation=Augmentation(config.augment, config.mut_on_learn), transform=transform)
-    validation = replace(validation, augmentation=Augmentation(mutate=config.mut_on_validate))
-    return replace(material, train=train, validation=validation, split=split)
+    scoring = Augmentation(mutate=config.mut_on_validate)
+    test = material.test and replace(material.test, augmentation=scoring)
+    return replace(material, train=train, validation=replace(material.validation, augmentation=scoring), test=test)
 
 
 def share_out(material: Material, config: Config, writers: Any = None) -> tuple[Partition | None, Config]:
@@ -155,7 +170,8 @@ def _preprocessing(material: Material, data: Any, start: Start, notify: Notify) 
     if material.shape[0] not in (1, 3, 4) or max(material.shape) > MOST_SIDE:  # no picture has such a shape
         return NORMALISED
     dataset = data if isinstance(data, Dataset) else None
-    if start.resumed and start.resumed.fingerprint == material.fingerprint and not preparation_of(start.resumed):
+    state = start.state if dataset and dataset.split_seed is not None else start.resumed
+    if state and state.fingerprint == material.fingerprint and not preparation_of(state):  # it stays as released
         return NORMALISED
     preparation = (dataset and dataset.preparation) or Preparation.for_images(material.train.inputs, material.classes)
     if not dataset or "file" not in dataset.train.facts:  # or else its assumptions have said it
@@ -183,17 +199,34 @@ def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> Material:
     return Material(dataset.name, train, test, "test", *facts, facts=dataset.train.facts)
 
 
-def _hold_out(train: Examples, config: Config, notify: Notify) -> tuple[np.ndarray, np.ndarray]:
-    count = max(1, round(config.holdout * len(train))) if config.holdout < 1 else int(config.holdout)
-    if not are_classes(train.targets) and count < len(train):
-        kept, held = np.split(np.arange(len(train)), [-count])
-    else:
-        kept, held = datasets.hold_out(train.labels, count, config.seed)
+def _with_holdout(material: Material, config: Config, start: Start, notify: Notify) -> Material:
+    """Weights that go on with the data that they were trained on keep its holdout, unless another is asked for."""
+    state, train = start.state, material.train
+    saved = saved_config(state) if state else Config()
+    unchanged = bool(state and state.fingerprint == material.fingerprint)
+    if "holdout" not in config.typed and (unchanged or names_its_data(material.source, saved)):
+        config = replace(config, holdout=saved.holdout)
+    settings = {"data": material.source, "holdout": config.holdout, "split_seed": config.split_seed}
+    if not config.holdout:
+        return replace(material, settings=settings)
+    kept, held = _hold_out(train, config)
     if held[0] != len(kept):
         notify(
             "The last training rows are no fair sample of the classes, so each class gives its share to the holdout."
         )
-    return kept, held
+    if unchanged and (seen := len(np.setdiff1d(held, _hold_out(train, saved)[1] if saved.holdout else []))):
+        notify(f"{seen:,} of the holdout's {len(held):,} rows were training rows of these weights, so it flatters them.")
+    test = material.validation if material.split == "test" else None
+    return replace(
+        material, train=train.only(kept), validation=train.only(held), split="holdout", test=test, settings=settings
+    )
+
+
+def _hold_out(train: Examples, config: Config) -> tuple[np.ndarray, np.ndarray]:
+    count = max(1, round(config.holdout * len(train))) if config.holdout < 1 else int(config.holdout)
+    if not are_classes(train.targets) and count < len(train):
+        return np.arange(len(train) - count), np.arange(len(train) - count, len(train))
+    return datasets.hold_out(train.labels, count, config.split_seed)
 
 
 def _from_arrays(data: Any) -> Material:

@@ -9,16 +9,17 @@ import numpy as np
 
 from tensorlite import datasets
 from tensorlite.datasets import Dataset, Preparation
-from tensorlite.datasets.adapting import take
+from tensorlite.datasets.adapting import split_again, take
 from tensorlite.datasets.dataset import Notify
 from tensorlite.datasets.sampling import split_by_content
-from tensorlite.errors import DataError, StateError
+from tensorlite.errors import DataError, StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.store.state import State
 from tensorlite.training.start.config import Config
-from tensorlite.training.start.resuming import DATA_FORM, Start
+from tensorlite.training.start.resuming import DATA_FORM, Start, names_its_data, saved_config
 
 NORMALISED = {"normalise": "each image", "mean": datasets.MEAN, "deviation": datasets.DEVIATION}
+CHANGED = "Warning: the data has changed, so some test images may have been trained on."
 AS_GIVEN = {"normalise": "none"}
 WITNESSES = 64  # keys of training images that a state keeps, to know its data again wherever that has moved
 
@@ -62,20 +63,41 @@ def preparation_for_scoring(state: State, find_letters: bool | None, single: boo
 
 def data_to_train_on(start: Start, notify: Notify) -> tuple[Dataset, bool]:
     """The data set that the settings name, and whether it was read as version 0.1.0 read it for this run."""
-    config, state, resumed = start.config, start.state, start.resumed
-    preparation = preparation_of(state) if state else None
-    own = None if start.changed("data") else resumed
-    if resumed and not preparation:
-        if own:
-            return _load(config, notify, own, as_released=True), True
-        if moved := _released_data(config, resumed):
-            return moved, True
-    shape = state.image_shape if state and len(state.image_shape) == 3 else None
-    dataset = _load(config, notify, own, preparation=preparation, shape=shape, classes=state.classes if state else ())
-    again = state and dataset.split_seed is not None and state.config.get("data") == dataset.source
-    if state and again and state.preprocessing.get("split", {}).get("seed") != dataset.split_seed:
-        notify(f"Warning: {state.path} split this data another way, so it was trained on some of the test images.")
-    return dataset, False
+    config, state = start.config, start.state
+    if not state:
+        return _load(config, notify, None), False
+    saved, preparation = saved_config(state), preparation_of(state)
+    is_own = names_its_data(config.data, saved)
+    own = state if start.resumed and is_own else None
+    released = None
+    if state.fingerprint and not preparation:
+        released = _load(config, notify, own, as_released=True) if is_own else _released_data(config, state)
+    if released and (start.resumed or released.split_seed is not None):
+        dataset, as_released = released, True
+        if dataset.split_seed is not None and not _is_unchanged(dataset, state):
+            dataset.assumptions.append(CHANGED)
+    else:
+        if config.split_seed == saved.split_seed:  # a Dataset from Python may have come with a split of its own
+            config = replace(config, split_seed=state.preprocessing.get("split", {}).get("seed", config.split_seed))
+        shape = state.image_shape if len(state.image_shape) == 3 else None
+        dataset = _load(config, notify, own, preparation=preparation, shape=shape, classes=state.classes)
+        as_released = False
+    reseeded = dataset.split_seed is not None and start.config.split_seed != saved.split_seed
+    if reseeded and (is_own or _was_trained_on(dataset, state)):
+        raise UsageError(
+            f"{state.path} was trained on this data with --split-seed {saved.split_seed}, so another split would "
+            "test it on images that it has learnt; leave out --split-seed, or train without these weights"
+        )
+    return dataset, as_released
+
+
+def split_as_trained(dataset: Dataset, state: State) -> Dataset:
+    """A Dataset that the state was trained on, with the test images that were set aside then; any other as it is."""
+    if dataset.split_seed is None:
+        return dataset
+    if state.fingerprint and not preparation_of(state):
+        return _released_data(replace(saved_config(state), data=dataset.source), state) or dataset
+    return split_again(dataset, state.preprocessing["split"]["seed"]) if _was_trained_on(dataset, state) else dataset
 
 
 def data_to_score(
@@ -87,14 +109,14 @@ def data_to_score(
     **given: Any,
 ) -> Dataset:
     """A data set whose test split holds nothing that the state was trained on, unless `everything` is wanted."""
-    saved = Config.restored(state.config)
-    own = saved.data is not None and (data is None or saved.data in (str(data), str(Path(data).resolve())))
+    saved = saved_config(state)
+    own = names_its_data(saved.data if data is None else data, saved)
     typed = {name: value for name, value in (given | {"data": None if own else data}).items() if value is not None}
-    config = (replace(saved, find_letters=None) if own else Config(seed=saved.seed)).overlaid(typed)
+    config = (replace(saved, find_letters=None) if own else Config(split_seed=saved.split_seed)).overlaid(typed)
     if not everything and state.fingerprint and "pictures" not in state.preprocessing:
         found = _load(config, notify, state, as_released=True) if own else _released_data(saved.overlaid(typed), state)
         if found and found.split_seed is not None and found.fingerprint != state.fingerprint:
-            found.assumptions.append("Warning: the data has changed, so some test images may have been trained on.")
+            found.assumptions.append(CHANGED)
         if found and preparation and "file" in found.test.facts:
             again = _load(config, notify, None, training=False, preparation=preparation, classes=state.classes)
             rows = np.flatnonzero(np.isin(again.test.facts["file"], found.test.facts["file"]))
@@ -111,7 +133,7 @@ def _without_training_images(dataset: Dataset, state: State, own: bool, notify: 
     split, test = state.preprocessing.get("split"), dataset.test
     if not split or len(dataset.train) or "key" not in test.facts:
         return dataset
-    if not own and np.isin(split["trained_on"], test.facts["key"]).sum() < min(2, len(split["trained_on"])):
+    if not own and not _was_trained_on(dataset, state):
         return dataset
     _, aside = split_by_content(test.facts["key"], split["seed"])
     note = f"The run was trained on this data, so only its test side is scored: {len(aside):,} of {len(test):,} images"
@@ -119,19 +141,31 @@ def _without_training_images(dataset: Dataset, state: State, own: bool, notify: 
     return replace(dataset, test=test, assumptions=[*dataset.assumptions, f"{note}; --all scores them all."])
 
 
+def _was_trained_on(dataset: Dataset, state: State) -> bool:
+    """True if data without a split of its own holds two of the training images that the state knows by their keys."""
+    known = state.preprocessing.get("split", {}).get("trained_on")
+    keys = [split.facts["key"] for split in (dataset.train, dataset.test) if "key" in split.facts]
+    return bool(known and keys and np.isin(known, np.concatenate(keys)).sum() >= min(2, len(known)))
+
+
+def _is_unchanged(dataset: Dataset, state: State) -> bool:
+    if len(state.image_shape) == 3 and dataset.fingerprint != state.fingerprint:
+        dataset = datasets.resize_dataset(dataset, state.image_shape)
+    return dataset.fingerprint == state.fingerprint
+
+
 def _released_data(config: Config, state: State) -> Dataset | None:
     """The data that the settings name, if it is what a state of version 0.1.0 was trained on."""
     with contextlib.suppress(DataError):
         dataset = _load(config, None, None, as_released=True)
-        if len(state.image_shape) == 3 and dataset.fingerprint != state.fingerprint:
-            dataset = datasets.resize_dataset(dataset, state.image_shape)
-        return dataset if dataset.fingerprint == state.fingerprint else None
+        if _is_unchanged(dataset, state):
+            return datasets.resize_dataset(dataset, state.image_shape) if len(state.image_shape) == 3 else dataset
     return None
 
 
 def _load(config: Config, notify: Notify | None, own: State | None, **choices: Any) -> Dataset:
     """If it is the data that the state `own` was trained on, it may have moved."""
-    choices |= {name: getattr(config, name) for name in ("download", "seed", *DATA_FORM)}
+    choices |= {name: getattr(config, name) for name in ("download", *DATA_FORM)} | {"seed": config.split_seed}
     try:
         return datasets.load(config.data, notify=notify, **choices)
     except DataError as error:

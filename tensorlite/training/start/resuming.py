@@ -52,13 +52,14 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
             raise UsageError("--weights-only needs a STATE_FILE to take the weights from")
         return _checked(Start(now), now)
     state = open_state(find_state(state_file, now.out))
-    saved = _saved_config(state)
+    saved = saved_config(state)
     saved = replace(saved, model=now.model if "model" in now.typed else built_in_model(state))
     saved = replace(saved, ensemble=members_in(state.weights))
     if "ensemble" in now.typed and now.ensemble != saved.ensemble:
         raise UsageError(f"{state.path} holds {saved.ensemble} model(s), not {now.ensemble}; leave out --ensemble")
     if now.weights_only or not state.position:
-        kept = ("model", "dropout", "ensemble", *(() if "data" in now.typed else ("data", *DATA_FORM)))
+        same_data = "data" not in now.typed or names_its_data(now.data, saved)
+        kept = ("model", "dropout", "ensemble", "split_seed", *(("data", *DATA_FORM) if same_data else ()))
         config = _overlaid(Config(**{name: getattr(saved, name) for name in kept}), layers)
         return _checked(Start(config, state, notices=[f"Starting a new run from the weights in {state.path}."]), now)
     out = Path(state.path or "").absolute().parent.parent
@@ -77,9 +78,15 @@ def built_in_model(state: State) -> str:
     return state.model
 
 
-def _saved_config(state: State) -> Config:
+def names_its_data(data: str | Path | None, saved: Config) -> bool:
+    """True if `data` is the name or the path of what the `saved` settings trained on."""
+    return data is not None and saved.data in (str(data), str(Path(data).expanduser().resolve()))
+
+
+def saved_config(state: State) -> Config:
+    """The state's settings. Exported weights have only the seed of their split."""
     try:
-        return Config.restored(state.config)
+        return Config.restored(state.config or {"split_seed": state.preprocessing.get("split", {}).get("seed", 0)})
     except (UsageError, TypeError) as error:
         raise StateError(f"the settings in {state.path} cannot be used ({error}); export its weights") from None
 
