@@ -51,7 +51,7 @@ def runs(
 ) -> None:
     """List the runs and the settings that differ between them, merge their seeds, or show one run in detail."""
     from tensorlite import experiments
-    from tensorlite.report import groups, markup, summary
+    from tensorlite.report import groups, markup, reproducing, summary
     from tensorlite.store.database import reading
 
     if as_json + as_csv + as_markdown + as_latex > 1:
@@ -70,7 +70,7 @@ def runs(
             differing = summary.differing_settings(found)
             for each in found:
                 each["settings"] = {name: summary.setting_of(each, name) for name in differing}
-                each["command"] = summary.reproduction(database, each)[0]
+                each["command"] = reproducing.reproduction(database, each, out)[0]
         titles = [title for title in (found or [{"id": 0}])[0] if as_json or title not in ("config", "classes")]
         titles.sort(key=lambda title: title.startswith(LATER_COLUMNS))
         _print_rows(titles, ([each[title] for title in titles] for each in found), as_json, as_csv)
@@ -163,7 +163,7 @@ def _print_runs(rows: Sequence[dict[str, str]]) -> None:
 
 
 def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
-    from tensorlite.report import summary, terminal
+    from tensorlite.report import reproducing, summary, terminal
     from tensorlite.store.queries import curves
     from tensorlite.store.state import LAST
 
@@ -180,7 +180,7 @@ def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
     for title, drawn, style in pictures:
         if drawn and (picture := terminal.curve(drawn, style, width, stdout.options.ascii_only)):
             say(f"\n{title}\n{picture}")
-    command, changes = summary.reproduction(database, run)
+    command, changes = reproducing.reproduction(database, run, out)
     state = out / str(run["id"]) / LAST
     resume = [f"Resume:    tensorlite train {quoted(str(state.parent))}"] if state.exists() else []
     for line in ["", f"Reproduce: {command}", *changes, *resume]:

@@ -76,6 +76,12 @@ def train(
     config: Annotated[
         str | None, typer.Option(metavar="FILE.toml|NAME", help="Settings from a file, or a recipe such as best.")
     ] = None,
+    change: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="'STEP: NAME=VALUE ...'", help="Go on with other settings after a step, as a resume would."
+        ),
+    ] = None,
     as_json: JsonOption = False,
     **flags: Any,
 ) -> None:
@@ -85,15 +91,14 @@ def train(
     Every switch has an opposite, such as --no-dropout.
     """
     from tensorlite.parallel.team import failing_together
+    from tensorlite.training.stages import Change, train_in_stages
     from tensorlite.training.start import resuming
 
     with failing_together():
         start = resuming.settle(state_file, read_recipe(config) if config else {}, typed_settings(flags))
-
-    from tensorlite.training import trainer  # only now, so that a mistyped flag is refused without waiting for Numba
-
+        changes = [Change.parse(text) for text in change or ()]
     try:
-        result = trainer.train(start)
+        result = train_in_stages(start, changes)
     except (RunError, MemoryError) as error:
         if as_json:
             record = {"status": "failed", "error": explain(error), **getattr(error, "record", {})}

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tensorlite.errors import UsageError
-from tensorlite.training.start.config import WORDS, declared_as, value_type
+from tensorlite.training.start.config import declared_as, parse_value, value_type
 
 Axes = Mapping[str, Any]  # for each setting, a list of values or text such as "0.1,0.3", "1..5" or "1e-4..1:log"
 MOST_RUNS = 10_000
 RANGE = re.compile(r"([-+\d.e]*\d)\s*\.\.\s*([-+\d.e]+)(:log)?", re.IGNORECASE)
-SWITCHES = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 
 
 def by_setting(axes: Axes) -> dict[str, Any]:
@@ -68,7 +67,7 @@ def _range(name: str, values: Any) -> tuple[Any, Any, bool] | None:
     kind = int if name == "holdout" and "." not in str(values).replace("..", "") else value_type(declared_as(name))
     if kind not in (int, float) or not isinstance(values, str) or not (match := RANGE.fullmatch(values.strip())):
         return None
-    low, high = (kind(_value(name, end)) for end in match.groups()[:2])
+    low, high = (kind(parse_value(name, end)) for end in match.groups()[:2])
     if not -math.inf < low < high < math.inf or (match[3] and low <= 0):
         raise UsageError(f"the range {name}={values} must rise{', from above 0' * bool(match[3])}")
     return low, high, bool(match[3])
@@ -81,17 +80,7 @@ def _values(name: str, values: Any) -> Sequence[Any]:
         return range(ends[0], ends[1] + 1)
     if isinstance(values, str):
         words = next(csv.reader([values.replace("\n", " ")], skipinitialspace=True), [])
-        values = [_value(name, word.strip()) for word in words if word.strip()]
+        values = [parse_value(name, word.strip()) for word in words if word.strip()]
     if not (listed := list(values) if isinstance(values, Iterable) else [values]):
         raise UsageError(f"the axis {name} has no values; list them, as in {name}=A,B")
     return listed
-
-
-def _value(name: str, word: str) -> Any:
-    declared = declared_as(name)
-    if word.lower() == "none" and declared.default is None:
-        return None
-    try:
-        return SWITCHES[word.lower()] if value_type(declared) is bool else value_type(declared)(word)
-    except (KeyError, ValueError):
-        raise UsageError(f"each value of {name} must be {WORDS[value_type(declared)]}, not {word!r}") from None

@@ -12,7 +12,7 @@ from typing import Any
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
-from tensorlite.report.summary import LENGTH, SHAPING, differing_settings, outcome, setting_of
+from tensorlite.report.summary import LENGTH, SHAPING, differing_settings, outcome, setting_of, spans_its_length
 from tensorlite.store.housekeeping import Wanted, choose_runs
 from tensorlite.store.queries import Run, records, summaries
 from tensorlite.training.start.config import SETTINGS
@@ -163,7 +163,7 @@ def _histories(database: Database) -> dict[int, str]:
         if start["state"]:
             histories[run_id].append("from " + "/".join(Path(start["state"]).parts[-2:]))
         for name, value in before.get(run_id, {}).items():
-            if value != settings[name] and name not in LENGTH:
+            if value != settings[name] and (name not in LENGTH or spans_its_length(settings)):
                 histories[run_id].append(f"{name} {spell(value)} until step {start['step']}")
         before[run_id] = settings
     return {run_id: "; ".join(events) for run_id, events in histories.items()}

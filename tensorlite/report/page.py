@@ -11,6 +11,7 @@ from sqlite_utils import Database
 from tensorlite import __version__
 from tensorlite.errors import StateError, TensorliteError, UsageError
 from tensorlite.report import charts, comparing, groups, pictures, summary
+from tensorlite.report.reproducing import reproduction
 from tensorlite.store.database import reading
 from tensorlite.store.files import write_atomically
 from tensorlite.store.keeping import protect
@@ -47,7 +48,7 @@ def write_report(
         effects_chart = effects and charts.svg(effects)
         for index, run in enumerate(runs):
             run["colour"] = charts.COLOURS[index % len(charts.COLOURS)]
-            run["command"], run["changes"] = summary.reproduction(database, run)
+            run["command"], run["changes"] = reproduction(database, run, out)
             run["confusion"] = _confusion(database, run)
             run["own_metrics"] = charts.own_metrics(database, run["id"])
             run["layers"] = charts.layers(database, run["id"])

@@ -1,8 +1,5 @@
 """Runs in words: what the terminal and the page both say about them."""
 
-import contextlib
-import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +8,7 @@ from sqlite_utils import Database
 from tensorlite.errors import UsageError
 from tensorlite.store.queries import Run
 from tensorlite.terminal import quoted
-from tensorlite.training.start.config import SETTINGS, Config, flag
+from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
 
 SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]
 LENGTH = ("epochs", "steps")
@@ -29,6 +26,11 @@ def setting_of(run: Mapping[str, Any], name: str) -> Any:
     return config.get(name, config.get("seed", 0) if name == "split_seed" else SETTINGS[name].default)
 
 
+def spans_its_length(settings: Mapping[str, Any]) -> bool:
+    """True if the steps depend on the length that the run began with, so that extending it is a change like others."""
+    return bool(settings["schedule"] != "fixed" or settings["augment_until"] < 1)
+
+
 def outcome(run: Run) -> str:
     return "stopped early" if run["stopped_early"] else run["status"]
 
@@ -44,7 +46,7 @@ def table(runs: Sequence[Run]) -> list[dict[str, str]]:
     differing = differing_settings(runs)
     rows = []
     for run in runs:
-        own = {name: value for name, value in _least_settings(run["config"]).items() if name in differing}
+        own = {name: value for name, value in least_settings(run["config"]).items() if name in differing}
         own.pop("data", None)  # a path; the data's name has a column
         data = f"{run['dataset']}{' (synthetic)' if run['synthetic'] else ''}"
         rows.append(
@@ -59,7 +61,7 @@ def table(runs: Sequence[Run]) -> list[dict[str, str]]:
                 "Steps": f"{run['step']:,}",
                 "Time": duration(run["elapsed_s"]),
                 "Images/s": f"{run['images_per_s']:,.0f}" if run["images_per_s"] else "",
-                "Settings that differ": _flags(own),
+                "Settings that differ": as_flags(own),
                 "Tags": ", ".join(run["tags"]),
                 "Note": run["note"] or "",
             }
@@ -108,24 +110,6 @@ def _without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str
     return [{title: text for title, text in row.items() if title in used} for row in rows]
 
 
-def reproduction(database: Database, run: Run) -> tuple[str, list[str]]:
-    """The command that repeats a run, and a sentence for each resume that changed its settings on the way."""
-    starts = list(database.query("select * from starts where run_id = ? order by step", [run["id"]]))
-    configs = [json.loads(start["config"]) for start in starts] or [run["config"]]
-    changes = []
-    for start, before, after in zip(starts[1:], configs, configs[1:], strict=False):
-        if changed := [name for name in SHAPING if before.get(name) != after.get(name)]:
-            listed = ", ".join(f"{flag(name)} from {before.get(name)} to {after.get(name)}" for name in changed)
-            changes.append(f"Resumed after step {start['step']:,}, changing {listed}.")
-    settings = _least_settings(configs[0] | {name: configs[-1][name] for name in LENGTH if name in configs[-1]})
-    words = ["tensorlite train"]
-    if starts and starts[0]["state"]:
-        words += [quoted(starts[0]["state"]), "" if starts[0]["step"] else "--weights-only"]
-        typed = {name: configs[0].get(name) for name in configs[0].get("typed", ()) if name in SHAPING}
-        settings = {k: v for k, v in typed.items() if v is not None and k not in LENGTH} | settings  # beat the state's
-    return " ".join(filter(None, [*words, _flags(settings)])), changes
-
-
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
@@ -135,29 +119,37 @@ def duration(seconds: float | None) -> str:
     return f"{hours}h{rest // 60:02}m" if hours else f"{rest // 60}m{rest % 60:02}s"
 
 
-def _least_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The fewest settings that give this configuration, since one can imply another: --adam, --steps, --lr."""
-    implied = ("lr", "alpha", "epochs")
-    kept = {
-        name: config[name]
-        for name in SHAPING
-        if config.get(name) is not None and (config[name] != SETTINGS[name].default or name in implied)
-    }
-
-    def meaning(settings: Mapping[str, Any]) -> Config:
-        made = Config.of(**settings)
-        return dataclasses.replace(made, lr=made.rate, alpha=made.rate, typed=frozenset())
-
-    with contextlib.suppress(UsageError):  # another release's settings are shown as they are
-        whole = meaning(kept)
-        for name in ("optimizer", "adam", *implied):
-            fewer = {key: value for key, value in kept.items() if key != name}
-            if meaning(fewer) == whole:
-                kept = fewer
-    return kept
+def least_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The fewest settings that give this configuration from the defaults."""
+    try:
+        return settings_between({}, config)
+    except UsageError:  # another release's settings are shown as they are
+        return {name: config[name] for name in SHAPING if config.get(name) not in (None, SETTINGS[name].default)}
 
 
-def _flags(settings: Mapping[str, Any]) -> str:
+def settings_between(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    """The fewest settings that turn one saved configuration into another.
+
+    One setting can imply others, as --adam, --steps and --optimizer do. So some that differ can be left out, and some
+    that do not must be given.
+    """
+    base, wanted = Config.restored(before), Config.restored(after)
+
+    def missed(made: Config) -> list[str]:
+        unused = "lr" if wanted.optimizer_name in ADAMS else "alpha"
+        return [name for name in SHAPING if name != unused and getattr(made, name) != getattr(wanted, name)]
+
+    kept = {name: getattr(wanted, name) for name in (*missed(base), "optimizer")}
+    kept |= {name: getattr(wanted, name) for name in missed(base.overlaid(kept))}
+    kept |= {name: getattr(wanted, name) for name in missed(base.overlaid(kept))}
+    for name in ("optimizer", "adam", "lr", "alpha", *LENGTH):
+        fewer = {key: value for key, value in kept.items() if key != name}
+        if name in kept and not missed(base.overlaid(fewer)):
+            kept = fewer
+    return {name: kept[name] for name in SHAPING if name in kept}
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
     return " ".join(
         flag(name, value) if isinstance(value, bool) else f"{flag(name)} {quoted(str(value))}"
         for name, value in settings.items()

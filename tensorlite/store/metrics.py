@@ -28,12 +28,13 @@ from tensorlite.store.database import (
     run_lock,
     transaction,
 )
-from tensorlite.store.state import LAST, State, load_state, save_state, to_json, token_in
+from tensorlite.store.state import BEST, LAST, State, load_state, save_state, to_json, token_in
 
 Row = Mapping[str, Any]
 STEP_TABLES = (
     "starts", "steps", "evaluations", "scalars", "confusion", "layer_stats", "candidates", "rejections", "weights",
 )  # fmt: skip
+START = "start.safetensors"  # the state that a run began from, if its own run may replace it
 COMMIT_EVERY_S = 1.0
 MOST_PENDING = 4  # jobs; past that, training waits for the disk rather than fill the memory
 LOCK_PATIENCE_S = 2.0  # a reader holds a dead run's lock for a moment
@@ -87,13 +88,14 @@ class Metrics:
         dataset: str,
         classes: Sequence[str],
         synthetic: bool = False,
+        fingerprint: str = "",
         resume: State | None = None,
         weights_from: State | None = None,
         labels: Row | None = None,
     ) -> None:
         """Continue the run whose newest state is `resume`; otherwise begin a run, as a child if `resume`'s is here.
 
-        `labels` are further columns of its row in `runs`.
+        `fingerprint` is that of the data, and `labels` are further columns of its row in `runs`.
         """
         step, token = (resume.position.get("step", 0), resume.run_token) if resume else (0, "")
         facts = {"model": model, "dataset": dataset, "synthetic": synthetic, "classes": to_json(classes)}
@@ -101,7 +103,7 @@ class Metrics:
         facts |= {"status": "running", "message": None, "ended_at": None, "version": __version__}
         facts |= {"stopped_early": None, "checksum": None, **(labels or {})}
         source = resume or weights_from
-        start = {"step": step, "time": time.time(), "config": facts["config"]}
+        start: dict[str, Any] = {"step": step, "time": time.time()}
         with explained(self.out):
             mark_killed_runs(self._database, self.out)
             (origin,) = list(self._database.query("select * from runs where token = ?", [token])) or [None]
@@ -112,10 +114,13 @@ class Metrics:
                 else:
                     self._begin(origin, facts)
                     start["state"] = str(source.path.resolve()) if source and source.path else None
+                start["config"] = self._with_replaced({**config, "fingerprint": fingerprint}, step)
                 self._database.table("starts").upsert(start | {"run_id": self.run_id}, pk=("run_id", "step"))
             for leftover in self.folder.glob(".*.partial"):
                 leftover.unlink()
         self._running = True
+        if not self.continued and source and source.position and source.path and source.path.name in (LAST, BEST):
+            self._commit(then=lambda: save_state(self.folder / START, source))
 
     def log(self, table: str, rows: Iterable[Row]) -> None:
         """Add rows, each with its `step` and without `run_id`. A generator is run later, on the writer's thread."""
@@ -217,6 +222,14 @@ class Metrics:
         self._database.table("runs").update(self.run_id, facts)
         for table in STEP_TABLES:
             self._database.table(table).delete_where("run_id = ? and step > ?", [self.run_id, step])
+
+    def _with_replaced(self, config: Row, step: int) -> str:
+        """`config` as JSON, with those of earlier starts at this step, which may have reset the optimizer or the epoch."""
+        sql = "select config from starts where run_id = ? and step = ?"
+        (text,) = self._database.execute(sql, [self.run_id, step]).fetchone() or [to_json(config)]
+        before = json.loads(text)
+        replaced = before.pop("replaced", []) + [before] * (to_json(before) != to_json(config))
+        return to_json({**config, "replaced": replaced} if replaced else config)
 
     def _begin(self, parent: Row | None, facts: dict[str, Any]) -> None:
         (highest,) = self._database.execute("select max(seq) from sqlite_sequence where name = 'runs'").fetchone()

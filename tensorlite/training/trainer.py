@@ -47,6 +47,8 @@ from tensorlite.training.steps.genetic import Genetic
 from tensorlite.training.steps.strategy import Job, Strategy
 from tensorlite.training.weights import KeptWeights, load_weights, start_from_weights
 
+PAUSED = -1  # in place of a signal, for a run that has reached `Start.pause_at`
+
 
 def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Result | None:
     """Run to the end, or to a signal. Under MPI, the ranks other than 0 say nothing and return None."""
@@ -182,6 +184,9 @@ class Trainer:
             listeners.insert(-1, Callbacks(run, self.own.callbacks, evaluator, self.memory))
         if self.own.listener:
             listeners.insert(-1, self.own.listener(metrics, self.judge))
+        if self.start.pause_at is not None:
+            listeners.append(self._pause)
+            self._pause(run)
         if self.kept.decay:
             listeners.insert(0, lambda run: self.kept.update(run.position.step))
         with (
@@ -191,6 +196,10 @@ class Trainer:
             run.train(timed)
             if not run.finished:
                 saver.save(run)
+
+    def _pause(self, run: Run) -> None:
+        if run.position.step >= (self.start.pause_at or 0):
+            run.signal = run.signal or PAUSED
 
     def _salvage(self, error: TensorliteError, metrics: Metrics, saver: Saver) -> RunError:
         """Leave a state to go on from, and return an error that names it."""
@@ -302,6 +311,7 @@ class Trainer:
             dataset=material.name,
             classes=material.classes,
             synthetic=material.synthetic,
+            fingerprint=material.fingerprint,
             resume=state,
             weights_from=self.start.state,
             labels=self.own.labels,

@@ -18,11 +18,14 @@ DATA, MODEL, OPTIMIZER, RUN = "Data", "Model", "Optimizer", "Length and results"
 WORKERS, ROBUST, GENETIC = "Workers and memory", "Faulty workers", "Genetic SGD and batch growth"
 FEDERATED = "Federated learning"
 WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+SWITCHES = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 LARGEST_COUNT = 2**62
 ADAMS = ("adam", "adamw")  # whose rate is --alpha
 OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}, "muon": {"lr": 0.02, "momentum": 0.95}}
 OWN_DEFAULTS |= {"federated sgd": {"lr": 1.0, "momentum": 0.0}}  # the server takes the clients' mean as it is
 LOCAL_LR = 0.1
+# How a data set is read:
+DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_range", "image_size", "find_letters")
 
 
 def setting(default: Any, group: str, text: str, within: str = "", **more: Any) -> Any:
@@ -265,6 +268,17 @@ def value_type(declared: Field[Any]) -> type:
     """The setting's type, None aside."""
     kind: type = (get_args(declared.type) or (declared.type,))[0]
     return kind
+
+
+def parse_value(name: str, word: str) -> Any:
+    """The value of a setting in NAME=WORD. A switch is on or off, and none leaves a setting unset."""
+    declared = declared_as(name)
+    if word.lower() == "none" and declared.default is None:
+        return None
+    try:
+        return SWITCHES[word.lower()] if value_type(declared) is bool else value_type(declared)(word)
+    except (KeyError, ValueError):
+        raise UsageError(f"each value of {name} must be {WORDS[value_type(declared)]}, not {word!r}") from None
 
 
 def parse_interval(text: str) -> tuple[float, float]:

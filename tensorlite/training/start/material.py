@@ -215,7 +215,9 @@ def _with_holdout(material: Material, config: Config, start: Start, notify: Noti
             "The last training rows are no fair sample of the classes, so each class gives its share to the holdout."
         )
     if unchanged and (seen := len(np.setdiff1d(held, _hold_out(train, saved)[1] if saved.holdout else []))):
-        notify(f"{seen:,} of the holdout's {len(held):,} rows were training rows of these weights, so it flatters them.")
+        notify(
+            f"{seen:,} of the holdout's {len(held):,} rows were training rows of these weights, so it flatters them."
+        )
     test = material.validation if material.split == "test" else None
     return replace(
         material, train=train.only(kept), validation=train.only(held), split="holdout", test=test, settings=settings

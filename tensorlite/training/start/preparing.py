@@ -15,8 +15,8 @@ from tensorlite.datasets.sampling import split_by_content
 from tensorlite.errors import DataError, StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.store.state import State
-from tensorlite.training.start.config import Config
-from tensorlite.training.start.resuming import DATA_FORM, Start, names_its_data, saved_config
+from tensorlite.training.start.config import DATA_FORM, Config
+from tensorlite.training.start.resuming import Start, names_its_data, saved_config
 
 NORMALISED = {"normalise": "each image", "mean": datasets.MEAN, "deviation": datasets.DEVIATION}
 CHANGED = "Warning: the data has changed, so some test images may have been trained on."

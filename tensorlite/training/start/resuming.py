@@ -16,11 +16,9 @@ from tensorlite.store.database import FILE_NAME
 from tensorlite.store.housekeeping import find_state
 from tensorlite.store.keeping import protect
 from tensorlite.store.state import State
-from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
+from tensorlite.training.start.config import ADAMS, DATA_FORM, SETTINGS, Config, flag
 
 TRACE_OPENING = b'{"traceEvents"'
-# How a data set is read:
-DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_range", "image_size", "find_letters")
 NAMED_PARTS = ("aggregator", "attack", "optimizer", "schedule")  # whose settings may name a part from Python
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
 NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
@@ -34,6 +32,7 @@ class Start:
     state: State | None = None  # the weights to start from
     earlier: Config | None = None  # the state's own settings, if its run is resumed
     notices: list[str] = field(default_factory=list)
+    pause_at: int | None = None  # save and stop after this step
 
     @property
     def resumed(self) -> State | None:

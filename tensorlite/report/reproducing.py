@@ -1,0 +1,85 @@
+"""The command that trains a run's weights again, bit for bit, from the settings of its start and of each resume."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlite_utils import Database
+
+from tensorlite.errors import UsageError
+from tensorlite.report.summary import (
+    LENGTH,
+    SHAPING,
+    as_flags,
+    least_settings,
+    setting_of,
+    settings_between,
+    spans_its_length,
+)
+from tensorlite.store.metrics import START
+from tensorlite.store.queries import Run
+from tensorlite.terminal import quoted
+from tensorlite.training.stages import Change
+from tensorlite.training.start.config import DATA_FORM, flag
+
+
+class Stage(NamedTuple):
+    step: int  # steps done before it
+    config: dict[str, Any]
+
+
+def reproduction(database: Database, run: Run, out: Path) -> tuple[str, list[str]]:
+    """The command, and a sentence for each resume that changed the run's settings or its data on the way."""
+    starts = list(database.query("select * from starts where run_id = ? order by step", [run["id"]]))
+    saved = [(start["step"], json.loads(start["config"])) for start in starts] or [(0, run["config"])]
+    stages = [Stage(step, _complete(each)) for step, config in saved for each in (*config.get("replaced", ()), config)]
+    sentences = [sentence for pair in zip(stages, stages[1:], strict=False) for sentence in _told(*pair)]
+    first, *later = _fewest(stages)
+    words, settings = ["tensorlite train"], least_settings(first.config)
+    if starts and (state := starts[0]["state"]):
+        copy = out / str(run["id"]) / START
+        words += [quoted(str(copy.resolve()) if copy.exists() else state), "" if first.step else "--weights-only"]
+        inherited = (*(LENGTH if first.step else ()), "holdout", "split_seed")
+        typed = [*first.config.get("typed", ()), *inherited]  # these must beat the state's
+        settings = {name: first.config[name] for name in typed if name in SHAPING} | settings
+    words.append(as_flags({name: value for name, value in settings.items() if value is not None}))
+    for before, after in zip([first, *later], later, strict=False):
+        with contextlib.suppress(UsageError):  # another release's settings
+            if changed := settings_between(before.config, after.config):
+                words += ["--change", quoted(str(Change(after.step, changed)))]
+    return " ".join(filter(None, words)), sentences
+
+
+def _complete(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {**config, **{name: setting_of({"config": config}, name) for name in SHAPING}}
+
+
+def _fewest(stages: list[Stage]) -> list[Stage]:
+    """The stages without what left no trace in the weights: data that only moved, and a length that nothing spans."""
+    places = {stage.config.get("fingerprint"): stage.config["data"] for stage in stages if stage.config["data"]}
+    places.pop(None, None)
+    spanned = any(spans_its_length(stage.config) for stage in stages)
+    fewest: list[Stage] = []
+    for step, config in stages:
+        config = config | {"data": places.get(config.get("fingerprint"), config["data"])}
+        if fewest and not set(_differing(fewest[-1].config, config)) - set(() if spanned else LENGTH):
+            fewest[-1].config.update({name: config[name] for name in LENGTH})
+        else:
+            fewest.append(Stage(step, config))
+    return fewest
+
+
+def _differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    return [name for name in SHAPING if before[name] != after[name]]
+
+
+def _told(earlier: Stage, later: Stage) -> list[str]:
+    before, after, sentences = earlier.config, later.config, []
+    if changed := _differing(before, after):
+        listed = ", ".join(f"{flag(name)} from {before[name]} to {after[name]}" for name in changed)
+        sentences.append(f"Resumed after step {later.step:,}, changing {listed}.")
+    if before.get("fingerprint") not in (None, after.get("fingerprint")) and not {*changed} & {"data", *DATA_FORM}:
+        sentences.append(f"The data was edited after step {later.step:,}, so no command gives these weights again.")
+    return sentences
