@@ -69,7 +69,7 @@ def evaluate(
 ) -> None:
     """Score a state on a test split, or on all of new data: in total, by class and by file."""
     from tensorlite.exchange.weights import open_state
-    from tensorlite.store.housekeeping import find_state
+    from tensorlite.store.housekeeping import find_weights
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
     from tensorlite.training.start.preparing import data_to_score, preparation_for_scoring
@@ -82,7 +82,7 @@ def evaluate(
         given = form | {"data": data, "model": model, "threads": threads, "find_letters": find_letters}
         _follow(state_file, out, {name: value for name, value in given.items() if value is not None}, as_json)
         return
-    state = open_state(state_file and find_state(state_file, out))
+    state = open_state(state_file and find_weights(state_file, out, notify))
     preparation = preparation_for_scoring(state, find_letters, single)
     dataset = data_to_score(state, data, preparation, notify, everything, **form)
     for assumption in dataset.assumptions:

@@ -20,14 +20,14 @@ def export(
 ) -> None:
     """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
     from tensorlite.exchange import hello_dl, weights
-    from tensorlite.store.housekeeping import find_state
+    from tensorlite.store.housekeeping import find_weights
     from tensorlite.store.keeping import protect
     from tensorlite.training.start.preparing import AS_GIVEN, NORMALISED, preparation_of
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
         raise UsageError(f"the suffix chooses the format, so {file} must end in .safetensors, .onnx or .state")
-    state = weights.open_state(find_state(state_file, out))
+    state = weights.open_state(find_weights(state_file, out, notify))
     protect(file, state.path, model)
     if suffix == ".safetensors":
         weights.export_weights(file, dataclasses.replace(state, preprocessing=state.preprocessing or NORMALISED))

@@ -53,7 +53,7 @@ def predict(
     """Read handwritten letters from photos or scans or, with a model of other things, name each picture's class."""
     from tensorlite import reading
     from tensorlite.datasets.options import Options
-    from tensorlite.store.housekeeping import find_state
+    from tensorlite.store.housekeeping import find_weights
     from tensorlite.store.keeping import protect
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.predictor import load
@@ -63,7 +63,7 @@ def predict(
     if to:
         protect(to, *images)
         _keep_other_tables(to)
-    predictor = load(state and find_state(state, out), model, find_letters=find_letters)
+    predictor = load(state and find_weights(state, out, notify), model, find_letters=find_letters)
     predictor.preparation = reading.reader.preparation_for_reading(predictor)
     if transpose is not None:
         predictor.preparation = replace(predictor.preparation, transpose_pictures=transpose)

@@ -30,6 +30,7 @@ CsvOption = Annotated[bool, switch("--csv", help="Print the result as CSV.")]
 MOST_TABLE_ROWS = 500
 # The others keep their places in CSV.
 LATER_COLUMNS = ("final_", "tags", "note", "sweep", "trial", "stopped_early", "checksum")
+LATEST_COLUMNS = ("test_",)
 
 
 def runs(
@@ -72,7 +73,7 @@ def runs(
                 each["settings"] = {name: summary.setting_of(each, name) for name in differing}
                 each["command"] = reproducing.reproduction(database, each, out)[0]
         titles = [title for title in (found or [{"id": 0}])[0] if as_json or title not in ("config", "classes")]
-        titles.sort(key=lambda title: title.startswith(LATER_COLUMNS))
+        titles.sort(key=lambda title: (title.startswith(LATEST_COLUMNS), title.startswith(LATER_COLUMNS)))
         _print_rows(titles, ([each[title] for title in titles] for each in found), as_json, as_csv)
     elif found and (as_markdown or as_latex):
         rows = groups.group_table(found) if group else summary.table(found)
@@ -118,8 +119,19 @@ def print_groups(groups: Sequence[dict[str, Any]]) -> None:
 
 def _print_group_csv(groups: Sequence[dict[str, Any]]) -> None:
     figures = ("runs", "mean", "std", "metric", "split", "name")
-    titles = [*(groups[0]["settings"] if groups else ()), *figures, "tags", "ids", "left_out"]
-    rows = ([*g["settings"].values(), *map(g.get, figures), g["tags"], g["ids"], g["left_out"] or None] for g in groups)
+    titles = [*(groups[0]["settings"] if groups else ()), *figures, "tags", "ids", "left_out", "test_mean", "test_std"]
+    rows = (
+        [
+            *g["settings"].values(),
+            *map(g.get, figures),
+            g["tags"],
+            g["ids"],
+            g["left_out"] or None,
+            g["test_mean"],
+            g["test_std"],
+        ]
+        for g in groups
+    )
     _print_rows(titles, rows, as_json=False, as_csv=True)
 
 
@@ -183,5 +195,5 @@ def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
     command, changes = reproducing.reproduction(database, run, out)
     state = out / str(run["id"]) / LAST
     resume = [f"Resume:    tensorlite train {quoted(str(state.parent))}"] if state.exists() else []
-    for line in ["", f"Reproduce: {command}", *changes, *resume]:
+    for line in ["", f"Reproduce: {command}", *changes, *summary.on_earlier_data(database, run["id"]), *resume]:
         _print_line(line)

@@ -41,6 +41,7 @@ def sweep(
 ) -> None:
     """Train a run for each combination of settings, on all cores.
 
+    Runs are ranked on a --holdout, by default a tenth of the training rows.
     Ctrl-C saves and stops, and the same command finishes the rest. Several processes may run it at once.
     """
     from tensorlite import experiments

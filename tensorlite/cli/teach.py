@@ -36,7 +36,7 @@ def teach(
 ) -> None:
     """Teach the letter model your handwriting, and new characters, from photos and what they say."""
     from tensorlite.reading import teaching
-    from tensorlite.store.housekeeping import find_state
+    from tensorlite.store.housekeeping import find_weights
 
     if bool(text) == bool(text_file):
         raise UsageError("say what the photos show with either --text or --text-file")
@@ -44,7 +44,7 @@ def teach(
         photos,
         text or [_read(path) for path in text_file or ()],
         to,
-        state=state and find_state(state, out),
+        state=state and find_weights(state, out, notify),
         model=model,
         skip_unpaired=skip_unpaired,
         steps=steps or teaching.STEPS,

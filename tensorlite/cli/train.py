@@ -29,6 +29,8 @@ JSON_FIELDS = (
     "synthetic",
     "checksum",
     "caveats",
+    "test_accuracy",
+    "test_loss",
 )
 
 
@@ -125,8 +127,12 @@ def _report(result: "Result", as_json: bool) -> None:
     if as_json:
         _print_result(print_json, {name: getattr(result, name) for name in JSON_FIELDS})
     elif result.status == "finished":
-        images = f"{result.count:,} {'synthetic ' * result.synthetic}{result.split} images"
-        _print_result(print, f"Accuracy {result.accuracy:.2%} and loss {result.loss:.4f} on {images}.")
+        scores = {result.split: (result.count, result.accuracy, result.loss)}
+        if result.test_count:
+            scores["test"] = result.test_count, result.test_accuracy, result.test_loss
+        for split, (count, accuracy, loss) in scores.items():
+            images = f"{count:,} {'synthetic ' * result.synthetic}{split} images"
+            _print_result(print, f"Accuracy {accuracy:.2%} and loss {loss:.4f} on {images}.")
     else:
         notify(f"Stopped and saved after step {result.step:,}.")
     notify(f"State:   {result.state}")

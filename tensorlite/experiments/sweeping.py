@@ -17,18 +17,21 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from sqlite_utils import Database
 
 from tensorlite.errors import DivergedError, TensorliteError, UsageError
+from tensorlite.exchange.weights import open_state
 from tensorlite.experiments import results, space
 from tensorlite.experiments.trials import Standing, Trial, describe, trial_of
 from tensorlite.experiments.worker import Order, Worker
 from tensorlite.report.summary import share_done
 from tensorlite.store.database import changing, reading
-from tensorlite.store.housekeeping import delete, find_state
+from tensorlite.store.housekeeping import delete, find_weights
+from tensorlite.store.queries import records
 from tensorlite.store.state import LAST
 from tensorlite.terminal import Notices, Terminal
 from tensorlite.training.start.config import read_recipe
-from tensorlite.training.start.resuming import settle
+from tensorlite.training.start.resuming import names_its_data, saved_config, settle
 
 LOOK_EVERY_S, LINE_EVERY_S = 0.5, 30.0
+HOLDOUT = 0.1  # the share of the training rows that ranks the runs, unless a holdout is given
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ def sweep(
         sweep({"lr": [0.003, 0.03], "seed": [1, 2, 3]}, name="rates", epochs=1)
 
     `random` has lists or ranges such as "1e-4..0.1:log", and each of its `trials` draws is crossed with the `grid`.
+    Runs are ranked on a `holdout`, by default a tenth of the training rows, and not on the test split.
     `stop_early` drops the worse half on the holdout, twice. `jobs` runs train at a time, each from `weights` if given.
     `config` is a TOML file, and `settings` are the flags of `train`.
     Ctrl-C and SIGTERM save every run, and then do what they usually do or, without `pass_on_signal`, return.
@@ -79,17 +83,39 @@ def sweep(
     stop_early = bool(own.get("stop_early") if stop_early is None else stop_early)
     shared = space.by_setting(recipe) | settings
     name, out = shared.get("name") or "sweep", Path(shared.get("out", "runs")).expanduser()
-    state = None if weights is None else find_state(weights, out)
+    notices: list[str] = []
+    state = None if weights is None else find_weights(weights, out, notices.append)
     fixed = settings | {"name": name} | ({"weights_only": True} if state else {})
+    points = space.combinations(grid, random, trials, shared.get("seed", 0))
+    if "holdout" not in {*shared, *grid, *random}:
+        with _blaming(points[0]):
+            fixed["holdout"] = _usual_holdout(state, shared | points[0], name, out, notices.append)
     planned: dict[str, Trial] = {}
-    for point in space.combinations(grid, random, trials, shared.get("seed", 0)):
+    for point in points:
         with _blaming(point):
             trial = trial_of(name, point, settle(state, recipe, fixed | point), stop_early)
+        trial.start.notices[:0] = notices
         planned.setdefault(trial.key, trial)
     result = Conductor(list(planned.values()), out, stop_early, quiet).conduct(jobs)
     if result.signal and pass_on_signal:
         signal.raise_signal(result.signal)
     return result
+
+
+def _usual_holdout(
+    state: Path | None, settings: Mapping[str, Any], name: str, out: Path, notify: Callable[[str], None]
+) -> float:
+    """0 for a sweep that began without one, that of the weights on their own data, or else `HOLDOUT`."""
+    with reading(out) as database:
+        configs = [run["config"] for run in records(database) if run["sweep"] == name]
+    if any(not config["holdout"] and "holdout" not in config["typed"] for config in configs):
+        notify(f"Sweep {name} began without a holdout, and goes on so; under another --name it gets one.")
+        return 0
+    saved = saved_config(open_state(state)) if state else None
+    if saved and saved.holdout and names_its_data(settings.get("data", saved.data), saved):
+        return saved.holdout
+    notify(f"The runs are ranked on a holdout of {HOLDOUT:.0%} of the training rows; --holdout 0 trains on them all.")
+    return HOLDOUT
 
 
 def _read(config: str | Path | None) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -18,6 +18,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from sqlite_utils import Database
 
 from tensorlite.store.queries import Curve, curves
+from tensorlite.store.scores import EARLIER, FIGURES, FINAL_TEST
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#444444")  # colour-blind safe
 INK, GREY = "#1d2430", "#8a93a0"
@@ -95,6 +96,7 @@ def learning(database: Database, colours: Mapping[int, str]) -> str:
 def own_metrics(database: Database, run_id: int) -> str | None:
     """A chart for each number of the user's, with a line for each split that has it."""
     drawn = curves(database, "scalars", run_id, by="name", value="avg(value)") if database["scalars"].exists() else {}
+    drawn = {series: curve for series, curve in drawn.items() if not _is_tabulated(series)}
     names = sorted({series.partition("/")[2] for series in drawn}, key=in_natural_order)
     if not names:
         return None
@@ -111,6 +113,12 @@ def own_metrics(database: Database, run_id: int) -> str | None:
         _label(axes, name if len(name) <= 32 else name[:31] + "…", "step")
         axes.legend()
     return svg(figure)
+
+
+def _is_tabulated(series: str) -> bool:
+    """True for the trainer's own figures in `scalars` that make no curve: a final test score, and counts of rows."""
+    split, _, name = series.partition("/")
+    return name in FIGURES if split == FINAL_TEST else name == "count" and split.startswith(EARLIER)
 
 
 def layers(database: Database, run_id: int) -> str | None:

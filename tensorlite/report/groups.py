@@ -15,6 +15,7 @@ from tensorlite.errors import UsageError
 from tensorlite.report.summary import LENGTH, SHAPING, differing_settings, outcome, setting_of, spans_its_length
 from tensorlite.store.housekeeping import Wanted, choose_runs
 from tensorlite.store.queries import Run, records, summaries
+from tensorlite.store.scores import data_name
 from tensorlite.training.start.config import SETTINGS
 
 Group = dict[str, Any]
@@ -105,9 +106,13 @@ def group_table(groups: Sequence[Group]) -> list[dict[str, str]]:
     """A row of text for each group. Columns that say nothing are left out."""
     rows = []
     for group, settings in zip(groups, spelled_settings(groups), strict=True):
-        mean, std, percent = group["mean"], group["std"], group["metric"] == "accuracy"
-        score = " ± ".join(f"{100 * v:.2f}" if percent else f"{v:.4f}" for v in (mean, std) if v is not None)
+        percent = group["metric"] == "accuracy"
+        score, test = (
+            " ± ".join(f"{100 * v:.2f}" if percent else f"{v:.4f}" for v in pair if v is not None)
+            for pair in ((group["mean"], group["std"]), (group["test_mean"], group["test_std"]))
+        )
         figures = {"Runs": str(group["runs"]), "Accuracy (%)" if percent else "Loss": score, "Split": group["split"]}
+        figures["Test (%)" if percent else "Test loss"] = test if group["split"] != "test" else ""
         left_out = ", ".join(f"{count} {why}" for why, count in group["left_out"].items())
         labels = {"Name": group["name"], "Tags": ", ".join(group["tags"])}
         rows.append(labels | settings | figures | {"Left out": left_out})
@@ -121,7 +126,9 @@ def caption(groups: Sequence[Group]) -> str:
     splits, data = (", ".join(sorted({group[key] for group in groups} - {""})) for key in ("split", "dataset"))
     if not splits:
         return "No run has finished with a score."
-    return f"Final {groups[0]['metric']} on the {splits} split of {data}: mean ± sample standard deviation over seeds."
+    text = f"Final {groups[0]['metric']} on the {splits} split of {data}: mean ± sample standard deviation over seeds."
+    tested = any(group["split"] == "holdout" and group["test_mean"] is not None for group in groups)
+    return text + " Choose by the holdout, and report Test, the same on the test split." * tested
 
 
 def _statistics(runs: Sequence[Run], metric: str) -> Group:
@@ -135,14 +142,17 @@ def _statistics(runs: Sequence[Run], metric: str) -> Group:
         elif counted.setdefault(identity, run) is not run:
             left_out["repeated"] += 1
     values, first = [run[f"final_{metric}"] for run in counted.values()], runs[0]
+    tests = [run[f"test_{metric}"] for run in counted.values()]
+    tests = [] if None in tests else tests  # both means are over the same runs
     return {
         "runs": len(values),
         "mean": statistics.fmean(values) if values else None,
         "std": statistics.stdev(values) if len(values) > 1 else None,
+        "test_mean": statistics.fmean(tests) if tests else None,
+        "test_std": statistics.stdev(tests) if len(tests) > 1 else None,
         "metric": metric,
         "split": next((run["final_split"] for run in counted.values()), ""),
-        "dataset": f"{first['dataset']}"
-        + " (synthetic)" * (first["synthetic"] and "synthetic" not in first["dataset"]),
+        "dataset": data_name(first["dataset"], first["synthetic"]),
         "name": ", ".join(dict.fromkeys(run["name"] for run in runs if run["name"])),
         "tags": sorted({tag for run in runs for tag in run["tags"]}),
         "ids": [run["id"] for run in runs],

@@ -49,6 +49,7 @@ def write_report(
         for index, run in enumerate(runs):
             run["colour"] = charts.COLOURS[index % len(charts.COLOURS)]
             run["command"], run["changes"] = reproduction(database, run, out)
+            run["changes"] += summary.on_earlier_data(database, run["id"])
             run["confusion"] = _confusion(database, run)
             run["own_metrics"] = charts.own_metrics(database, run["id"])
             run["layers"] = charts.layers(database, run["id"])

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ def reproduction(database: Database, run: Run, out: Path) -> tuple[str, list[str
     starts = list(database.query("select * from starts where run_id = ? order by step", [run["id"]]))
     saved = [(start["step"], json.loads(start["config"])) for start in starts] or [(0, run["config"])]
     stages = [Stage(step, _complete(each)) for step, config in saved for each in (*config.get("replaced", ()), config)]
-    sentences = [sentence for pair in zip(stages, stages[1:], strict=False) for sentence in _told(*pair)]
+    sentences = [sentence for pair in pairwise(stages) for sentence in _told(*pair)]
     first, *later = _fewest(stages)
     words, settings = ["tensorlite train"], least_settings(first.config)
     if starts and (state := starts[0]["state"]):
@@ -45,7 +46,7 @@ def reproduction(database: Database, run: Run, out: Path) -> tuple[str, list[str
         typed = [*first.config.get("typed", ()), *inherited]  # these must beat the state's
         settings = {name: first.config[name] for name in typed if name in SHAPING} | settings
     words.append(as_flags({name: value for name, value in settings.items() if value is not None}))
-    for before, after in zip([first, *later], later, strict=False):
+    for before, after in pairwise([first, *later]):
         with contextlib.suppress(UsageError):  # another release's settings
             if changed := settings_between(before.config, after.config):
                 words += ["--change", quoted(str(Change(after.step, changed)))]

@@ -7,12 +7,13 @@ from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
 from tensorlite.store.queries import Run
+from tensorlite.store.scores import earlier_scores, unfiled_until
 from tensorlite.terminal import quoted
 from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
 
 SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]
 LENGTH = ("epochs", "steps")
-CAVEAT = "Report Final, the last weights' accuracy. Best is a peak, picked on the very images that score it."
+CAVEAT = "Report Final, the last weights' accuracy, or Test where there is one. Best is a peak, picked on the very images that score it."
 RECENT_STEPS = 50
 
 
@@ -58,6 +59,7 @@ def table(runs: Sequence[Run]) -> list[dict[str, str]]:
                 "Final": "" if run["final_accuracy"] is None else f"{run['final_accuracy']:.2%}",
                 "Best": "" if run["best_accuracy"] is None else f"{run['best_accuracy']:.2%}",
                 "Split": run["best_split"] or "",
+                "Test": f"{run['test_accuracy']:.2%}" if _has_own_test_score(run) else "",
                 "Steps": f"{run['step']:,}",
                 "Time": duration(run["elapsed_s"]),
                 "Images/s": f"{run['images_per_s']:,.0f}" if run["images_per_s"] else "",
@@ -69,6 +71,10 @@ def table(runs: Sequence[Run]) -> list[dict[str, str]]:
     return _without_empty_columns(rows)
 
 
+def _has_own_test_score(run: Run) -> bool:
+    return run["test_accuracy"] is not None and run["final_split"] != "test"
+
+
 def live_table(database: Database, runs: Sequence[Run]) -> list[dict[str, str]]:
     """A row of text for each run, on how it is doing now."""
     rows, differing = [], [name for name in differing_settings(runs) if name not in ("adam", "alpha", "data")]
@@ -78,8 +84,11 @@ def live_table(database: Database, runs: Sequence[Run]) -> list[dict[str, str]]:
             "from (select * from steps where run_id = ? order by step desc limit ?)",
             [run["id"], RECENT_STEPS],
         )
-        sql = "select accuracy, split from evaluations where run_id = ? order by step desc, count desc limit 1"
-        accuracy, split = database.execute(sql, [run["id"]]).fetchone() or (None, "")
+        sql = "select accuracy, split from evaluations where run_id = ? and step > ? order by step desc, count desc"
+        accuracy, split = database.execute(sql, [run["id"], unfiled_until(database, run["id"])]).fetchone() or (
+            None,
+            "",
+        )
         done = share_done(database, run["id"], *(setting_of(run, name) for name in ("steps", "epochs")))
         rows.append(
             {
@@ -96,6 +105,15 @@ def live_table(database: Database, runs: Sequence[Run]) -> list[dict[str, str]]:
             }
         )
     return _without_empty_columns(rows)
+
+
+def on_earlier_data(database: Database, run_id: int) -> list[str]:
+    """Sentences on the scores of a run that was resumed on other data."""
+    scores = earlier_scores(database, run_id)
+    sentences = [f"On earlier data, at step {step:,}: {split} accuracy {value:.2%}." for split, step, value in scores]
+    if step := unfiled_until(database, run_id):
+        sentences.append(f"Up to step {step:,}, the curves and `evaluations` are those of other data.")
+    return sentences
 
 
 def share_done(database: Database, run_id: int, steps: int | None, epochs: int | None) -> float | None:

@@ -3,15 +3,16 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from filelock import Timeout
 
-from tensorlite.errors import UsageError
+from tensorlite.errors import StateError, UsageError
 from tensorlite.store.database import changing, explained, reading, run_lock
 from tensorlite.store.metrics import LOCK_PATIENCE_S, STEP_TABLES
 from tensorlite.store.queries import Run, records
+from tensorlite.store.state import BEST, LAST, load_state
 
 Wanted = int | str | Sequence[int | str]
 
@@ -47,6 +48,24 @@ def find_state(source: int | str | Path, out: str | Path = "runs") -> Path:
     if len(ids) > 1:
         raise UsageError(f"{len(ids)} runs are called {str(source)!r}; give one's number: {', '.join(map(str, ids))}")
     return out / str(ids[0])
+
+
+def find_weights(
+    source: int | str | Path, out: str | Path = "runs", notify: Callable[[str], None] = lambda _: None
+) -> Path:
+    """As `find_state`, for weights to use and not to resume: a run that ran out of patience stands for its best."""
+    path = find_state(source, out)
+    if not (path / BEST).is_file():
+        return path
+    try:
+        last = load_state(path / LAST)
+    except StateError:
+        return path  # whoever opens it explains
+    if not 0 < (last.config.get("patience") or 0) <= last.progress.get("stale_epochs", 0):
+        return path
+    step = load_state(path / BEST).position.get("step", 0)
+    notify(f"The run stopped early, so this takes its best state, {path / BEST}, of step {step:,}; its last is {LAST}.")
+    return path / BEST
 
 
 def rename(run: Wanted, name: str, out: str | Path = "runs") -> list[int]:

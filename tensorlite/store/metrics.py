@@ -28,6 +28,7 @@ from tensorlite.store.database import (
     run_lock,
     transaction,
 )
+from tensorlite.store.scores import data_name, file_under_data
 from tensorlite.store.state import BEST, LAST, State, load_state, save_state, to_json, token_in
 
 Row = Mapping[str, Any]
@@ -111,6 +112,8 @@ class Metrics:
             with transaction(self._database):
                 if origin and self.continued:
                     self._continue(origin, facts, step)
+                    if resume and resume.fingerprint != fingerprint:
+                        file_under_data(self._database, self.run_id, data_name(origin["dataset"], origin["synthetic"]))
                 else:
                     self._begin(origin, facts)
                     start["state"] = str(source.path.resolve()) if source and source.path else None
@@ -224,7 +227,7 @@ class Metrics:
             self._database.table(table).delete_where("run_id = ? and step > ?", [self.run_id, step])
 
     def _with_replaced(self, config: Row, step: int) -> str:
-        """`config` as JSON, with those of earlier starts at this step, which may have reset the optimizer or the epoch."""
+        """`config` as JSON, with those of earlier starts at this step, which may have reset the optimizer."""
         sql = "select config from starts where run_id = ? and step = ?"
         (text,) = self._database.execute(sql, [self.run_id, step]).fetchone() or [to_json(config)]
         before = json.loads(text)

@@ -14,6 +14,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
+from tensorlite.store.scores import final_test_score, unfiled_until
 
 Run = dict[str, Any]  # as `records` and `summaries` make them
 Curve = dict[str, np.ndarray]
@@ -92,7 +93,7 @@ def describe_schema(database: Database) -> str:
 
 
 def records(database: Database) -> list[Run]:
-    """Every run, oldest first: its row in `runs` and, if it has finished, its last evaluation on a whole split."""
+    """Every run, oldest first: its row in `runs` and, if it has finished, its last scores on whole splits."""
     last = "select * from evaluations where run_id = ? and split not like '%-sample' order by step desc limit 1"
     runs = list(database.query("select * from runs order by id"))
     for run in runs:
@@ -102,12 +103,17 @@ def records(database: Database) -> list[Run]:
         run["tags"] = json.loads(run["tags"] or "[]")
         (final,) = (run["status"] == "finished" and list(database.query(last, [run["id"]]))) or [{}]
         run |= {f"final_{key}": final.get(key) for key in ("accuracy", "loss", "split")}
+        test = final_test_score(database, run["id"], final)
+        run |= {f"test_{key}": test.get(key) for key in ("accuracy", "loss")}
     return runs
 
 
 def summaries(database: Database, runs: list[Run] | None = None) -> list[Run]:
-    """The `records`, or those given, with how far and how fast each run went, and its best evaluation."""
-    best = {row["run_id"]: row for row in database.query("select * from best_evaluations")}
+    """The `records`, or those given, with how far and how fast each run went, and its best evaluation on its data."""
+    ranked = (
+        "select * from evaluations where run_id = ? and step > ? "
+        "order by split like '%-sample', accuracy desc, loss, step limit 1"
+    )
     runs = records(database) if runs is None else runs
     for run in runs:
         (progress,) = database.query(
@@ -115,9 +121,8 @@ def summaries(database: Database, runs: list[Run] | None = None) -> list[Run]:
             "images_per_s from (select * from steps where run_id = ? order by step desc limit ?)",
             [run["id"], RECENT_STEPS],
         )
-        run |= progress | {
-            f"best_{key}": best.get(run["id"], {}).get(key) for key in ("accuracy", "loss", "split", "step")
-        }
+        (best,) = list(database.query(ranked, [run["id"], unfiled_until(database, run["id"]) or -1])) or [{}]
+        run |= progress | {f"best_{key}": best.get(key) for key in ("accuracy", "loss", "split", "step")}
     return runs
 
 

@@ -23,7 +23,7 @@ from tensorlite.nn import Module
 from tensorlite.nn.ensemble import members_in
 from tensorlite.nn.loading import build_model
 from tensorlite.parallel.network import Network
-from tensorlite.store.housekeeping import find_state
+from tensorlite.store.housekeeping import find_weights
 from tensorlite.store.state import State
 from tensorlite.training.assessment import Assessment, assess
 from tensorlite.training.scoring import PIECE, log_probabilities, outputs_of
@@ -147,14 +147,15 @@ def load(
 ) -> Predictor:
     """Open a state, a run, PyTorch's safetensors or a hello-dl state; by default, the shipped weights.
 
-    A run is given by its folder or, if it is in runs/, by its number or name.
+    A run is given by its folder or, if it is in runs/, by its number or name. It stands for its last state or,
+    if `patience` stopped it early, for its best; the result's `state.path` says which.
     Loading never runs code, so a state of your own model needs `model`: its file, or a Module to copy the weights into.
     `find_letters` overrides whether pictures are searched for letters or taken whole.
     """
     if isinstance(state_file, State):
         state = state_file
     else:
-        state = open_state(None if state_file is None else find_state(state_file))
+        state = open_state(None if state_file is None else find_weights(state_file))
     if not isinstance(model, Module):
         name = str(model or built_in_model(state))
         if not state.image_shape or not state.classes:

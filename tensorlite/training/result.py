@@ -46,6 +46,9 @@ class Result:
     metrics: dict[str, float] = field(default_factory=dict)  # the caller's own, like `loss`
     stopped: str | None = None  # why a callback finished it
     out: Path = field(default=Path("runs"), repr=False)
+    test_count: int | None = None  # the final weights on the test split, whichever `split` validated them
+    test_accuracy: float | None = None
+    test_loss: float | None = None
 
     @cached_property
     def history(self) -> dict[str, Curve]:

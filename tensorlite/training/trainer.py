@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,12 @@ from tensorlite.store.state import BEST, LAST, State
 from tensorlite.training.listeners.callbacks import Callbacks
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.listeners.profiling import profiling
-from tensorlite.training.listeners.recording import Evaluator, Judge, Logger
+from tensorlite.training.listeners.recording import Evaluator, Judge, Logger, log_test_score
 from tensorlite.training.listeners.saving import Saver
 from tensorlite.training.result import Result, next_command
 from tensorlite.training.run import Run, stopping_on_signals
 from tensorlite.training.sameness import changed_installation, installation, outside_the_promise
-from tensorlite.training.scoring import Loss
+from tensorlite.training.scoring import Loss, Score
 from tensorlite.training.start.config import SETTINGS, Config, flag
 from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
 from tensorlite.training.start.material import Material, gather, share_out
@@ -157,6 +158,8 @@ class Trainer:
             try:
                 saver.begin(run, copy)
                 self._take_steps(metrics, saver)
+                if run.finished and self._test_score:
+                    log_test_score(metrics, run.position.step, self._test_score)
                 metrics.finish("finished" if run.finished else "interrupted", run.stopped, self.kept.checksum())
             except TensorliteError as error:
                 if isinstance(error, RunError) or metrics.broken:
@@ -168,7 +171,10 @@ class Trainer:
         if run.stopped:
             display.notify(f"Stopping after step {run.position.step:,}: {run.stopped}.")
         if run.out_of_patience:
-            display.notify(f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old.")
+            display.notify(
+                f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old. "
+                "That is the state that evaluate, predict and export take of this run."
+            )
         return self._result(metrics.run_id, metrics.folder / LAST)
 
     def _take_steps(self, metrics: Metrics, saver: Saver) -> None:
@@ -196,6 +202,11 @@ class Trainer:
             run.train(timed)
             if not run.finished:
                 saver.save(run)
+
+    @cached_property
+    def _test_score(self) -> Score | None:
+        """That of the final weights, if they were validated on a holdout and there is a test split."""
+        return self.judge.score(self.run, self.material.test) if self.material.test else None
 
     def _pause(self, run: Run) -> None:
         if run.position.step >= (self.start.pause_at or 0):
@@ -330,9 +341,10 @@ class Trainer:
         return copy
 
     def _result(self, run_id: int | None, state: Path) -> Result:
-        run, material, score = self.run, self.material, None
+        run, material, score, test = self.run, self.material, None, None
         if run.finished:
             score = run.score or self.judge.score(run, material.validation)
+            test = score if material.split == "test" else self._test_score
             if material.train.are_images and material.classes and not self.display.console.quiet:
                 row = generator(run.config.seed, "sample", run.position.step).integers(len(material.validation), size=1)
                 sample = material.validation.only(row)
@@ -361,6 +373,9 @@ class Trainer:
             metrics=score.metrics if score else {},
             stopped=run.stopped,
             out=self.out.absolute(),
+            test_count=test.count if test else None,
+            test_accuracy=test.accuracy if test else None,
+            test_loss=test.loss if test else None,
         )
 
 

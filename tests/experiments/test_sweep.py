@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -44,7 +45,7 @@ def test_each_run_is_the_one_that_train_gives_and_one_that_diverges_is_a_row(her
         ({"lr": 1e30}, 0, {"diverged": 2}),
         ({"lr": 0.1}, 2, {}),
     ]
-    bench.train("--lr 0.1 --seed 2 --dropout --steps 9 --out alone")
+    bench.train("--lr 0.1 --seed 2 --dropout --steps 9 --holdout 0.1 --out alone")
     assert tensors("runs/4/last.safetensors") == tensors("alone/1/last.safetensors")
     assert history(4) == history(1, "alone")
     bench.run("rename 3 renamed")
@@ -68,7 +69,7 @@ def test_each_run_is_the_one_that_train_gives_and_one_that_diverges_is_a_row(her
         ("--random lr=0..1:log --trials 2", "above 0"),
         ("--random lr=0.1..1", "--trials"),
         ("--grid seed=1..99999999", "10,000"),
-        ("--grid seed=1,2 --stop-early", "--holdout"),
+        ("--grid seed=1,2 --stop-early --holdout 0", "--holdout"),
         ("", "something to vary"),
     ],
 )
@@ -149,6 +150,23 @@ def test_a_killed_sweep_leaves_no_worker_and_two_processes_finish_it_with_no_run
         assert b"Traceback" not in stopped.communicate(timeout=60)[1]
     assert stopped.returncode == 130
     assert query("select seed, status from runs order by seed") == [(seed, "finished") for seed in (1, 2, 3)]
-    bench.train("--steps 1500 --seed 1 --threads 1 --out alone")
+    bench.train("--steps 1500 --seed 1 --threads 1 --holdout 0.1 --out alone")
     assert tensors("runs/1/last.safetensors") == tensors("alone/1/last.safetensors")
     assert history(1) == history(1, "alone")
+
+
+def test_a_sweep_ranks_on_a_holdout_unless_told_otherwise_and_has_the_test_scores_too(here, bench):
+    (group,) = bench.json(f"sweep {SMALL} --grid seed=1,2 --steps 1")["groups"]
+    assert group["split"] == "holdout" and query("select distinct split, count from evaluations") == [("holdout", 20)]
+    tested = [bench.json(f"evaluate {run} --model small.py")["accuracy"] for run in (1, 2)]
+    assert group["test_mean"] == pytest.approx(sum(tested) / 2) != group["mean"]
+    assert "Test (%)" in bench.run("runs --group").out
+    assert bench.json(f"sweep {SMALL} --grid seed=1 --steps 1 --holdout 0")["groups"][0]["split"] == "test"
+
+
+def test_a_sweep_that_a_release_began_without_a_holdout_goes_on_without_one(here, bench):
+    Path("runs").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "store/samples/version-2.sqlite3", "runs/metrics.sqlite3")
+    for _ in range(2):
+        (run,) = experiments.sweep({"seed": [2]}, name="rates", steps=1, **SETTINGS).runs
+        assert (run["id"], run["final_split"]) == (4, "test")

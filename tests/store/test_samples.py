@@ -1,6 +1,7 @@
-"""The samples were written by the first release. They are never made again: a new format adds new ones."""
+"""The samples were written by released versions. They are never made again: a new format adds new ones."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def cli(tmp_path, monkeypatch, capsys):
 
     def run(command):
         with pytest.raises(SystemExit) as ended:
-            main(command.split())
+            main(shlex.split(command))
         printed = capsys.readouterr()
         assert ended.value.code == 0, printed.err
         return json.loads(printed.out) if "--json" in command else printed.err
@@ -78,3 +79,29 @@ def test_the_printed_command_reproduces_a_fine_tuning_run(cli):
     np.testing.assert_equal(
         load_state("runs/3/last.safetensors").weights, load_state("runs/2/last.safetensors").weights
     )
+
+
+@pytest.fixture
+def second(cli):
+    """In place of the first database, one that commit 09a2ee2 wrote.
+
+    Run 1, with seed 1, was extended under a schedule, 2 was resumed on other data, and 3 is of the sweep "rates".
+    """
+    shutil.rmtree("runs/1")
+    shutil.copy(SAMPLES / "version-2.sqlite3", "runs/metrics.sqlite3")
+    return cli
+
+
+def test_the_second_database_opens_and_an_old_score_is_not_the_best_on_new_data(second):
+    figures = [(run["dataset"], run["test_accuracy"], run["best_accuracy"]) for run in second("runs --json")]
+    assert figures == [("bars", 0.625, 0.625), ("other", 0.5, 0.5), ("bars", 0.625, 0.625)]
+    assert len(second("query select*from(evaluations) --json")) == 7
+
+
+def test_an_old_run_that_was_extended_under_a_schedule_is_reproduced(second):
+    (run,) = second("runs 1 --json")
+    assert run["command"].endswith(
+        "--split-seed 1 --model tiny.py --batch-size 16 --lr 0.1 --schedule cosine --steps 6 --seed 1 --change '6: steps=9'"
+    )
+    command = run["command"].removeprefix("tensorlite").replace(run["config"]["data"], "moved.npz")
+    assert second(f"{command} --json")["loss"] == pytest.approx(run["final_loss"], rel=1e-6)

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from tensorlite.cpu.runtime import kernels as compiler
 from tensorlite.datasets import draw
+from tensorlite.store.scores import data_name
 from tensorlite.terminal import Notices, Terminal
 from tensorlite.training.run import UNREAD, Run, steps_left
 from tensorlite.training.scoring import Score, log_probabilities
@@ -40,7 +41,7 @@ class Display:
     def settings(self, run: Run, material: Material, run_id: int) -> None:
         config, job = run.config, run.job
         unit, shape = "images" if material.train.are_images else "samples", "×".join(map(str, material.shape))
-        data = f"{_name(material)}: {len(material.train):,} training"
+        data = f"{data_name(material.name, material.synthetic)}: {len(material.train):,} training"
         data += f" and {len(material.validation):,} {material.split}" * (material.split != "train")
         data += f" {unit} of {shape or 1}" + f", {job.classes} classes" * bool(job.classes)
         workers = _count(job.team.pool.size, "thread") + f" on each of {job.team.ranks} ranks" * (job.team.ranks > 1)
@@ -155,10 +156,6 @@ class Meter:
             self.live.update(Group(text, bar, ""), refresh=True)  # the empty line takes the echo of Ctrl-C
         else:
             self.display.notify(f"{text}  {validation}".rstrip())
-
-
-def _name(material: Material) -> str:
-    return material.name + " (synthetic)" * (material.synthetic and "synthetic" not in material.name)
 
 
 def _count(number: int, word: str) -> str:

@@ -13,6 +13,7 @@ from tensorlite.errors import DivergedError
 from tensorlite.exchange.hello_dl import weight_rows
 from tensorlite.random import stream
 from tensorlite.store.metrics import Metrics
+from tensorlite.store.scores import FINAL_TEST
 from tensorlite.store.series import own_name
 from tensorlite.training.run import Run
 from tensorlite.training.scoring import Loss, Score, as_number, outputs_of, score
@@ -51,6 +52,12 @@ class Logger:
             self.metrics.log_layers(step, weights, gradients)
             if run.config.log_weights:
                 self.metrics.log("weights", weight_rows(step, weights, gradients))
+
+
+def log_test_score(metrics: Metrics, step: int, result: Score) -> None:
+    """The score of a finished run with a holdout. It stays out of `evaluations`, by which runs and states are chosen."""
+    figures = {"count": result.count} | result.named()
+    metrics.log("scalars", [{"step": step, "name": f"{FINAL_TEST}/{name}", "value": x} for name, x in figures.items()])
 
 
 class Judge:

@@ -13,7 +13,7 @@ from tensorlite.exchange.weights import open_state
 from tensorlite.nn.ensemble import LEAST_ROWS, members_in
 from tensorlite.nn.loading import built_in_models
 from tensorlite.store.database import FILE_NAME
-from tensorlite.store.housekeeping import find_state
+from tensorlite.store.housekeeping import find_state, find_weights
 from tensorlite.store.keeping import protect
 from tensorlite.store.state import State
 from tensorlite.training.start.config import ADAMS, DATA_FORM, SETTINGS, Config, flag
@@ -50,7 +50,9 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
         if now.weights_only:
             raise UsageError("--weights-only needs a STATE_FILE to take the weights from")
         return _checked(Start(now), now)
-    state = open_state(find_state(state_file, now.out))
+    notices: list[str] = []
+    path = find_weights(state_file, now.out, notices.append) if now.weights_only else find_state(state_file, now.out)
+    state = open_state(path)
     saved = saved_config(state)
     saved = replace(saved, model=now.model if "model" in now.typed else built_in_model(state))
     saved = replace(saved, ensemble=members_in(state.weights))
@@ -60,7 +62,8 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
         same_data = "data" not in now.typed or names_its_data(now.data, saved)
         kept = ("model", "dropout", "ensemble", "split_seed", *(("data", *DATA_FORM) if same_data else ()))
         config = _overlaid(Config(**{name: getattr(saved, name) for name in kept}), layers)
-        return _checked(Start(config, state, notices=[f"Starting a new run from the weights in {state.path}."]), now)
+        notices.append(f"Starting a new run from the weights in {state.path}.")
+        return _checked(Start(config, state, notices=notices), now)
     out = Path(state.path or "").absolute().parent.parent
     if (out / FILE_NAME).exists():
         saved = replace(saved, out=str(out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out))
