@@ -37,21 +37,27 @@ def plan(
     """Show the peak memory and the extra work of each recomputation policy, without training."""
     from tensorlite.compiler.plan import describe_slow
     from tensorlite.cpu.runtime.pool import usable_cores
+    from tensorlite.datasets.dataset import MOST_IMAGES
     from tensorlite.nn import build_model
     from tensorlite.recompute.budgets import format_size, parse_size
     from tensorlite.recompute.policies import POLICIES, parse_policy
     from tensorlite.report import memory
     from tensorlite.report.terminal import printable
     from tensorlite.store.keeping import protect
+    from tensorlite.training.advice import advising
 
     config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze, ensemble=ensemble)
+    if max(batch_size, classes) > MOST_IMAGES:
+        name = "--batch-size" if batch_size > classes else "--classes"
+        raise UsageError(f"{name} must be at most {MOST_IMAGES:,}, the most samples that a data set may have")
     policies = POLICIES if recompute is None else dict.fromkeys(["none", parse_policy(recompute)])
     budget = None if memory_budget is None else parse_size(memory_budget)
     shard = (-(-batch_size // config.shard_count), *_parse_shape(image_shape))
     workers = min(threads or usable_cores(), config.shard_count)
-    job = build_model(model, shard[1:], classes, dropout, ensemble=ensemble), shard, workers, config.frozen
-    outcomes = [memory.try_policy(*job, policy, budget) for policy in policies]
-    least = memory.try_policy(*job, "auto", 1)
+    with advising("try a smaller --batch-size or --image-shape, or fewer --classes"):
+        job = build_model(model, shard[1:], classes, dropout, ensemble=ensemble), shard, workers, config.frozen
+        outcomes = [memory.try_policy(*job, policy, budget) for policy in policies]
+        least = memory.try_policy(*job, "auto", 1)
 
     title = f"{model}, shards of {'x'.join(map(str, shard))}, {workers} {'threads' if workers > 1 else 'thread'}"
     if to:

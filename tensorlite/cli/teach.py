@@ -30,7 +30,7 @@ def teach(
         bool, switch("--skip-unpaired", help="Where a photo and its text differ in length, learn the rest.")
     ] = False,
     steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="How long to train. Default: 200.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: all cores.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="Default: all cores.")] = None,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
 ) -> None:

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from tensorlite.datasets import cache
 from tensorlite.datasets.classes import listing
-from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Shape, Split, check_size, spell
+from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Shape, Split, check_resized, spell
 from tensorlite.datasets.sampling import split_by_content
 from tensorlite.errors import DataError
 
@@ -47,7 +47,7 @@ def _derive(split: Split, rows: np.ndarray, shape: Shape, name: str, notify: Not
         for images, labels in split.chunks(rows):
             yield images if images.shape[1:] == shape else resize(images, shape), labels
 
-    check_size(name, len(rows), shape)
+    check_resized(len(rows), shape)
     facts = {fact: values[rows] for fact, values in split.facts.items()}
     if not split.digest:
         images = split.images[rows]

@@ -104,6 +104,18 @@ def spell(shape: Shape) -> str:
     return "×".join(map(str, shape))
 
 
+def check_resized(count: int, shape: Shape) -> None:
+    """Refuse, before any is resized, `count` images that would be past the limits at this shape."""
+    if not 0 < min(shape) <= max(shape) <= MOST_SIDE:
+        raise DataError(f"--image-size must be 1 to {MOST_SIDE:,}, not {shape[-1]:,}")
+    if (size := count * math.prod(shape)) > MOST_BYTES:
+        most = math.isqrt(MOST_BYTES // (count * shape[0]))
+        raise DataError(
+            f"{count:,} images of {spell(shape)} take {size / 10**9:,.0f} GB, which is past the limit of "
+            f"{MOST_BYTES // 10**9} GB; give --image-size {most} or less"
+        )
+
+
 def check_size(name: object, count: int, shape: Shape) -> None:
     """Refuse `count` images of this shape if they are past the limits."""
     if count > MOST_IMAGES or max(shape) > MOST_SIDE or count * math.prod(shape) > MOST_BYTES:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorlite.datasets import adapting, classes, pairing
 from tensorlite.datasets.arrays import read_array
-from tensorlite.datasets.dataset import Dataset, Split, spell
+from tensorlite.datasets.dataset import Dataset, Split, check_resized, spell
 from tensorlite.datasets.drawn import drawn_letters
 from tensorlite.datasets.files import File
 from tensorlite.datasets.folders import Labelled, label_pictures
@@ -36,6 +36,8 @@ def load(source: str | Path | None = None, *, download: bool = False, **choices:
     `Options`, such as `seed`, `transpose`, `label_base`, `image_size`, `training` and `notify`.
     """
     options = Options(**choices)
+    if options.image_size:
+        check_resized(1, (1, options.image_size, options.image_size))
     with contextlib.ExitStack() as stack:
         located = None if source == "drawn" else locate(source, download, stack, options)
         dataset = _read(*located, options) if located else drawn_letters(bool(options.transpose), options.notify)
@@ -134,6 +136,7 @@ def _picture_splits(source: Source, path: Path, notes: list[str], options: Optio
     if options.preparation and not options.training and len(chosen) == 2 and not numbers:
         del chosen["train"]  # a model is to be scored, and reading pictures is slow
     first = _prepare_for(next(iter(chosen.values())), options)
+    check_resized(max(map(len, chosen.values())), first.shape)
     splits = {}
     for name, labelled in chosen.items():
         preparation = _prepare_for(labelled, options) if options.as_released else first

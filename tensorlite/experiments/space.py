@@ -5,11 +5,11 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tensorlite.errors import UsageError
-from tensorlite.training.start.config import declared_as, parse_value, value_type
+from tensorlite.training.start.config import LARGEST_COUNT, declared_as, parse_value, value_type
 
 Axes = Mapping[str, Any]  # for each setting, a list of values or text such as "0.1,0.3", "1..5" or "1e-4..1:log"
 MOST_RUNS = 10_000
@@ -36,7 +36,8 @@ def combinations(grid: Axes, drawn: Axes, trials: int | None, seed: int) -> list
         grid = {name: values for name, values in grid.items() if name == "seed"}
     lists = {name: _values(name, values) for name, values in grid.items()}
     if (count := math.prod(map(len, lists.values())) * (trials or 1)) > MOST_RUNS:
-        raise UsageError(f"that makes {count:,} runs, and a sweep takes {MOST_RUNS:,}; draw some with --trials")
+        cure = "give fewer --trials" if trials else "draw some with --trials"
+        raise UsageError(f"that makes {count:,} runs, and a sweep takes {MOST_RUNS:,}; {cure}")
     points = [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
     return [draw | point for draw in _draws(drawn, trials or 1, seed) for point in points]
 
@@ -77,10 +78,18 @@ def _values(name: str, values: Any) -> Sequence[Any]:
     if ends := _range(name, values):
         if ends[2] or not isinstance(ends[0], int):
             raise UsageError(f"--grid needs a list of values; for the range {name}={values}, use --random and --trials")
-        return range(ends[0], ends[1] + 1)
+        values = range(ends[0], ends[1] + 1)
+    if isinstance(values, range) and values:  # which is never listed
+        if values[LARGEST_COUNT:]:
+            raise UsageError(f"the axis {name} has more than {LARGEST_COUNT:.0e} values; give a shorter range")
+        return values
     if isinstance(values, str):
         words = next(csv.reader([values.replace("\n", " ")], skipinitialspace=True), [])
         values = [parse_value(name, word.strip()) for word in words if word.strip()]
-    if not (listed := list(values) if isinstance(values, Iterable) else [values]):
+    if not isinstance(values, Collection):
+        values = list(itertools.islice(values, MOST_RUNS + 1)) if isinstance(values, Iterable) else [values]
+        if len(values) > MOST_RUNS:
+            raise UsageError(f"the axis {name} yields more than the {MOST_RUNS:,} runs of a sweep; give it as a range")
+    if not (listed := list(values)):
         raise UsageError(f"the axis {name} has no values; list them, as in {name}=A,B")
     return listed

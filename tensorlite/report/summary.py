@@ -13,7 +13,7 @@ from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
 
 SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]
 LENGTH = ("epochs", "steps")
-CAVEAT = "Report Final, the last weights' accuracy, or Test where there is one. Best is a peak, picked on the very images that score it."
+CAVEAT = "Report the last weights' accuracy: Test, or else Final. Best is a peak, picked on the images that score it."
 RECENT_STEPS = 50
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from tensorlite.cpu.runtime.pool import Pool, usable_cores
 from tensorlite.nn.loading import blame
 from tensorlite.parallel.team import Team
+from tensorlite.training.advice import advising, memory_advice
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.scoring import PIECE
 from tensorlite.training.start.own import OwnParts
@@ -27,7 +28,7 @@ class Relay(Display):
 @contextmanager
 def assembled(start: Start, threads: int | None, notify: Callable[[str], None] = lambda _: None) -> Iterator[Trainer]:
     """The run's parts, in this process alone, even under a launcher."""
-    with Pool(threads or usable_cores()) as pool, blame():
+    with advising(memory_advice(start.config)), Pool(threads or usable_cores()) as pool, blame():
         yield Trainer(start, OwnParts(), Team(pool), Relay(notify))
 
 

@@ -1,8 +1,7 @@
 """Putting a run together from its settings, and seeing it through."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +23,7 @@ from tensorlite.random import generator, manual_seed
 from tensorlite.store.keeping import keep_copy, rescue
 from tensorlite.store.metrics import Metrics, left_unfinished
 from tensorlite.store.state import BEST, LAST, State
+from tensorlite.training.advice import advising, memory_advice
 from tensorlite.training.listeners.callbacks import Callbacks
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.listeners.profiling import profiling
@@ -56,24 +56,17 @@ def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Res
     display = Display(quiet or launched_as()[0] > 0)
     for notice in start.notices:
         display.notify(notice)
-    with _advising(), open_team(_threads(start.config, display)) as team, display.announcing_compiles(), blame():
+    with (
+        advising(memory_advice(start.config)),
+        open_team(_threads(start.config, display)) as team,
+        display.announcing_compiles(),
+        blame(),
+    ):
         trainer = Trainer(start, own or OwnParts(), team, display)
         if team.rank:
             team.serve()
             return None
         return trainer.train() if trainer.has_work else trainer.review()
-
-
-@contextmanager
-def _advising() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        error.add_note(
-            "try a smaller --batch-size, fewer --threads, or a --memory-budget such as 250MB "
-            "(`tensorlite plan` shows what a step needs); for large images, a smaller --image-size"
-        )
-        raise
 
 
 def _threads(config: Config, display: Display) -> int | None:

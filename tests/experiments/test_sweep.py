@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -15,6 +16,7 @@ import pytest
 
 import tensorlite
 from tensorlite import experiments
+from tensorlite.errors import UsageError
 from tensorlite.experiments import space, worker
 from tensorlite.store.metrics import Metrics
 from tests.training.workbench import SMALL, history, query, tensors
@@ -69,6 +71,8 @@ def test_each_run_is_the_one_that_train_gives_and_one_that_diverges_is_a_row(her
         ("--random lr=0..1:log --trials 2", "above 0"),
         ("--random lr=0.1..1", "--trials"),
         ("--grid seed=1..99999999", "10,000"),
+        ("--grid seed=1..1000000000 --trials 2", "fewer --trials"),
+        (f"--grid seed=1..{10**30}", "shorter range"),
         ("--grid seed=1,2 --stop-early --holdout 0", "--holdout"),
         ("", "something to vary"),
     ],
@@ -85,6 +89,13 @@ def test_draws_cover_their_range_evenly_and_more_trials_extend_them():
     assert sum(point["lr"] < 0.01 for point in many) == pytest.approx(1000, abs=100)
     assert {(point["warmup"], point["freeze"]) for point in many} == {(w, f) for w in range(4) for f in (None, "c1,c2")}
     assert len(space.combinations({"lr": [1, 2]}, {}, 9, seed=0)) == 2
+
+
+def test_a_huge_axis_is_never_listed():
+    assert len(space.combinations({"warmup": f"1..{10**15}"}, {}, 3, seed=0)) == 3
+    for values in (range(10**15), itertools.count()):
+        with pytest.raises(UsageError, match="10,000"):
+            space.combinations({"seed": values}, {}, None, seed=0)
 
 
 def test_a_file_gives_axes_and_flags_win_over_it(here, bench):

@@ -55,7 +55,7 @@ class Logger:
 
 
 def log_test_score(metrics: Metrics, step: int, result: Score) -> None:
-    """The score of a finished run with a holdout. It stays out of `evaluations`, by which runs and states are chosen."""
+    """The test score of a finished run with a holdout. It stays out of `evaluations`, by which runs are ranked."""
     figures = {"count": result.count} | result.named()
     metrics.log("scalars", [{"step": step, "name": f"{FINAL_TEST}/{name}", "value": x} for name, x in figures.items()])
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorlite.choices import choose
 from tensorlite.datasets import Augmentation
+from tensorlite.datasets.dataset import MOST_IMAGES
 from tensorlite.datasets.partitions import SCHEMES
 from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
@@ -18,6 +19,7 @@ from tensorlite.store.keeping import protect
 from tensorlite.store.state import State
 from tensorlite.training.start.config import ADAMS, DATA_FORM, SETTINGS, Config, flag
 
+MOST_REPEATS = 100_000  # of --local-steps and --passes, since one table has the calls of them all
 TRACE_OPENING = b'{"traceEvents"'
 NAMED_PARTS = ("aggregator", "attack", "optimizer", "schedule")  # whose settings may name a part from Python
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
@@ -116,6 +118,9 @@ def _checked(start: Start, now: Config) -> Start:
     for name, needed in NEEDS.items():
         if name in now.typed and not getattr(config, needed):
             raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")
+    for name in ("local_steps", "passes"):
+        if (getattr(now, name) or 1) > MOST_REPEATS:
+            raise UsageError(f"{flag(name)} must be at most {MOST_REPEATS:,}, not {getattr(now, name):,}")
     if config.ensemble > 1 and config.batch_size < (least := LEAST_ROWS * config.ensemble * config.shard_count):
         raise UsageError(
             f"each of the --ensemble needs {LEAST_ROWS} samples of each shard; give --batch-size {least} or more"
@@ -137,6 +142,9 @@ def _check_federated(config: Config) -> None:
     for name, reason in reasons.items():
         if getattr(config, name):
             raise UsageError(f"{flag(name)} cannot be combined with {given}: {reason}; give only one of them")
+    if (samples := config.batch_size * (config.local_steps or 1)) > MOST_IMAGES:  # clients repeat rows to fill a batch
+        cure = "give a smaller --batch-size" + " or fewer --local-steps" * bool(config.local_steps)
+        raise UsageError(f"a round of {samples:,} samples is past the limit of {MOST_IMAGES:,}; {cure}")
     if config.proximal and config.local_steps == 1:
         raise UsageError("--proximal pulls only from a client's second step on; give --local-steps 2 or more")
     if config.proximal * config.client_rate > 1 and config.local_steps:
