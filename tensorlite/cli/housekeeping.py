@@ -49,12 +49,14 @@ def delete(
     out: OutOption = Path("runs"),
 ) -> None:
     """Remove runs for good: their metrics and their folders of states. Runs that began from them stay."""
-    from tensorlite.store import housekeeping
+    from tensorlite.store import database, housekeeping
 
     if not yes:
         ids = [run["id"] for run in housekeeping.find_runs(runs, out)]
         raise UsageError(f"this would remove the metrics and states of {_listed(ids)} for good; add --yes to do so")
     notify(f"Deleted {_listed(housekeeping.delete(runs, out))}.")
+    if database.deleted_tokens(out):
+        notify("The disk is too full to change the database, so the rows go with the next command that writes to it.")
 
 
 def _listed(ids: list[int]) -> str:

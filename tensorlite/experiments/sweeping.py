@@ -232,7 +232,7 @@ class Conductor:
                 return
             if run := standing.runs.get(trial.key):
                 with reading(self.out) as fresh:  # which notices a run that was killed
-                    if fresh.table("runs").get(run["id"])["status"] == "running":
+                    if fresh["runs"].count_where("id = ? and status = 'running'", [run["id"]]):
                         return
                 if not ((folder := self.out / str(run["id"])) / LAST).exists():  # killed before its first save
                     folder, _ = None, delete(run["id"], self.out)

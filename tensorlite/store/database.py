@@ -16,6 +16,10 @@ FILE_NAME = "metrics.sqlite3"
 PATIENCE_S = 30.0  # how long a writer waits for another one
 KILLED = "the process ended without warning"
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "fuse.gluster")
+DELETED = ".deleted-run-"  # and a run's token
+STEP_TABLES = (
+    "starts", "steps", "evaluations", "scalars", "confusion", "layer_stats", "candidates", "rejections", "weights",
+)  # fmt: skip
 MOUNTS = Path("/proc/self/mounts")
 
 migrations = Migrations("tensorlite")
@@ -56,6 +60,7 @@ def open_for_writing(out: Path) -> Database:
             if migrations.pending(database):
                 with transaction(database):
                     migrations.apply(database)
+            _remove_deleted(database, out)
         on_failure.pop_all()
     return database
 
@@ -71,14 +76,28 @@ def reading(out: Path) -> Iterator[Database]:
         if path.exists():
             # A reader needs a scratch file beside the database, unless it is told that nothing can change.
             frozen = not os.access(out, os.W_OK) and not path.with_name(FILE_NAME + "-wal").exists()
-            address = f"{path.resolve().as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
-            database = stack.enter_context(Database(sqlite3.connect(address, PATIENCE_S, uri=True)))
+            database = stack.enter_context(Database(_connect_to_read(path, "immutable=1" if frozen else "mode=ro")))
             _check_version(database, out)
         if database is None or not migrations.applied(database):
             database = stack.enter_context(Database(memory=True))
             migrations.apply(database)
+        _hide_deleted(database, out)
         mark_killed_runs(database, out)
         yield database
+
+
+def _connect_to_read(path: Path, mode: str) -> sqlite3.Connection:
+    """On a full disk, the index of the write-ahead log is built in memory instead of in the scratch file."""
+    address = f"{path.resolve().as_uri()}?{mode}"
+    connection = sqlite3.connect(address, PATIENCE_S, uri=True)
+    try:
+        connection.execute("pragma schema_version")
+    except sqlite3.Error as error:
+        connection.close()
+        if not lacks_room(error):
+            raise
+        return sqlite3.connect(f"{address}&readonly_shm=1", PATIENCE_S, uri=True)
+    return connection
 
 
 @contextlib.contextmanager
@@ -86,6 +105,45 @@ def changing(out: Path) -> Iterator[Database]:
     """The database in `out`, inside one transaction."""
     with explained(out), open_for_writing(out) as database, transaction(database):
         yield database
+
+
+def mark_deleted(out: Path, token: str) -> None:
+    """Hide a run from readers, and have the next writer remove its rows. An empty file needs no room."""
+    (out / (DELETED + token)).touch()
+
+
+def deleted_tokens(out: Path) -> list[str]:
+    """Those of the runs that are marked as deleted and whose rows are still there."""
+    return [token for mark in out.glob(f"{DELETED}*") if (token := mark.name.removeprefix(DELETED)).isalnum()]
+
+
+def _hide_deleted(database: Database, out: Path) -> None:
+    if tokens := deleted_tokens(out):
+        database.execute("pragma temp_store = memory")
+        listed = ", ".join(map(database.quote, tokens))
+        database.execute(f"create temp view runs as select * from main.runs where token not in ({listed})")
+
+
+def _remove_deleted(database: Database, out: Path) -> None:
+    for token in deleted_tokens(out):
+        run = "(select id from runs where token = ?)"
+        try:
+            with transaction(database):
+                for table in (*STEP_TABLES, "rungs"):
+                    database.execute(f"delete from {table} where run_id = {run}", [token])
+                database.execute(f"update runs set parent_id = null where parent_id = {run}", [token])
+                database.execute("delete from runs where token = ?", [token])
+        except sqlite3.Error as error:
+            if not lacks_room(error):
+                raise
+        else:
+            (out / (DELETED + token)).unlink(missing_ok=True)
+
+
+def lacks_room(error: BaseException | None) -> bool:
+    """True for the errors of SQLite and of the system on a disk that is full."""
+    cause = getattr(error, "strerror", None) or str(error)
+    return any(word in cause for word in ("full", "I/O", "space", "quota", "too large"))
 
 
 @contextlib.contextmanager
@@ -107,7 +165,7 @@ def explained(out: Path, writing: bool = True) -> Iterator[None]:
         cause = getattr(error, "strerror", None) or str(error)
         if "lock" in cause:
             cure = "close the program that holds a transaction open on it"
-        elif any(word in cause for word in ("full", "I/O", "space", "quota", "too large")):
+        elif lacks_room(error):
             cure = "make room on the disk"
         elif any(word in cause for word in ("malformed", "not a database")):
             cure = "move it away or choose another --out (state files work without it)"

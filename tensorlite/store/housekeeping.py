@@ -3,14 +3,15 @@
 import contextlib
 import json
 import shutil
+import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from filelock import Timeout
 
 from tensorlite.errors import StateError, UsageError
-from tensorlite.store.database import changing, explained, reading, run_lock
-from tensorlite.store.metrics import LOCK_PATIENCE_S, STEP_TABLES
+from tensorlite.store.database import changing, explained, lacks_room, mark_deleted, open_for_writing, reading, run_lock
+from tensorlite.store.metrics import LOCK_PATIENCE_S
 from tensorlite.store.queries import Run, records
 from tensorlite.store.state import BEST, LAST, load_state
 
@@ -94,8 +95,13 @@ def tag(run: Wanted, *tags: str, remove: bool = False, out: str | Path = "runs")
 
 
 def delete(run: Wanted, out: str | Path = "runs") -> list[int]:
-    """Remove the rows and folders of runs: of all, or of none if one is live. Their children only lose the link."""
-    out, ids = Path(out), [each["id"] for each in find_runs(run, out)]
+    """Remove the rows and folders of runs: of all, or of none if one is live. Their children only lose the link.
+
+    The folders go first, to make room for SQLite's journal. Rows for which that is too little go with the next write.
+    """
+    with reading(out := Path(out)) as database:
+        ids = [each["id"] for each in choose_runs(records(database), run)]
+        tokens = [row["token"] for row in database.query("select id, token from runs") if row["id"] in ids]
     bins = {out / str(run_id): out / f".deleted-{run_id}" for run_id in ids}
     with explained(out), contextlib.ExitStack() as locks:
         for run_id in ids:
@@ -104,17 +110,18 @@ def delete(run: Wanted, out: str | Path = "runs") -> list[int]:
             except Timeout:
                 raise UsageError(f"run {run_id} is being trained; stop it first. Nothing was deleted") from None
         with contextlib.ExitStack() as undo:
-            with changing(out) as database:
-                for run_id in ids:
-                    for table in (*STEP_TABLES, "rungs"):
-                        database.execute(f"delete from {table} where run_id = ?", [run_id])
-                    database.execute("update runs set parent_id = null where parent_id = ?", [run_id])
-                    database.execute("delete from runs where id = ?", [run_id])
-                for folder, aside in bins.items():
-                    if folder.exists():
-                        undo.callback(folder.rename(aside).rename, folder)
+            for folder, aside in bins.items():
+                if folder.exists():
+                    undo.callback(folder.rename(aside).rename, folder)
             undo.pop_all()
         _remove(bins.values())
+        for token in tokens:
+            mark_deleted(out, token)
+        try:
+            open_for_writing(out).close()  # which removes their rows
+        except sqlite3.Error as error:
+            if not lacks_room(error):
+                raise
     return ids
 
 

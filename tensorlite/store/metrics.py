@@ -21,6 +21,7 @@ from tensorlite import __version__
 from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.store.database import (
     FILE_NAME,
+    STEP_TABLES,
     explained,
     mark_killed_runs,
     open_for_writing,
@@ -32,9 +33,6 @@ from tensorlite.store.scores import data_name, file_under_data
 from tensorlite.store.state import BEST, LAST, State, load_state, save_state, to_json, token_in
 
 Row = Mapping[str, Any]
-STEP_TABLES = (
-    "starts", "steps", "evaluations", "scalars", "confusion", "layer_stats", "candidates", "rejections", "weights",
-)  # fmt: skip
 START = "start.safetensors"  # the state that a run began from, if its own run may replace it
 COMMIT_EVERY_S = 1.0
 MOST_PENDING = 4  # jobs; past that, training waits for the disk rather than fill the memory

@@ -1,6 +1,9 @@
 import contextlib
+import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,8 +11,8 @@ import pytest
 import tensorlite as tl
 from tensorlite import experiments
 from tensorlite.errors import RunError
-from tensorlite.store.database import run_lock
-from tensorlite.store.metrics import STEP_TABLES, Metrics
+from tensorlite.store.database import STEP_TABLES, run_lock
+from tensorlite.store.metrics import Metrics
 from tests.training.workbench import after_step, query
 
 ROOT = Path(__file__).parents[2]
@@ -62,6 +65,34 @@ def test_a_folder_that_cannot_be_removed_keeps_every_run_whole(bench):
     with pytest.raises(RunError):
         experiments.delete([1, 2])
     assert len(query("select * from steps")) == len(list(Path("runs").glob("[12]/last.safetensors"))) == 2
+
+
+FULL_DISK = """
+mount -t tmpfs -o size=1m none disk && cp -r runs disk/ && cd disk || exit 77
+cat /dev/zero > filler
+exec "$0" -c "
+import sqlite3
+from pathlib import Path
+from tensorlite import experiments
+experiments.delete(1)
+print([run['id'] for run in experiments.runs()], *Path('runs').glob('*/*'))
+Path('filler').unlink()
+experiments.note(2, 'room again')
+print(sqlite3.connect('runs/metrics.sqlite3').execute('select distinct run_id from steps').fetchall())"
+"""
+
+
+def test_deleting_works_on_a_disk_that_is_really_full(bench):
+    bench.train("--steps 1")
+    bench.train("--steps 1")
+    Path("disk").mkdir()
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("the small disk needs Linux's user namespaces")
+    command = ["unshare", "-rm", "sh", "-c", FULL_DISK, sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    if done.returncode == 77:
+        pytest.skip("the small disk cannot be mounted")
+    assert done.stdout == "[2] runs/2/last.safetensors\n[(2,)]\n", done.stderr
 
 
 def test_a_database_of_the_first_release_answers_the_same_after_its_upgrade(bench, answer):
