@@ -49,7 +49,7 @@ def plan(
     config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze, ensemble=ensemble)
     if max(batch_size, classes) > MOST_IMAGES:
         name = "--batch-size" if batch_size > classes else "--classes"
-        raise UsageError(f"{name} must be at most {MOST_IMAGES:,}, the most samples that a data set may have")
+        raise UsageError(f"{name} must be at most {MOST_IMAGES:,}, since no data set may have more samples")
     policies = POLICIES if recompute is None else dict.fromkeys(["none", parse_policy(recompute)])
     budget = None if memory_budget is None else parse_size(memory_budget)
     shard = (-(-batch_size // config.shard_count), *_parse_shape(image_shape))

@@ -42,8 +42,9 @@ def reproduction(database: Database, run: Run, out: Path) -> tuple[str, list[str
     if starts and (state := starts[0]["state"]):
         copy = out / str(run["id"]) / START
         words += [quoted(str(copy.resolve()) if copy.exists() else state), "" if first.step else "--weights-only"]
-        inherited = (*(LENGTH if first.step else ()), "holdout", "split_seed")
-        typed = [*first.config.get("typed", ()), *inherited]  # these must beat the state's
+        typed = [*first.config.get("typed", ()), *(LENGTH if first.step else ())]  # these must beat the state's
+        if "fingerprint" not in first.config:  # it began when weights did not bring their split along
+            typed += ["holdout", "split_seed"]
         settings = {name: first.config[name] for name in typed if name in SHAPING} | settings
     words.append(as_flags({name: value for name, value in settings.items() if value is not None}))
     for before, after in pairwise([first, *later]):

@@ -111,7 +111,7 @@ def on_earlier_data(database: Database, run_id: int) -> list[str]:
     """Sentences on the scores of a run that was resumed on other data."""
     scores = earlier_scores(database, run_id)
     sentences = [f"On earlier data, at step {step:,}: {split} accuracy {value:.2%}." for split, step, value in scores]
-    if step := unfiled_until(database, run_id):
+    if not scores and (step := unfiled_until(database, run_id)):
         sentences.append(f"Up to step {step:,}, the curves and `evaluations` are those of other data.")
     return sentences
 
@@ -154,8 +154,7 @@ def settings_between(before: Mapping[str, Any], after: Mapping[str, Any]) -> dic
     base, wanted = Config.restored(before), Config.restored(after)
 
     def missed(made: Config) -> list[str]:
-        unused = "lr" if wanted.optimizer_name in ADAMS else "alpha"
-        return [name for name in SHAPING if name != unused and getattr(made, name) != getattr(wanted, name)]
+        return [name for name in SHAPING if getattr(made, name) != getattr(wanted, name)]
 
     kept = {name: getattr(wanted, name) for name in (*missed(base), "optimizer")}
     kept |= {name: getattr(wanted, name) for name in missed(base.overlaid(kept))}
@@ -164,6 +163,8 @@ def settings_between(before: Mapping[str, Any], after: Mapping[str, Any]) -> dic
         fewer = {key: value for key, value in kept.items() if key != name}
         if name in kept and not missed(base.overlaid(fewer)):
             kept = fewer
+    if base.optimizer_name in ADAMS and wanted.optimizer_name not in ADAMS:
+        kept["lr"] = wanted.lr  # what is implied here depends on how Adam's rate was typed
     return {name: kept[name] for name in SHAPING if name in kept}
 
 

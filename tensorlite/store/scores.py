@@ -20,7 +20,8 @@ def data_name(dataset: str, synthetic: bool) -> str:
 
 def file_under_data(database: Database, run_id: int, name: str) -> None:
     """Rename a run's scores so far after their data: "test/accuracy" becomes "earlier NAME test/accuracy"."""
-    given = {"run": run_id, "prefix": f"{EARLIER} {name} "}
+    given = {"run": run_id, "own": f"{EARLIER} {name} ", "other": f"{EARLIER} other data "}
+    prefix = f"case when step > {unfiled_until(database, run_id) or -1} then :own else :other end"
     for figure in FIGURES:
         database.execute(
             f"insert or replace into scalars select run_id, step, split || '/{figure}', {figure} from evaluations "
@@ -28,9 +29,9 @@ def file_under_data(database: Database, run_id: int, name: str) -> None:
             given,
         )
     database.execute("delete from evaluations where run_id = :run", given)
-    database.execute(f"update confusion set split = :prefix || split where run_id = :run and split in {SPLITS}", given)
+    database.execute(f"update confusion set split = {prefix} || split where run_id = :run and split in {SPLITS}", given)
     database.execute(
-        "update or replace scalars set name = :prefix || name "
+        f"update or replace scalars set name = {prefix} || name "
         f"where run_id = :run and substr(name, 1, instr(name, '/') - 1) in {SPLITS}",
         given,
     )
@@ -62,7 +63,8 @@ def unfiled_until(database: Database, run_id: int) -> int:
     A start without a fingerprint left them there. For it, data with another file name counts as other data.
     """
     rows = database.execute("select step, config from starts where run_id = ? order by step", [run_id])
-    starts = [(step, json.loads(config)) for step, config in rows]
+    saved = [(step, json.loads(config)) for step, config in rows]
+    starts = [(step, each) for step, config in saved for each in (*config.get("replaced", ()), config)]
     names = [Path(config.get("data") or "").name for _, config in starts]
     changes = zip(starts[1:], names, names[1:], strict=False)
     return max((step for (step, config), old, new in changes if old != new and "fingerprint" not in config), default=0)

@@ -166,7 +166,7 @@ class Trainer:
         if run.out_of_patience:
             display.notify(
                 f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old. "
-                "That is the state that evaluate, predict and export take of this run."
+                "evaluate, predict and export take that best state."
             )
         return self._result(metrics.run_id, metrics.folder / LAST)
 

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from tensorlite.cli import main
+from tensorlite.store.database import changing
+from tensorlite.store.scores import earlier_scores, file_under_data
 from tensorlite.store.state import load_state
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -96,6 +98,12 @@ def test_the_second_database_opens_and_an_old_score_is_not_the_best_on_new_data(
     figures = [(run["dataset"], run["test_accuracy"], run["best_accuracy"]) for run in second("runs --json")]
     assert figures == [("bars", 0.625, 0.625), ("other", 0.5, 0.5), ("bars", 0.625, 0.625)]
     assert len(second("query select*from(evaluations) --json")) == 7
+
+
+def test_old_scores_of_other_data_are_not_filed_under_the_present_name(second):
+    with changing(Path("runs")) as database:
+        file_under_data(database, 2, "new")
+        assert earlier_scores(database, 2) == [("other data test", 6, 0.625), ("new test", 9, 0.5)]
 
 
 def test_an_old_run_that_was_extended_under_a_schedule_is_reproduced(second):

@@ -1,11 +1,16 @@
 """The command that `runs` prints ends with the run's own checksum, whatever happened on the way."""
 
 import json
+import random
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from tensorlite.report.summary import settings_between
+from tensorlite.training.stages import Change
+from tensorlite.training.start.config import Config
 from tests.training.workbench import SMALL, after_step, write_bars
 
 
@@ -37,6 +42,25 @@ def test_a_change_in_the_middle_of_a_schedule_is_reproduced_and_so_is_one_that_w
     assert bench.run("train 1 --model small.py --adam --lr 1e30").code == 1  # which forgets SGD's momentum
     bench.resume(1, "--no-adam --lr 0.05")
     again(bench)
+
+
+def test_the_fewest_settings_of_each_stage_add_up_to_the_same_settings():
+    choices = {"optimizer": ["sgd", "adam", "muon", "rmsprop", "adadelta"], "lr": [0.01, 1.0], "alpha": [0.001, 0.01]}
+    choices |= {
+        "momentum": [0.9, 0],
+        "steps": [4],
+        "epochs": [3, 0],
+        "local_steps": [2, None],
+        "augment": ["a b", None],
+    }
+    rng = random.Random(0)
+    for _ in range(40):
+        true = made = Config()
+        for _ in range(3):
+            before, true = true, true.overlaid({name: rng.choice(choices[name]) for name in rng.sample([*choices], 2)})
+            if changed := settings_between(before.as_json(), true.as_json()):
+                made = made.overlaid(Change.parse(str(Change(1, changed))).settings)
+            assert replace(made, typed=true.typed) == true
 
 
 def test_a_plain_extension_and_data_that_moved_need_no_change(bench):
