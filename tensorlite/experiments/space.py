@@ -36,8 +36,9 @@ def combinations(grid: Axes, drawn: Axes, trials: int | None, seed: int) -> list
         grid = {name: values for name, values in grid.items() if name == "seed"}
     lists = {name: _values(name, values) for name, values in grid.items()}
     if (count := math.prod(map(len, lists.values())) * (trials or 1)) > MOST_RUNS:
-        cure = "give fewer --trials" if trials else "draw some with --trials"
-        raise UsageError(f"that makes {count:,} runs, and a sweep takes {MOST_RUNS:,}; {cure}")
+        sizes = [f"{len(each):,} of {name}" for name, each in lists.items()] + [f"{trials} --trials"] * bool(trials)
+        cure = "give fewer" + ", or draw some with --trials" * (not trials and lists.keys() != {"seed"})
+        raise UsageError(f"{' × '.join(sizes)} make {count:,} runs, and a sweep takes {MOST_RUNS:,}; {cure}")
     points = [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
     return [draw | point for draw in _draws(drawn, trials or 1, seed) for point in points]
 

@@ -71,7 +71,7 @@ def test_each_run_is_the_one_that_train_gives_and_one_that_diverges_is_a_row(her
         ("--random lr=0..1:log --trials 2", "above 0"),
         ("--random lr=0.1..1", "--trials"),
         ("--grid seed=1..99999999", "10,000"),
-        ("--grid seed=1..1000000000 --trials 2", "fewer --trials"),
+        ("--grid seed=1..1000000000 --trials 2", "1,000,000,000 of seed"),
         (f"--grid seed=1..{10**30}", "shorter range"),
         ("--grid seed=1,2 --stop-early --holdout 0", "--holdout"),
         ("", "something to vary"),
