@@ -30,6 +30,7 @@ CsvOption = Annotated[bool, switch("--csv", help="Print the result as CSV.")]
 MOST_TABLE_ROWS = 500
 # The others keep their places in CSV.
 LATER_COLUMNS = ("final_", "tags", "note", "sweep", "trial", "stopped_early", "checksum")
+LATEST_COLUMNS = ("test_",)
 
 
 def runs(
@@ -51,7 +52,7 @@ def runs(
 ) -> None:
     """List the runs and the settings that differ between them, merge their seeds, or show one run in detail."""
     from tensorlite import experiments
-    from tensorlite.report import groups, markup, summary
+    from tensorlite.report import groups, markup, reproducing, summary
     from tensorlite.store.database import reading
 
     if as_json + as_csv + as_markdown + as_latex > 1:
@@ -70,9 +71,9 @@ def runs(
             differing = summary.differing_settings(found)
             for each in found:
                 each["settings"] = {name: summary.setting_of(each, name) for name in differing}
-                each["command"] = summary.reproduction(database, each)[0]
+                each["command"] = reproducing.reproduction(database, each, out)[0]
         titles = [title for title in (found or [{"id": 0}])[0] if as_json or title not in ("config", "classes")]
-        titles.sort(key=lambda title: title.startswith(LATER_COLUMNS))
+        titles.sort(key=lambda title: (title.startswith(LATEST_COLUMNS), title.startswith(LATER_COLUMNS)))
         _print_rows(titles, ([each[title] for title in titles] for each in found), as_json, as_csv)
     elif found and (as_markdown or as_latex):
         rows = groups.group_table(found) if group else summary.table(found)
@@ -118,8 +119,19 @@ def print_groups(groups: Sequence[dict[str, Any]]) -> None:
 
 def _print_group_csv(groups: Sequence[dict[str, Any]]) -> None:
     figures = ("runs", "mean", "std", "metric", "split", "name")
-    titles = [*(groups[0]["settings"] if groups else ()), *figures, "tags", "ids", "left_out"]
-    rows = ([*g["settings"].values(), *map(g.get, figures), g["tags"], g["ids"], g["left_out"] or None] for g in groups)
+    titles = [*(groups[0]["settings"] if groups else ()), *figures, "tags", "ids", "left_out", "test_mean", "test_std"]
+    rows = (
+        [
+            *g["settings"].values(),
+            *map(g.get, figures),
+            g["tags"],
+            g["ids"],
+            g["left_out"] or None,
+            g["test_mean"],
+            g["test_std"],
+        ]
+        for g in groups
+    )
     _print_rows(titles, rows, as_json=False, as_csv=True)
 
 
@@ -163,7 +175,7 @@ def _print_runs(rows: Sequence[dict[str, str]]) -> None:
 
 
 def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
-    from tensorlite.report import summary, terminal
+    from tensorlite.report import reproducing, summary, terminal
     from tensorlite.store.queries import curves
     from tensorlite.store.state import LAST
 
@@ -180,8 +192,8 @@ def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
     for title, drawn, style in pictures:
         if drawn and (picture := terminal.curve(drawn, style, width, stdout.options.ascii_only)):
             say(f"\n{title}\n{picture}")
-    command, changes = summary.reproduction(database, run)
+    command, changes = reproducing.reproduction(database, run, out)
     state = out / str(run["id"]) / LAST
     resume = [f"Resume:    tensorlite train {quoted(str(state.parent))}"] if state.exists() else []
-    for line in ["", f"Reproduce: {command}", *changes, *resume]:
+    for line in ["", f"Reproduce: {command}", *changes, *summary.on_earlier_data(database, run["id"]), *resume]:
         _print_line(line)

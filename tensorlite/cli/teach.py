@@ -30,13 +30,13 @@ def teach(
         bool, switch("--skip-unpaired", help="Where a photo and its text differ in length, learn the rest.")
     ] = False,
     steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="How long to train. Default: 200.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: all cores.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="Default: all cores.")] = None,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
 ) -> None:
     """Teach the letter model your handwriting, and new characters, from photos and what they say."""
     from tensorlite.reading import teaching
-    from tensorlite.store.housekeeping import find_state
+    from tensorlite.store.housekeeping import find_weights
 
     if bool(text) == bool(text_file):
         raise UsageError("say what the photos show with either --text or --text-file")
@@ -44,7 +44,7 @@ def teach(
         photos,
         text or [_read(path) for path in text_file or ()],
         to,
-        state=state and find_state(state, out),
+        state=state and find_weights(state, out, notify),
         model=model,
         skip_unpaired=skip_unpaired,
         steps=steps or teaching.STEPS,

@@ -29,6 +29,8 @@ JSON_FIELDS = (
     "synthetic",
     "checksum",
     "caveats",
+    "test_accuracy",
+    "test_loss",
 )
 
 
@@ -76,6 +78,12 @@ def train(
     config: Annotated[
         str | None, typer.Option(metavar="FILE.toml|NAME", help="Settings from a file, or a recipe such as best.")
     ] = None,
+    change: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="'STEP: NAME=VALUE ...'", help="Go on with other settings after a step, as a resume would."
+        ),
+    ] = None,
     as_json: JsonOption = False,
     **flags: Any,
 ) -> None:
@@ -85,15 +93,14 @@ def train(
     Every switch has an opposite, such as --no-dropout.
     """
     from tensorlite.parallel.team import failing_together
+    from tensorlite.training.stages import Change, train_in_stages
     from tensorlite.training.start import resuming
 
     with failing_together():
         start = resuming.settle(state_file, read_recipe(config) if config else {}, typed_settings(flags))
-
-    from tensorlite.training import trainer  # only now, so that a mistyped flag is refused without waiting for Numba
-
+        changes = [Change.parse(text) for text in change or ()]
     try:
-        result = trainer.train(start)
+        result = train_in_stages(start, changes)
     except (RunError, MemoryError) as error:
         if as_json:
             record = {"status": "failed", "error": explain(error), **getattr(error, "record", {})}
@@ -120,8 +127,12 @@ def _report(result: "Result", as_json: bool) -> None:
     if as_json:
         _print_result(print_json, {name: getattr(result, name) for name in JSON_FIELDS})
     elif result.status == "finished":
-        images = f"{result.count:,} {'synthetic ' * result.synthetic}{result.split} images"
-        _print_result(print, f"Accuracy {result.accuracy:.2%} and loss {result.loss:.4f} on {images}.")
+        scores = {result.split: (result.count, result.accuracy, result.loss)}
+        if result.test_count:
+            scores["test"] = result.test_count, result.test_accuracy, result.test_loss
+        for split, (count, accuracy, loss) in scores.items():
+            images = f"{count:,} {'synthetic ' * result.synthetic}{split} images"
+            _print_result(print, f"Accuracy {accuracy:.2%} and loss {loss:.4f} on {images}.")
     else:
         notify(f"Stopped and saved after step {result.step:,}.")
     notify(f"State:   {result.state}")

@@ -23,7 +23,7 @@ from tensorlite.nn import Module
 from tensorlite.nn.ensemble import members_in
 from tensorlite.nn.loading import build_model
 from tensorlite.parallel.network import Network
-from tensorlite.store.housekeeping import find_state
+from tensorlite.store.housekeeping import find_weights
 from tensorlite.store.state import State
 from tensorlite.training.assessment import Assessment, assess
 from tensorlite.training.scoring import PIECE, log_probabilities, outputs_of
@@ -34,6 +34,7 @@ from tensorlite.training.start.preparing import (
     data_to_score,
     preparation_for_predicting,
     preparation_for_scoring,
+    split_as_trained,
 )
 from tensorlite.training.start.resuming import built_in_model
 from tensorlite.training.weights import load_weights
@@ -108,7 +109,7 @@ class Predictor:
             return self.assess(data_to_score(self.state, data, preparation))
         if preparation and "file" in data.test.facts and str(data.preparation) != str(preparation):
             warnings.warn(f"{data.name} was not prepared as this model's pictures are; pass its path", stacklevel=2)
-        return self.assess(data)
+        return self.assess(split_as_trained(data, self.state))
 
     def assess(self, dataset: Dataset) -> Assessment:
         """Score the test split as it stands, resized if need be."""
@@ -146,14 +147,15 @@ def load(
 ) -> Predictor:
     """Open a state, a run, PyTorch's safetensors or a hello-dl state; by default, the shipped weights.
 
-    A run is given by its folder or, if it is in runs/, by its number or name.
+    A run is given by its folder or, if it is in runs/, by its number or name. It stands for its last state or,
+    if `patience` stopped it early, for its best; the result's `state.path` says which.
     Loading never runs code, so a state of your own model needs `model`: its file, or a Module to copy the weights into.
     `find_letters` overrides whether pictures are searched for letters or taken whole.
     """
     if isinstance(state_file, State):
         state = state_file
     else:
-        state = open_state(None if state_file is None else find_state(state_file))
+        state = open_state(None if state_file is None else find_weights(state_file))
     if not isinstance(model, Module):
         name = str(model or built_in_model(state))
         if not state.image_shape or not state.classes:

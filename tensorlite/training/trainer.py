@@ -1,9 +1,9 @@
 """Putting a run together from its settings, and seeing it through."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +23,16 @@ from tensorlite.random import generator, manual_seed
 from tensorlite.store.keeping import keep_copy, rescue
 from tensorlite.store.metrics import Metrics, left_unfinished
 from tensorlite.store.state import BEST, LAST, State
+from tensorlite.training.advice import advising, memory_advice
 from tensorlite.training.listeners.callbacks import Callbacks
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.listeners.profiling import profiling
-from tensorlite.training.listeners.recording import Evaluator, Judge, Logger
+from tensorlite.training.listeners.recording import Evaluator, Judge, Logger, log_test_score
 from tensorlite.training.listeners.saving import Saver
 from tensorlite.training.result import Result, next_command
 from tensorlite.training.run import Run, stopping_on_signals
 from tensorlite.training.sameness import changed_installation, installation, outside_the_promise
-from tensorlite.training.scoring import Loss
+from tensorlite.training.scoring import Loss, Score
 from tensorlite.training.start.config import SETTINGS, Config, flag
 from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
 from tensorlite.training.start.material import Material, gather, share_out
@@ -47,30 +48,25 @@ from tensorlite.training.steps.genetic import Genetic
 from tensorlite.training.steps.strategy import Job, Strategy
 from tensorlite.training.weights import KeptWeights, load_weights, start_from_weights
 
+PAUSED = -1  # in place of a signal, for a run that has reached `Start.pause_at`
+
 
 def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Result | None:
     """Run to the end, or to a signal. Under MPI, the ranks other than 0 say nothing and return None."""
     display = Display(quiet or launched_as()[0] > 0)
     for notice in start.notices:
         display.notify(notice)
-    with _advising(), open_team(_threads(start.config, display)) as team, display.announcing_compiles(), blame():
+    with (
+        advising(memory_advice(start.config)),
+        open_team(_threads(start.config, display)) as team,
+        display.announcing_compiles(),
+        blame(),
+    ):
         trainer = Trainer(start, own or OwnParts(), team, display)
         if team.rank:
             team.serve()
             return None
         return trainer.train() if trainer.has_work else trainer.review()
-
-
-@contextmanager
-def _advising() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        error.add_note(
-            "try a smaller --batch-size, fewer --threads, or a --memory-budget such as 250MB "
-            "(`tensorlite plan` shows what a step needs); for large images, a smaller --image-size"
-        )
-        raise
 
 
 def _threads(config: Config, display: Display) -> int | None:
@@ -95,7 +91,7 @@ class Trainer:
         if own.model is not None and start.config.ensemble > 1:
             raise UsageError("ensemble= builds the model several times, so give its name or its file, not a Module")
         material = gather(start, own.data, display.notify, own.augment)
-        partition, config = share_out(material, replace(start.config, data=material.source), own.writers)
+        partition, config = share_out(material, replace(start.config, **material.settings), own.writers)
         self.model = self._build_model(material) if own.model is None else own.model
         self.code = own.code(self.model)
         self.material = material = material if own.model is None else _fitted(material, own.model, own.loss)
@@ -155,6 +151,8 @@ class Trainer:
             try:
                 saver.begin(run, copy)
                 self._take_steps(metrics, saver)
+                if run.finished and self._test_score:
+                    log_test_score(metrics, run.position.step, self._test_score)
                 metrics.finish("finished" if run.finished else "interrupted", run.stopped, self.kept.checksum())
             except TensorliteError as error:
                 if isinstance(error, RunError) or metrics.broken:
@@ -166,7 +164,10 @@ class Trainer:
         if run.stopped:
             display.notify(f"Stopping after step {run.position.step:,}: {run.stopped}.")
         if run.out_of_patience:
-            display.notify(f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old.")
+            display.notify(
+                f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old. "
+                "evaluate, predict and export take that best state."
+            )
         return self._result(metrics.run_id, metrics.folder / LAST)
 
     def _take_steps(self, metrics: Metrics, saver: Saver) -> None:
@@ -182,6 +183,9 @@ class Trainer:
             listeners.insert(-1, Callbacks(run, self.own.callbacks, evaluator, self.memory))
         if self.own.listener:
             listeners.insert(-1, self.own.listener(metrics, self.judge))
+        if self.start.pause_at is not None:
+            listeners.append(self._pause)
+            self._pause(run)
         if self.kept.decay:
             listeners.insert(0, lambda run: self.kept.update(run.position.step))
         with (
@@ -191,6 +195,15 @@ class Trainer:
             run.train(timed)
             if not run.finished:
                 saver.save(run)
+
+    @cached_property
+    def _test_score(self) -> Score | None:
+        """That of the final weights, if they were validated on a holdout and there is a test split."""
+        return self.judge.score(self.run, self.material.test) if self.material.test else None
+
+    def _pause(self, run: Run) -> None:
+        if run.position.step >= (self.start.pause_at or 0):
+            run.signal = run.signal or PAUSED
 
     def _salvage(self, error: TensorliteError, metrics: Metrics, saver: Saver) -> RunError:
         """Leave a state to go on from, and return an error that names it."""
@@ -302,6 +315,7 @@ class Trainer:
             dataset=material.name,
             classes=material.classes,
             synthetic=material.synthetic,
+            fingerprint=material.fingerprint,
             resume=state,
             weights_from=self.start.state,
             labels=self.own.labels,
@@ -320,9 +334,10 @@ class Trainer:
         return copy
 
     def _result(self, run_id: int | None, state: Path) -> Result:
-        run, material, score = self.run, self.material, None
+        run, material, score, test = self.run, self.material, None, None
         if run.finished:
             score = run.score or self.judge.score(run, material.validation)
+            test = score if material.split == "test" else self._test_score
             if material.train.are_images and material.classes and not self.display.console.quiet:
                 row = generator(run.config.seed, "sample", run.position.step).integers(len(material.validation), size=1)
                 sample = material.validation.only(row)
@@ -351,6 +366,9 @@ class Trainer:
             metrics=score.metrics if score else {},
             stopped=run.stopped,
             out=self.out.absolute(),
+            test_count=test.count if test else None,
+            test_accuracy=test.accuracy if test else None,
+            test_loss=test.loss if test else None,
         )
 
 

@@ -1,5 +1,7 @@
 import contextlib
+import itertools
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -14,6 +16,7 @@ import pytest
 
 import tensorlite
 from tensorlite import experiments
+from tensorlite.errors import UsageError
 from tensorlite.experiments import space, worker
 from tensorlite.store.metrics import Metrics
 from tests.training.workbench import SMALL, history, query, tensors
@@ -44,7 +47,7 @@ def test_each_run_is_the_one_that_train_gives_and_one_that_diverges_is_a_row(her
         ({"lr": 1e30}, 0, {"diverged": 2}),
         ({"lr": 0.1}, 2, {}),
     ]
-    bench.train("--lr 0.1 --seed 2 --dropout --steps 9 --out alone")
+    bench.train("--lr 0.1 --seed 2 --dropout --steps 9 --holdout 0.1 --out alone")
     assert tensors("runs/4/last.safetensors") == tensors("alone/1/last.safetensors")
     assert history(4) == history(1, "alone")
     bench.run("rename 3 renamed")
@@ -68,7 +71,9 @@ def test_each_run_is_the_one_that_train_gives_and_one_that_diverges_is_a_row(her
         ("--random lr=0..1:log --trials 2", "above 0"),
         ("--random lr=0.1..1", "--trials"),
         ("--grid seed=1..99999999", "10,000"),
-        ("--grid seed=1,2 --stop-early", "--holdout"),
+        ("--grid seed=1..1000000000 --trials 2", "1,000,000,000 of seed"),
+        (f"--grid seed=1..{10**30}", "shorter range"),
+        ("--grid seed=1,2 --stop-early --holdout 0", "--holdout"),
         ("", "something to vary"),
     ],
 )
@@ -84,6 +89,13 @@ def test_draws_cover_their_range_evenly_and_more_trials_extend_them():
     assert sum(point["lr"] < 0.01 for point in many) == pytest.approx(1000, abs=100)
     assert {(point["warmup"], point["freeze"]) for point in many} == {(w, f) for w in range(4) for f in (None, "c1,c2")}
     assert len(space.combinations({"lr": [1, 2]}, {}, 9, seed=0)) == 2
+
+
+def test_a_huge_axis_is_never_listed():
+    assert len(space.combinations({"warmup": f"1..{10**15}"}, {}, 3, seed=0)) == 3
+    for values in (range(10**15), itertools.count()):
+        with pytest.raises(UsageError, match="10,000"):
+            space.combinations({"seed": values}, {}, None, seed=0)
 
 
 def test_a_file_gives_axes_and_flags_win_over_it(here, bench):
@@ -149,6 +161,23 @@ def test_a_killed_sweep_leaves_no_worker_and_two_processes_finish_it_with_no_run
         assert b"Traceback" not in stopped.communicate(timeout=60)[1]
     assert stopped.returncode == 130
     assert query("select seed, status from runs order by seed") == [(seed, "finished") for seed in (1, 2, 3)]
-    bench.train("--steps 1500 --seed 1 --threads 1 --out alone")
+    bench.train("--steps 1500 --seed 1 --threads 1 --holdout 0.1 --out alone")
     assert tensors("runs/1/last.safetensors") == tensors("alone/1/last.safetensors")
     assert history(1) == history(1, "alone")
+
+
+def test_a_sweep_ranks_on_a_holdout_unless_told_otherwise_and_has_the_test_scores_too(here, bench):
+    (group,) = bench.json(f"sweep {SMALL} --grid seed=1,2 --steps 1")["groups"]
+    assert group["split"] == "holdout" and query("select distinct split, count from evaluations") == [("holdout", 20)]
+    tested = [bench.json(f"evaluate {run} --model small.py")["accuracy"] for run in (1, 2)]
+    assert group["test_mean"] == pytest.approx(sum(tested) / 2) != group["mean"]
+    assert "Test (%)" in bench.run("runs --group").out
+    assert bench.json(f"sweep {SMALL} --grid seed=1 --steps 1 --holdout 0")["groups"][0]["split"] == "test"
+
+
+def test_a_sweep_that_a_release_began_without_a_holdout_goes_on_without_one(here, bench):
+    Path("runs").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "store/samples/version-2.sqlite3", "runs/metrics.sqlite3")
+    for _ in range(2):
+        (run,) = experiments.sweep({"seed": [2]}, name="rates", steps=1, **SETTINGS).runs
+        assert (run["id"], run["final_split"]) == (4, "test")

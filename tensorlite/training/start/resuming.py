@@ -7,20 +7,20 @@ from typing import Any
 
 from tensorlite.choices import choose
 from tensorlite.datasets import Augmentation
+from tensorlite.datasets.dataset import MOST_IMAGES
 from tensorlite.datasets.partitions import SCHEMES
 from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn.ensemble import LEAST_ROWS, members_in
 from tensorlite.nn.loading import built_in_models
 from tensorlite.store.database import FILE_NAME
-from tensorlite.store.housekeeping import find_state
+from tensorlite.store.housekeeping import find_state, find_weights
 from tensorlite.store.keeping import protect
 from tensorlite.store.state import State
-from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
+from tensorlite.training.start.config import ADAMS, DATA_FORM, SETTINGS, Config, flag
 
+MOST_REPEATS = 100_000  # of --local-steps and --passes, since one table has the calls of them all
 TRACE_OPENING = b'{"traceEvents"'
-# How a data set is read:
-DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_range", "image_size", "find_letters")
 NAMED_PARTS = ("aggregator", "attack", "optimizer", "schedule")  # whose settings may name a part from Python
 RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
 NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
@@ -34,6 +34,7 @@ class Start:
     state: State | None = None  # the weights to start from
     earlier: Config | None = None  # the state's own settings, if its run is resumed
     notices: list[str] = field(default_factory=list)
+    pause_at: int | None = None  # save and stop after this step
 
     @property
     def resumed(self) -> State | None:
@@ -51,16 +52,20 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
         if now.weights_only:
             raise UsageError("--weights-only needs a STATE_FILE to take the weights from")
         return _checked(Start(now), now)
-    state = open_state(find_state(state_file, now.out))
-    saved = _saved_config(state)
+    notices: list[str] = []
+    path = find_weights(state_file, now.out, notices.append) if now.weights_only else find_state(state_file, now.out)
+    state = open_state(path)
+    saved = saved_config(state)
     saved = replace(saved, model=now.model if "model" in now.typed else built_in_model(state))
     saved = replace(saved, ensemble=members_in(state.weights))
     if "ensemble" in now.typed and now.ensemble != saved.ensemble:
         raise UsageError(f"{state.path} holds {saved.ensemble} model(s), not {now.ensemble}; leave out --ensemble")
     if now.weights_only or not state.position:
-        kept = ("model", "dropout", "ensemble", *(() if "data" in now.typed else ("data", *DATA_FORM)))
+        same_data = "data" not in now.typed or names_its_data(now.data, saved)
+        kept = ("model", "dropout", "ensemble", "split_seed", *(("data", *DATA_FORM) if same_data else ()))
         config = _overlaid(Config(**{name: getattr(saved, name) for name in kept}), layers)
-        return _checked(Start(config, state, notices=[f"Starting a new run from the weights in {state.path}."]), now)
+        notices.append(f"Starting a new run from the weights in {state.path}.")
+        return _checked(Start(config, state, notices=notices), now)
     out = Path(state.path or "").absolute().parent.parent
     if (out / FILE_NAME).exists():
         saved = replace(saved, out=str(out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out))
@@ -77,9 +82,15 @@ def built_in_model(state: State) -> str:
     return state.model
 
 
-def _saved_config(state: State) -> Config:
+def names_its_data(data: str | Path | None, saved: Config) -> bool:
+    """True if `data` is the name or the path of what the `saved` settings trained on."""
+    return data is not None and saved.data in (str(data), str(Path(data).expanduser().resolve()))
+
+
+def saved_config(state: State) -> Config:
+    """The state's settings. Exported weights have only the seed of their split."""
     try:
-        return Config.restored(state.config)
+        return Config.restored(state.config or {"split_seed": state.preprocessing.get("split", {}).get("seed", 0)})
     except (UsageError, TypeError) as error:
         raise StateError(f"the settings in {state.path} cannot be used ({error}); export its weights") from None
 
@@ -107,6 +118,9 @@ def _checked(start: Start, now: Config) -> Start:
     for name, needed in NEEDS.items():
         if name in now.typed and not getattr(config, needed):
             raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")
+    for name in ("local_steps", "passes"):
+        if (getattr(now, name) or 1) > MOST_REPEATS:
+            raise UsageError(f"{flag(name)} must be at most {MOST_REPEATS:,}, not {getattr(now, name):,}")
     if config.ensemble > 1 and config.batch_size < (least := LEAST_ROWS * config.ensemble * config.shard_count):
         raise UsageError(
             f"each of the --ensemble needs {LEAST_ROWS} samples of each shard; give --batch-size {least} or more"
@@ -128,6 +142,9 @@ def _check_federated(config: Config) -> None:
     for name, reason in reasons.items():
         if getattr(config, name):
             raise UsageError(f"{flag(name)} cannot be combined with {given}: {reason}; give only one of them")
+    if (samples := config.batch_size * (config.local_steps or 1)) > MOST_IMAGES:  # clients repeat rows to fill a batch
+        cure = "give a smaller --batch-size" + " or fewer --local-steps" * bool(config.local_steps)
+        raise UsageError(f"a round of {samples:,} samples is past the limit of {MOST_IMAGES:,}; {cure}")
     if config.proximal and config.local_steps == 1:
         raise UsageError("--proximal pulls only from a client's second step on; give --local-steps 2 or more")
     if config.proximal * config.client_rate > 1 and config.local_steps:
