@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tensorlite.training.result import Result
     from tensorlite.training.save import save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Predictor", "Result", "Template", "TensorliteError", "aggregate", "capture", "compile", "cut", "fit", "load",
     "manual_seed", "nn", "optim", "record", "save",

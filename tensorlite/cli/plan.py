@@ -52,10 +52,12 @@ def plan(
         raise UsageError(f"{name} must be at most {MOST_IMAGES:,}, since no data set may have more samples")
     policies = POLICIES if recompute is None else dict.fromkeys(["none", parse_policy(recompute)])
     budget = None if memory_budget is None else parse_size(memory_budget)
-    shard = (-(-batch_size // config.shard_count), *_parse_shape(image_shape))
-    workers = min(threads or usable_cores(), config.shard_count)
+    shape = _parse_shape(image_shape)
     with advising("try a smaller --batch-size or --image-shape, or fewer --classes"):
-        job = build_model(model, shard[1:], classes, dropout, ensemble=ensemble), shard, workers, config.frozen
+        built = build_model(model, shape, classes, dropout, ensemble=ensemble)
+        count = memory.shard_count(built, config, shape)
+        shard, workers = (-(-batch_size // count), *shape), min(threads or usable_cores(), count)
+        job = built, shard, workers, config.frozen
         outcomes = [memory.try_policy(*job, policy, budget) for policy in policies]
         least = memory.try_policy(*job, "auto", 1)
 

@@ -10,11 +10,13 @@ import numpy as np
 from tensorlite.compiler.plan import SlowOp
 from tensorlite.errors import UsageError, needing
 from tensorlite.nn import Module
+from tensorlite.parallel import cutting
 from tensorlite.parallel.network import Network
 from tensorlite.recompute.budgets import BudgetError
 from tensorlite.recompute.orders import Graph
 from tensorlite.recompute.simulator import simulate
 from tensorlite.store.files import write_atomically
+from tensorlite.training.start.config import Config
 
 PICTURES = ("png", "svg", "pdf")
 
@@ -27,6 +29,18 @@ class Outcome(NamedTuple):
     elapsed: np.ndarray  # the work done before each order and after the last; a step with no recomputation is 1
     in_use: np.ndarray  # bytes during each order, in all arenas together
     slow_ops: list[SlowOp]
+
+
+def shard_count(model: Module, config: Config, image_shape: Sequence[int]) -> int:
+    """The parts that training would cut a batch into."""
+    examples, part = (
+        (np.zeros((1, *image_shape), np.float32), np.zeros(1, np.int64)),
+        config.batch_size // config.shard_count,
+    )
+    if config.independent_shards or config.shard_count == 1:
+        return config.shard_count
+    eager = Network(model, frozen=config.frozen).eager
+    return 1 if cutting.why_whole(eager, *examples, part, config.batch_size) else config.shard_count
 
 
 def try_policy(

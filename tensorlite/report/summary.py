@@ -9,7 +9,7 @@ from tensorlite.errors import UsageError
 from tensorlite.store.queries import Run
 from tensorlite.store.scores import earlier_scores, unfiled_until
 from tensorlite.terminal import quoted
-from tensorlite.training.start.config import ADAMS, SETTINGS, Config, flag
+from tensorlite.training.start.config import ADAMS, MIGRATED, SETTINGS, Config, flag, migrated
 
 SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]
 LENGTH = ("epochs", "steps")
@@ -18,13 +18,10 @@ RECENT_STEPS = 50
 
 
 def setting_of(run: Mapping[str, Any], name: str) -> Any:
-    """A run from before a setting existed had its default, but was split by its `seed`.
-
-    `lr` is the rate in use, which is `alpha` for Adam.
-    """
-    config = run["config"]
+    """A run from before a setting existed had its default. `lr` is the rate in use, which is `alpha` for Adam."""
+    config = migrated(run["config"]) if name in MIGRATED else run["config"]
     name = "alpha" if name == "lr" and str(config.get("optimizer")).lower().startswith("adam") else name
-    return config.get(name, config.get("seed", 0) if name == "split_seed" else SETTINGS[name].default)
+    return config.get(name, SETTINGS[name].default)
 
 
 def spans_its_length(settings: Mapping[str, Any]) -> bool:
@@ -38,7 +35,10 @@ def outcome(run: Run) -> str:
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
     """The names of the settings on which the runs do not all agree."""
-    names = [name for name in SHAPING if name != "split_seed" or any(name in run["config"] for run in runs)]
+    saved = [run["config"] for run in runs]
+    all_old = not any("split_seed" in each for each in saved)  # then what migrating adds only repeats other settings
+    repeats = [name for name in MIGRATED if all_old and len({each.get(name) for each in saved}) == 1]
+    names = [name for name in SHAPING if name not in repeats]
     return [name for name in names if any(setting_of(run, name) != setting_of(runs[0], name) for run in runs)]
 
 

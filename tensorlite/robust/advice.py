@@ -21,7 +21,7 @@ def known_failures(aggregator: rules.Aggregator, worker_momentum: float, optimiz
     if not f and (rule in IDLE_WITHOUT_F or (rule in AVERAGES and (aggregator.mixing or aggregator.arc))):
         yield f"With --faulty 0, {aggregator.name} is the plain mean; give --faulty the number of shards to withstand."
     elif f and rule is rules.average and not (aggregator.mixing or aggregator.arc):
-        yield "The average withstands no faulty shard, whatever --faulty says; --config robust does."
+        yield "The average withstands no faulty shard, whatever --faulty says; leave out --aggregator for a defence."
     elif f and rule in rules.NEEDS and rule not in AVERAGES and not worker_momentum:
         yield (
             f"Without --worker-momentum, attackers that stay within the honest spread can defeat {aggregator.name}; "

@@ -1,7 +1,7 @@
 """Putting a run together from its settings, and seeing it through."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, no_grad
 from tensorlite.cpu.runtime.helpers import MOST_WORKERS
 from tensorlite.cpu.runtime.pool import usable_cores
-from tensorlite.errors import DivergedError, RunError, ShapeError, StateError, TensorliteError, UsageError
+from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
 from tensorlite.nn.loading import blame, build_model
-from tensorlite.nn.module import in_mode
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.network import EVALUATION_ROWS, Network
 from tensorlite.parallel.team import Team, open_team
@@ -32,13 +30,14 @@ from tensorlite.training.listeners.saving import Saver
 from tensorlite.training.result import Result, next_command
 from tensorlite.training.run import Run, stopping_on_signals
 from tensorlite.training.sameness import changed_installation, installation, outside_the_promise
-from tensorlite.training.scoring import Loss, Score
+from tensorlite.training.scoring import Score
+from tensorlite.training.start.checking import fitted
 from tensorlite.training.start.config import SETTINGS, Config, flag
 from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
 from tensorlite.training.start.material import Material, gather, share_out
 from tensorlite.training.start.memory import Memory
 from tensorlite.training.start.own import OwnParts, settle_optimizer
-from tensorlite.training.start.packing import Forward, OnParts, layout_of
+from tensorlite.training.start.packing import Forward, OnParts
 from tensorlite.training.start.resuming import Start, method
 from tensorlite.training.start.weighting import training_loss
 from tensorlite.training.steps.data_parallel import DataParallel
@@ -94,7 +93,7 @@ class Trainer:
         partition, config = share_out(material, replace(start.config, **material.settings), own.writers)
         self.model = self._build_model(material) if own.model is None else own.model
         self.code = own.code(self.model)
-        self.material = material = material if own.model is None else _fitted(material, own.model, own.loss)
+        self.material = material = material if own.model is None else fitted(material, own.model, own.loss)
         if start.resumed:
             load_weights(self.model, start.resumed)
         elif start.state:
@@ -110,6 +109,7 @@ class Trainer:
         network = Network(self.model, loss, workers=team.pool.size, notify=display.notify, **options)
         if not network.parameters.size:
             raise UsageError("the model has no parameter left to train; freeze fewer layers")
+        self.memory.watch_model(network)
         position, progress = restore_position(start, config, material, display.notify)
         job = Job(
             config=config,
@@ -370,33 +370,6 @@ class Trainer:
             test_accuracy=test.accuracy if test else None,
             test_loss=test.loss if test else None,
         )
-
-
-def _fitted(material: Material, model: Module, loss: Loss | None) -> Material:
-    """Check that the model's outputs suit the targets. The classes of plain arrays are as many as the model has."""
-    inputs, targets = material.train.take(np.zeros(2, np.int64))
-    with no_grad(), in_mode(model, training=False):
-        outputs = Forward(model, material.layouts.get("inputs", [])).parts(Tensor(inputs))
-    if isinstance(outputs, Mapping | tuple | list):
-        if loss is None:
-            raise UsageError("the model returns several tensors, so it needs a loss= that takes them all")
-        return replace(material, classes=(), layouts=material.layouts | {"outputs": layout_of(outputs)})
-    if not isinstance(outputs, Tensor):
-        raise UsageError(f"the model must return a Tensor, or a tuple or a dict of them, not {type(outputs).__name__}")
-    shape = outputs.shape[1:]
-    fits = len(shape) == 1 and 0 < len(material.classes) <= shape[0]
-    if loss is None and not material.classes:
-        cure = "pass a loss of your own, such as loss=F.mse_loss"
-        raise ShapeError(f"the targets, {targets.dtype} {targets.shape[1:]}, are not class numbers from 0; {cure}")
-    if material.source is None and (fits or loss):
-        return replace(material, classes=tuple(map(str, range(shape[0]))) if fits else ())
-    if shape == (len(material.classes),):
-        return material
-    if loss:
-        return replace(material, classes=())
-    raise ShapeError(
-        f"the model gives outputs of shape {shape} a sample, but there are {len(material.classes)} classes"
-    )
 
 
 def _on_parts(function: Callable[..., Any], material: Material) -> Callable[..., Any]:

@@ -46,6 +46,8 @@ class Display:
         data += f" {unit} of {shape or 1}" + f", {job.classes} classes" * bool(job.classes)
         workers = _count(job.team.pool.size, "thread") + f" on each of {job.team.ranks} ranks" * (job.team.ranks > 1)
         limits = [_count(limit, word) for limit, word in ((config.epochs, "epoch"), (config.steps, "step")) if limit]
+        reason = run.strategy.shards.why_whole(min(run.position.batch_size, job.train_count))
+        cut = f"1 shard ({reason})" if reason else _count(config.shard_count, "shard")
         shown = {"optimizer", "adam", "lr", "alpha", "batch_size", "shards", "threads", "epochs", "steps", "seed"}
         others = {name: getattr(config, name) for name in SETTINGS if name not in {"data", "model", "out", *shown}}
         lines = {
@@ -53,7 +55,7 @@ class Display:
             "Data": data,
             "Model": f"{config.model}, {job.network.parameters.size:,} trainable parameters",
             "Steps": f"{method(config) if config.genetic else config.optimizer} at a rate of {config.rate:g}, "
-            f"batches of {run.position.batch_size} in {_count(config.shard_count, 'shard')}, {workers}",
+            f"batches of {run.position.batch_size} in {cut}, {workers}",
             "With": " ".join(
                 flag(name, value is not False) + f" {value}" * (not isinstance(value, bool))
                 for name, value in others.items()
@@ -63,6 +65,8 @@ class Display:
         for label, text in lines.items():
             if text:
                 self.console.print(Text.assemble((f"{label:<7}", "bold"), text), soft_wrap=True)
+        if reason and job.team.ranks > 1:
+            self.notify("One shard keeps only rank 0 busy. With --shards, each is a worker with a batch of its own.")
 
     def evaluation(self, run: Run, score: Score, material: Material) -> None:
         """After an epoch. A tiny data set has many a second, of which only some are shown."""

@@ -23,7 +23,8 @@ LARGEST_COUNT = 2**62
 ADAMS = ("adam", "adamw")  # whose rate is --alpha
 OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}, "muon": {"lr": 0.02, "momentum": 0.95}}
 OWN_DEFAULTS |= {"federated sgd": {"lr": 1.0, "momentum": 0.0}}  # the server takes the clients' mean as it is
-LOCAL_LR = 0.1
+LOCAL_LR, WORKER_MOMENTUM = 0.1, 0.9
+MIGRATED = ("split_seed", "shards", "aggregator")  # the settings that `migrated` may set
 # How a data set is read:
 DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_range", "image_size", "find_letters")
 
@@ -120,14 +121,16 @@ class Config:
     log_weights: bool = setting(False, RUN, "Log every weight and gradient at each validation (large).")
 
     threads: int | None = setting(None, WORKERS, "Worker threads. Default: the usable cores.", "[1, 1024]", local=True)
-    shards: int | None = setting(None, WORKERS, "Parts of a batch. Default: 16 samples each, 32 at most.", "[1, inf)")
+    shards: int | None = setting(
+        None, WORKERS, "Independent parts of a batch. Default: cut only if that changes nothing.", "[1, inf)"
+    )
     recompute: str | None = setting(None, WORKERS, "Recompute activations; see tensorlite plan.", metavar="POLICY")
     memory_budget: str | None = setting(None, WORKERS, "Memory for activations, such as 250MB.", metavar="SIZE")
     profile: bool = setting(False, WORKERS, "Print where the time went.", local=True)
     trace: str | None = setting(None, WORKERS, "Write the workers' spans for Perfetto.", metavar="FILE", local=True)
 
     aggregator: str = setting("average", ROBUST, "How shards are combined, such as median or krum.", metavar="SPEC")
-    faulty: int = setting(0, ROBUST, "Faulty shards to withstand.", "[0, inf)")
+    faulty: int = setting(0, ROBUST, "Faulty shards to withstand; alone, by the robust recipe's defence.", "[0, inf)")
     worker_momentum: float = setting(0.0, ROBUST, "Each shard's momentum, before the rule.", "[0, 1)")
     mixing: bool = setting(False, ROBUST, "Average each shard with its nearest others, before the rule.")
     bucketing: int = setting(1, ROBUST, "Average the shards in random groups of N, before the rule.", "[1, inf)")
@@ -186,11 +189,8 @@ class Config:
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Self:
-        """The inverse of `as_json`, without what belongs to one machine or one sitting.
-
-        In settings that were saved without a `split_seed`, the `seed` picked the split.
-        """
-        saved = {"split_seed": saved.get("seed", 0), **saved}
+        """The inverse of `as_json`, without what belongs to one machine or one sitting."""
+        saved = migrated(saved)
         kept = {name for name in saved if name in SETTINGS and not SETTINGS[name].metadata.get("local")}
         return cls(**{name: saved[name] for name in kept}, typed=frozenset(kept.intersection(saved.get("typed", ()))))
 
@@ -224,7 +224,25 @@ class Config:
             implied["epochs"] = 0
         if "epochs" in given:
             implied["steps"] = None
-        return replace(self, **(implied | given), typed=typed | set(given))
+        config = replace(self, **(implied | given), typed=typed | set(given))
+        return config._defended() if config.faulty and not self.faulty else config
+
+    def _defended(self) -> Self:
+        """With the robust recipe's defence, unless another is named. It gives way to every setting that was typed."""
+        if self.genetic or self.typed & {"aggregator", "mixing", "arc", "bucketing"}:
+            return self
+        defence: dict[str, Any] = {"aggregator": "centered-clipping", "mixing": True}
+        if not self.federated and self.shard_count < (shards := self.shards or 4 * self.faulty + 3):
+            defence |= {"shards": shards, "batch_size": max(self.batch_size, 16 * shards)}
+        optimizer = self.optimizer
+        if not self.adaptive_batch and not self.typed & {"worker_momentum", "momentum"}:
+            # The workers keep the momentum, so the optimizer keeps none. Theirs is a mean, where SGD's was a sum.
+            defence |= {"worker_momentum": WORKER_MOMENTUM, "momentum": 0.0}
+            if self.optimizer_name == "sgd":
+                defence["lr"] = round(self.lr / (1 - self.momentum), 10)
+            elif self.optimizer_name in (*ADAMS, "muon"):
+                optimizer = _with_option(optimizer, "beta1", "0")
+        return replace(self, optimizer=optimizer, **{name: x for name, x in defence.items() if name not in self.typed})
 
     @property
     def optimizer_name(self) -> str:
@@ -237,7 +255,7 @@ class Config:
 
     @property
     def shard_count(self) -> int:
-        """The parts of a full batch. It follows from the settings alone, never from the machine."""
+        """The parts of a full batch that is cut. It follows from the settings alone, never from the machine."""
         return self.shards or max(1, min(32, round(self.batch_size / 16 / self.ensemble), self.clients or 32))
 
     @property
@@ -265,6 +283,20 @@ class Config:
 
 
 SETTINGS = {declared.name: declared for declared in fields(Config) if declared.metadata}
+
+
+def migrated(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Saved settings that mean now what they meant when they were saved. Those of version 0.1 have no `split_seed`.
+
+    There the seed picked the split, shards were always independent workers, and Bulyan scored its rows for each pick.
+    """
+    if not saved or "split_seed" in saved:
+        return saved
+    sizes = {name: saved[name] for name in ("shards", "batch_size", "ensemble", "clients") if name in saved}
+    pinned = {"split_seed": saved.get("seed", 0), "shards": Config(**sizes).shard_count}
+    if _family(rule := str(saved.get("aggregator"))) == "bulyan":
+        pinned["aggregator"] = _with_option(rule, "rescore", "true")
+    return {**saved, **pinned}
 
 
 def flag(name: str, on: bool = True) -> str:
@@ -315,6 +347,12 @@ def read_recipe(source: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _family(optimizer: str) -> str:
     return optimizer.partition(":")[0].strip().lower()
+
+
+def _with_option(spec: str, option: str, value: str) -> str:
+    """A part's spec with a value for an option, unless it has one."""
+    name, _, options = spec.partition(":")
+    return spec if option in options else f"{name}:{','.join([*filter(str.strip, [options]), f'{option}={value}'])}"
 
 
 def _role(optimizer: str, local_steps: int | None) -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tensorlite.parallel.team import Team
     from tensorlite.training.start.config import Config
     from tensorlite.training.steps.feeding import Feed
+    from tensorlite.training.steps.shards import Shards
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class StepResult:
 
 class Strategy(Protocol):
     """Changes `job.network.parameters` and `.buffers` in place, a batch at a time."""
+
+    @property
+    def shards(self) -> Shards:
+        """What computes its gradients."""
 
     @property
     def gradient(self) -> np.ndarray:
