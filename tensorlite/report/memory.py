@@ -33,14 +33,11 @@ class Outcome(NamedTuple):
 
 def shard_count(model: Module, config: Config, image_shape: Sequence[int]) -> int:
     """The parts that training would cut a batch into."""
-    examples, part = (
-        (np.zeros((1, *image_shape), np.float32), np.zeros(1, np.int64)),
-        config.batch_size // config.shard_count,
-    )
-    if config.independent_shards or config.shard_count == 1:
-        return config.shard_count
-    eager = Network(model, frozen=config.frozen).eager
-    return 1 if cutting.why_whole(eager, *examples, part, config.batch_size) else config.shard_count
+    size, count = config.batch_size, config.shard_count
+    if config.independent_shards or count == 1:
+        return count
+    examples = np.zeros((1, *image_shape), np.float32), np.zeros(1, np.int64)
+    return 1 if cutting.why_whole(Network(model, frozen=config.frozen).eager, *examples, size // count, size) else count
 
 
 def try_policy(

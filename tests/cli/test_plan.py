@@ -41,11 +41,16 @@ def test_plan_counts_an_arena_for_each_thread_that_has_a_shard(run):
 
 def test_plan_shows_which_policies_fit_and_draws_them(run, tmp_path):
     pytest.importorskip("matplotlib")
-    arguments = "--model", "residual", "--threads", 1, "--memory-budget", "8MB", "--recompute", "auto"
+    arguments = "--model", "residual", "--threads", 1, "--shards", 4, "--memory-budget", "8MB", "--recompute", "auto"
     none, auto = json.loads(run("plan", *arguments, "--to", tmp_path / "memory.svg", "--json"))["policies"]
     assert (none["fits"], none["extra_work"], auto["fits"]) == (False, 0, True)
     assert auto["peak"] <= 8e6 < none["peak"] / 5
     assert ">auto<" in (tmp_path / "memory.svg").read_text()
+
+
+def test_a_batch_that_stays_whole_has_one_arena(run):
+    whole, given = (run("plan", "--model", "best", "--threads", 2, *more) for more in [(), ("--shards", 1)])
+    assert whole == given and "shards of 64x1x28x28, 1 thread" in whole
 
 
 def test_the_least_budget_that_plan_names_trains_to_the_same_result(run, tmp_path):

@@ -108,6 +108,9 @@ def test_old_scores_of_other_data_are_not_filed_under_the_present_name(second):
 
 def test_an_old_run_that_was_extended_under_a_schedule_is_reproduced(second):
     (run,) = second("runs 1 --json")
-    assert run["command"].endswith("--steps 6 --seed 1 --change '6: steps=9'") and "--split-seed 1" in run["command"]
+    assert (
+        run["command"].endswith("--steps 6 --seed 1 --shards 1 --change '6: steps=9'")
+        and "--split-seed 1" in run["command"]
+    )
     command = run["command"].removeprefix("tensorlite").replace(run["config"]["data"], "moved.npz")
     assert second(f"{command} --json")["loss"] == pytest.approx(run["final_loss"], rel=1e-6)

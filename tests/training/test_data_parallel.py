@@ -112,7 +112,10 @@ def test_searching_attackers_get_past_the_rule_that_rejects_crude_ones(team):
         ({"aggregator": "median", "worker_momentum": 0.9, "adam": True}, ["beta1=0"]),
         ({"aggregator": "multi-krum"}, ["Without --worker-momentum"]),
         ({"aggregator": "trimmed-mean", "faulty": 0}, ["is the plain mean"]),
-        ({}, ["withstands no faulty shard"]),
+        ({"aggregator": "average"}, ["withstands no faulty shard"]),
+        ({}, []),
+        ({"adam": True}, []),
+        ({"optimizer": "muon"}, []),
     ],
 )
 def test_combinations_known_to_fail_are_warned_of(team, settings, warnings):
@@ -155,7 +158,7 @@ def test_poisoned_statistics_spoil_the_average_but_not_a_robust_rule(team):
 
 @pytest.mark.parametrize(("attack", "what"), [("nan", "loss"), ("lossy:strength=1", "update")])
 def test_divergence_leaves_weights_and_buffers_as_they_were(team, attack, what):
-    strategy = strategy_for(team, normed, attack=attack, **ELEVEN)
+    strategy = strategy_for(team, normed, aggregator="average", attack=attack, **ELEVEN)
     network = strategy.job.network
     before = np.concatenate([network.parameters, network.buffers])
     with pytest.raises(DivergedError, match=f"the {what} stopped being finite at step 1; average with --faulty 2"):
@@ -210,7 +213,7 @@ def test_running_values_of_other_settings_start_afresh(team):
 
 def test_the_callers_own_rule_and_attack_are_used(team):
     own = {"aggregator": lambda rows: rows[-1], "attack": lambda honest: np.full(honest.shape[1], len(honest))}
-    strategy = strategy_for(team, own=own, lr=0.5, **ELEVEN)
+    strategy = strategy_for(team, own=own, aggregator="average", lr=0.5, **ELEVEN)
     before = weight(strategy)
     strategy.step(ALL, 0)
     assert_allclose(weight(strategy), before - 0.5 * 9, atol=1e-5)
@@ -224,7 +227,7 @@ def test_the_callers_own_parts_must_give_a_gradients_shape(team, part):
 
 def test_attackers_cannot_inflate_the_batch_under_a_robust_rule(team):
     attacked = {"adaptive_batch": True, "attack": "gaussian", "attack_strength": 100, "batch_theta": 0.5, **ELEVEN}
-    assert strategy_for(team, **attacked).step(ALL, 0).next_batch_size > 44
+    assert strategy_for(team, aggregator="average", **attacked).step(ALL, 0).next_batch_size > 44
     assert strategy_for(team, aggregator="median", **attacked).step(ALL, 0).next_batch_size is None
 
 

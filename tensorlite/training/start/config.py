@@ -122,7 +122,7 @@ class Config:
 
     threads: int | None = setting(None, WORKERS, "Worker threads. Default: the usable cores.", "[1, 1024]", local=True)
     shards: int | None = setting(
-        None, WORKERS, "Independent parts of a batch. Default: cut only if that changes nothing.", "[1, inf)"
+        None, WORKERS, "Independent parts of a batch. Default: cut only where that changes nothing.", "[1, inf)"
     )
     recompute: str | None = setting(None, WORKERS, "Recompute activations; see tensorlite plan.", metavar="POLICY")
     memory_budget: str | None = setting(None, WORKERS, "Memory for activations, such as 250MB.", metavar="SIZE")

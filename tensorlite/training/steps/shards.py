@@ -80,7 +80,8 @@ class Shards:
         self._only_summed = only_summed and not attackers and not self.coupled
         self._room, self._generation = 0, network.generation
         self._register(config.batch_size)
-        network.follower.watch(*self._traced(first_size := min(config.batch_size, job.train_count)))
+        first_size = max(min(config.batch_size, job.train_count), network.least_shard)
+        network.follower.watch(*self._traced(first_size))
         if not config.genetic:
             network.share_budget(self.count_for(first_size))
 
@@ -101,7 +102,7 @@ class Shards:
 
     def _traced(self, size: int) -> list[Spec]:
         """What the model's Python is called with in a step: the batch, or an independent worker's part of it."""
-        size = size // max(1, self.count_for(size)) if self.independent else size
+        size = size // self.count_for(size) if self.independent else size
         return [Spec((size, *x.shape[1:]), x.dtype) for x in self.examples[: 1 if self.coupled else 2]]
 
     def _register(self, batch_size: int) -> None:
