@@ -1,6 +1,6 @@
 """Loops that are in their final form. The later stages see only their memories, which keeps planning quick."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -32,9 +32,13 @@ class Sealed:
 
 
 class Bundle:
-    """Sealed loops in a row, as one table that all equal steps share."""
+    """Sealed loops in a row, as one table that all equal steps share.
 
-    def __init__(self, rows: list[Native]) -> None:
+    It may run for several `turns`, which share nothing that they write: the memories move on by their `strides`.
+    """
+
+    def __init__(self, rows: list[Native], turns: int, strides: Mapping[Any, int]) -> None:
+        self.turns, self.strides = turns, strides
         self.rows, self.memories = rows, sorted({memory for row in rows for memory in reads(row)})
 
     @cached_property
@@ -43,11 +47,13 @@ class Bundle:
         return Program(row.function.bind(*row.arguments) for row in numbered if isinstance(row, Native))
 
     def bind(self, *starts: Place | int) -> Call:
-        return self._program.bind_within(*starts)
+        if self.turns == 1:
+            return self._program.bind_within(*starts)
+        return self._program.bind_turns(self.turns, (self.strides.get(name, 0) for name in self.memories), *starts)
 
 
-def bundle(rows: list[Native]) -> Native:
-    return _as_row(Bundle(rows), set().union(*map(writes, rows)))
+def bundle(rows: list[Native], turns: int, strides: Mapping[Any, int]) -> Native:
+    return _as_row(Bundle(rows, turns, strides), set().union(*map(writes, rows)))
 
 
 def _as_row(function: Sealed | Bundle, targets: set[Any]) -> Native:

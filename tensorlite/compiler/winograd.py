@@ -10,14 +10,15 @@ ordinary one on each of its interleaved grids, which here is one more axis.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorlite import loops
-from tensorlite.compiler.code import Code
+from tensorlite.compiler.code import Code, Name, Native
 from tensorlite.compiler.geometry import Geometry, Pair
 from tensorlite.compiler.sealing import bundle, seal
 from tensorlite.compiler.steps import Body
@@ -33,6 +34,7 @@ TILE_COST, FILTER_COST = 8, 10  # multiply-adds that take as long as one transfo
 USUAL_SHARD = 16  # samples. Tiles are chosen for this many, so that no output depends on the size of its batch
 HELD, MOST_BLOCKS = 100_000, 16  # floats of tiles, or of filters, that stay in the second cache
 FEWEST_TILES = 32  # in a block, since each reads all the filters; twice as many if those do not stay
+MOST_PRIVATE = 1_000_000  # floats of tiles and of the filters' gradient, of which each group of images has its own
 
 
 @functools.cache
@@ -159,6 +161,11 @@ class Winograd:
         tiles = max(fewest, HELD // (math.prod(self.size) * (g.ci + g.co)))
         count = min(g.n, max(tiles / math.prod(self.grid), g.n / MOST_BLOCKS))
         self.count = 1 << (math.ceil(count) - 1).bit_length()  # images in a block; few values, so few kernels
+        # A large batch goes in groups of blocks, which workers take whole, so that tiles stay in one core's cache.
+        private = math.prod(self.size) * (self.count * math.prod(self.grid) * (g.ci + g.co) + g.ci * g.co // g.groups)
+        is_grouped = g.n > max(self.count, 2 * USUAL_SHARD) and private <= MOST_PRIVATE
+        self.group = max(self.count, USUAL_SHARD) if is_grouped else g.n
+        self.turns, self.strides = g.n // self.group, dict[Name, int]()  # bytes from a group's scratch to the next's
         self.prelude = 0  # the instructions that stay rows of their own, such as the filters' transform
         self.v, self.m = (self.planes(self.count * math.prod(self.grid), channels) for channels in (g.ci, g.co))
 
@@ -167,26 +174,39 @@ class Winograd:
         step, written, results = self.step, {}, self.step.size // self.g.n
         image_bytes = dict.fromkeys([step.x[0], step.dx[0]], 4 * self.g.ci * self.g.height * self.g.width)
         image_bytes |= {step.y: 4 * results, step.dy: 4 * results, winners: results}
-        rows = seal(self.code.instructions[self.prelude :])
+        clearing = seal(self.code.instructions[self.prelude :])
         del self.code.instructions[self.prelude :]
-        for first in range(0, self.g.n, self.count):
-            if (kind := (min(self.count, self.g.n - first), first > 0 and self.code is step.backward)) not in written:
-                before = len(self.code.instructions)
-                write(*kind)
-                written[kind], self.code.instructions[before:] = seal(self.code.instructions[before:]), []
-            for row in written[kind]:
-                places = (Place(start.memory, first * image_bytes.get(start, 0)) for start in row.arguments)
-                rows.append(row._replace(arguments=tuple(places)))
-        self.code.instructions.append(bundle(rows))
+
+        def blocks(begin: int, end: int) -> Iterator[Native]:
+            for first in range(begin, end, self.count):
+                if (kind := (min(self.count, end - first), first > 0 and self.code is step.backward)) not in written:
+                    before = len(self.code.instructions)
+                    write(*kind)
+                    written[kind], self.code.instructions[before:] = seal(self.code.instructions[before:]), []
+                for row in written[kind]:
+                    places = (Place(start.memory, first * image_bytes.get(start, 0)) for start in row.arguments)
+                    yield row._replace(arguments=tuple(places))
+
+        strides = self.strides | {start.memory: self.group * size for start, size in image_bytes.items() if start}
+        self.code.instructions.append(bundle([*clearing, *blocks(0, self.group)], self.turns, strides))
+        if rest := [*blocks(self.turns * self.group, self.g.n)]:
+            self.code.instructions.append(bundle(rest, 1, {}))
+
+    def private(self, count: int, dtype: np.dtype = FLOAT) -> Place:
+        """Scratch of which each group has its own."""
+        spaced = count + -count % 64 * (self.turns > 1)
+        self.strides[(place := self.code.scratch(spaced * self.turns, dtype)).memory] = spaced * dtype.itemsize
+        return place
 
     def images(self, size: Shape, channels: int, dtype: np.dtype = FLOAT) -> Images:
-        return Images(self.code.scratch(self.count * math.prod(size) * channels, dtype), size, channels, dtype)
+        return Images(self.private(self.count * math.prod(size) * channels, dtype), size, channels, dtype)
 
-    def planes(self, rows: int, columns: int) -> Expr:
+    def planes(self, rows: int, columns: int, shared: bool = False) -> Expr:
         """A new array (position, row, column). Its planes lie an odd number of cache lines apart, to share no set."""
         pitch = columns + -columns % 8
         plane = (-(-rows * pitch // 16) | 1) * 16
-        return loops.load(self.code.scratch(math.prod(self.size) * plane).memory, FLOAT, (plane, pitch, 1))
+        place = (self.code.scratch if shared else self.private)(math.prod(self.size) * plane)
+        return loops.load(place.memory, FLOAT, (plane, pitch, 1))
 
     def positions(self, planes: Expr, rows: Shape) -> Tile:
         """A load from each plane, over the axes that its rows are split into and its columns."""
@@ -277,7 +297,7 @@ class Winograd:
         """With `winners`, a 2×2 max-pool follows. The bias is added after it, since it cannot change a winner."""
         g, code, step, shrink = self.g, self.code, self.step, 2 if winners else 1
         ci, co, taps = g.ci // g.groups, g.co // g.groups, math.prod(g.kernel)
-        turned, u = code.scratch(taps * g.ci * co), self.planes(g.ci, co)
+        turned, u = code.scratch(taps * g.ci * co), self.planes(g.ci, co, shared=True)
         code.copy(
             (g.groups, co, taps, ci), step.x[1], (co * taps * ci, taps * ci, ci, 1), turned, (ci * co, 1, g.ci * co, co)
         )
@@ -334,7 +354,7 @@ class Winograd:
         dy = Images(step.dy, step.shape[2:], g.co)
         dense = dy if self.out == g.out and not winners else self.images(self.out, g.co)
         if dx:
-            u, summed = self.planes(g.co, ci), self.images(self.padded, g.ci)
+            u, summed = self.planes(g.co, ci, shared=True), self.images(self.padded, g.ci)
             self.write(
                 (g.co, ci),
                 self.positions(u, (g.co,)),
@@ -366,6 +386,11 @@ class Winograd:
 
         self.by_blocks(block, winners)
         if dw:
+            memory, _, strides = du.detail
+            groups = (
+                loops.load(memory, FLOAT, strides, turn * self.strides[memory] // 4) for turn in range(self.turns)
+            )
+            code.store((math.prod(self.size), g.co, ci), du, functools.reduce(operator.add, groups))
             tile = _transformed(map(_turned, self.filter), self.positions(du, (g.co,)))
             self.write((g.co, ci), self.taps(dw, ci, taps * ci, 1), tile)
 

@@ -58,6 +58,8 @@ def test_convolution_with_pooling(plans, images, filters, stride, padding, ceil_
         ((3, 4), (5, 18, 9, 7), (20, 9, 3, 3), 2, 2, None),
         ((2, 2), (2, 8, 9, 8), (8, 8, 5, 5), 0, 1, True),
         ((4, 1), (2, 8, 6, 5), (9, 8, 2, 1), 0, 1, None),
+        ((2, 2), (53, 8, 9, 8), (8, 8, 3, 3), 1, 1, True),  # in three groups, and a rest
+        ((4, 4), (48, 8, 7, 7), (8, 8, 3, 3), 1, 1, None),
     ],
 )
 def test_winograd_with_any_tile(plans, monkeypatch, tile, images, filters, padding, dilation, ceil_mode):

@@ -13,12 +13,12 @@ IMAGES = np.random.default_rng(0).integers(256, size=(52, 1, 28, 28), dtype=np.u
 LABELS = np.arange(52) % 26
 
 
-@pytest.mark.parametrize("build", [lambda: twins.letters(nn), lambda: zoo.build("separable", tl)])
-def test_one_shard_gives_the_same_weights_on_any_number_of_threads(monkeypatch, tmp_path, build):
+@pytest.mark.parametrize(("build", "size"), [(lambda: twins.letters(nn), 52), (lambda: zoo.build("separable", tl), 13)])
+def test_one_shard_gives_the_same_weights_on_any_number_of_threads(monkeypatch, tmp_path, build, size):
     def train(threads):
         tl.manual_seed(0)
         data = (IMAGES, LABELS), (IMAGES[:2], LABELS[:2])
-        result = tl.fit(build(), data, batch_size=13, shards=1, steps=4, threads=threads, out=tmp_path, quiet=True)
+        result = tl.fit(build(), data, batch_size=size, shards=1, steps=4, threads=threads, out=tmp_path, quiet=True)
         return [value.tobytes() for value in result.model.state_dict().values()]
 
     boards, new_board = [], dispatch.new_board

@@ -10,7 +10,7 @@ import inspect
 import marshal
 import os
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numba
@@ -282,6 +282,19 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
         at += 2 + count
 
 
+@kernel
+def repeat_calls(
+    entry: int, words: int, size: int, bases: Longs, strides: Longs, memories: int, first: int, count: int
+) -> None:
+    """Enter `run_calls` for turns `first` to `first + count`. At each turn every base has moved on by its stride."""
+    row, moved = new_row(), new_row()
+    for turn in range(first, first + count):
+        for i in range(memories):
+            moved[i] = bases[i] + turn * strides[i]
+        row[0], row[1], row[2], row[3] = words, size, address(moved), 0
+        enter(entry, row)
+
+
 class Program:
     """Calls that run in order, for one release of the GIL. Any number of threads may run one at once."""
 
@@ -305,13 +318,26 @@ class Program:
     def bind_within(self, *starts: Place | int) -> Call:
         """The same on another program's memories, whose addresses follow in the call's own row."""
         call = run_calls.bind(self._words, self._size, ROW._replace(offset=4 * 8), ARENA)
-        words = [0, *(start.offset if isinstance(start, Place) else start for start in starts)]
-        words = [call.words[0], call.words[1] + len(words), *call.words[2:], *words]
-        return self._as_call(Call(words, (*call.arguments, 0, *starts)), starts)
+        return self._as_call(_followed_by(call, starts), starts)
+
+    def bind_turns(self, turns: int, strides: Iterable[int], *starts: Place | int) -> Call:
+        """The same several times, on memories that move on by so many bytes. Workers may take whole turns."""
+        steps, own = np.array([0, *strides], np.int64), ROW._replace(offset=8 * 8)
+        call = repeat_calls.bind(
+            run_calls.compile(), address_of(self._words), self._size, own, steps, len(steps), 0, turns
+        )
+        cycles = turns * sum(one.sharing.cycles for one in self.calls if one.sharing)
+        return _followed_by(call, starts)._replace(owners=self, sharing=Sharing(turns, cycles, 7, {6: 1, 7: 1}))
 
     def _as_call(self, call: Call, memories: Any) -> Call:
         whole = Sharing(0, 2 * LEAST_SHARE, 0, {})  # it is not cut itself, but some of its calls may be
         return call._replace(owners=(self, memories), sharing=whole if self.is_shareable else None)
+
+
+def _followed_by(call: Call, starts: Sequence[Place | int]) -> Call:
+    """The call with a table of bases at the end of its row."""
+    words = [0, *(start.offset if isinstance(start, Place) else start for start in starts)]
+    return Call([call.words[0], call.words[1] + len(words), *call.words[2:], *words], (*call.arguments, 0, *starts))
 
 
 def _columns(call: Call) -> Iterable[tuple[int, int, int]]:
