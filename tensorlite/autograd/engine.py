@@ -241,6 +241,11 @@ def as_tensors(operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
 
 def _weaken_numbers(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """The same for placeholders that stand for bare numbers."""
+    for x in inputs:
+        if x.role == "number":
+            break
+    else:
+        return inputs
     beside = next((x.dtype for x in inputs if x.role != "number" and x.dtype.kind == "f"), None)
     return inputs if beside is None else tuple([x.astype(beside) if x.role == "number" else x for x in inputs])
 

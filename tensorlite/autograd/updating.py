@@ -183,7 +183,7 @@ def _become(x: Tensor, result: Tensor) -> None:
 
 
 def _copy_fields(source: Tensor, target: Tensor) -> Tensor:
-    own = ("shape", "dtype", "line") if source.role in ("placeholder", "number") else ("data",)
+    own = ("shape", "dtype", "line", "pickled") if source.role in ("placeholder", "number") else ("data",)
     for name in (*own, "earlier", "grad", "inputs", "op", "requires_grad", "serial", "settings"):
         setattr(target, name, getattr(source, name, None))
     return target

@@ -9,14 +9,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.engine import Constant
 from tensorlite.compiler.code import Code, Name, renamed
 from tensorlite.compiler.code import Constant as Array
 from tensorlite.compiler.symbols import Tracer
-from tensorlite.graph.capture import Tape, Trace, rule_template, spec_of
+from tensorlite.graph.capture import Placeholder, Tape, Trace, rule_template, spec_of
 from tensorlite.graph.surroundings import PLAIN
 from tensorlite.graph.template import Node, Spec
 
@@ -40,11 +40,9 @@ class Signature:
                 graph.append((x.shape, x.dtype, type(x), x.requires_grad))
             return numbers[x]
 
-        for y in tape.computed:
-            assert y.op
-            what = (pickle.dumps(y.settings) if y.settings else None) if y.op.built_in else _own_op(y, own_ops)
-            operands = [numbers[x] if x in numbers else number(x) for x in y.inputs]
-            graph.append((y.op if y.op.built_in else None, what, y.requires_grad, *operands))
+        for y in cast(list[Placeholder], tape.computed):
+            what = (y.op, y.pickled) if y.op and y.op.built_in else _own_op(y, own_ops)
+            graph.append((what, y.requires_grad, *[numbers.get(x) or number(x) for x in y.inputs]))
             numbers[y] = len(numbers)
         graph.append((tape.returns_tuple, len(tape.updated), *map(number, (*tape.outputs, *tape.updated))))
         self.graph = tuple(graph)

@@ -27,13 +27,13 @@ __all__ = ["capture", "cut", "record"]
 
 
 class Placeholder(Tensor):
-    """A tensor without values."""
+    """A tensor without values. `line` is where it was computed, and `pickled` has the settings of a built-in op."""
 
-    __slots__ = ("dtype", "line", "shape")
+    __slots__ = ("dtype", "line", "pickled", "shape")
     role = "placeholder"
 
-    def __init__(self, spec: Spec, requires_grad: bool = False, line: str = "") -> None:
-        self.shape, self.dtype, self.requires_grad, self.line = spec.shape, spec.dtype, requires_grad, line
+    def __init__(self, spec: Spec, requires_grad: bool = False, line: str = "", pickled: bytes = b"") -> None:
+        (self.shape, self.dtype), self.requires_grad, self.line, self.pickled = spec, requires_grad, line, pickled
         self.grad, self.op, self.inputs, self.serial = None, None, (), 0
 
     @property
@@ -104,9 +104,9 @@ def _is_inner(module: str | None) -> bool:
     return package[0] in ("tensorlite", "contextlib") and package[1:2] != ["models"] and module != __name__
 
 
-def _users_line() -> str:
+def users_line() -> str:
     """The innermost line of the captured code that is not ours; none, if it is all our own layers."""
-    frame = sys._getframe(3)  # above the op's call
+    frame = sys._getframe(2)  # above our own caller
     while _is_inner(module := frame.f_globals.get("__name__")) and frame.f_back:
         frame = frame.f_back
     return "" if module == __name__ else f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}"
@@ -119,11 +119,10 @@ def _inferred(op: Op, settings: bytes, *specs: tuple[Shape, np.dtype]) -> Spec:
 
 def _infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tensor:
     """Compiled code is traced again and again, so what our own ops give is looked up."""
-    if op.built_in:
-        spec = _inferred(op, pickle.dumps(settings) if settings else b"", *[(x.shape, x.dtype) for x in inputs])
-    else:
-        spec = op.infer(*map(spec_of, inputs), **settings)
-    return Placeholder(spec, line=_users_line())
+    if not op.built_in:
+        return Placeholder(op.infer(*map(spec_of, inputs), **settings), line=users_line())
+    pickled = pickle.dumps(settings) if settings else b""
+    return Placeholder(_inferred(op, pickled, *[(x.shape, x.dtype) for x in inputs]), False, users_line(), pickled)
 
 
 @contextmanager

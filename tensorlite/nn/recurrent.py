@@ -1,5 +1,6 @@
 """Recurrent layers and their cells, composed of other ops, with PyTorch's equations and parameter names."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from tensorlite.autograd import Tensor, concatenate, split, stack, tanh
 from tensorlite.autograd.engine import Shape, as_tensor
 from tensorlite.autograd.tensor import Operand
 from tensorlite.errors import ShapeError, UsageError
+from tensorlite.graph.replaying import replayed
 from tensorlite.nn.activations import relu, sigmoid
 from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import linear
@@ -105,21 +107,26 @@ class _Layers(_Recurrence):
             x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
             for direction in self.directions:
                 start = tuple(one[len(finals)] for one in first)
-                states = self._scan(x, start, f"l{layer}{direction}", time_axis, reverse=bool(direction))
-                finals.append(states[-1])
-                outputs.append(stack([state[0] for state in states[:: -1 if direction else 1]], time_axis))
+                output, *final = self._scan(x, start, f"l{layer}{direction}", time_axis, reverse=bool(direction))
+                finals.append(tuple(final))
+                outputs.append(output)
             x = concatenate(outputs, -1) if len(outputs) > 1 else outputs[0]
         last = tuple(map(stack, zip(*finals, strict=True)))
         return x, last if self.states > 1 else last[0]
 
-    def _scan(self, x: Tensor, state: State, name: str, time_axis: int, reverse: bool) -> list[State]:
-        """The states of one layer and direction, in the order that they are computed."""
-        from_inputs, weights, states = linear(x, *self._weights(f"ih_{name}")), self._weights(f"hh_{name}"), []
-        for time in range(x.shape[time_axis])[:: -1 if reverse else 1]:
-            states.append(
-                state := self._step(from_inputs[:, time] if time_axis else from_inputs[time], state, *weights)
-            )
-        return states
+    def _scan(self, x: Tensor, first: State, name: str, time_axis: int, reverse: bool) -> Sequence[Tensor]:
+        """The outputs of one layer and direction, and then its final state."""
+        from_inputs, weights = linear(x, *self._weights(f"ih_{name}")), self._weights(f"hh_{name}")
+
+        def steps() -> list[Tensor]:
+            state, outputs, order = first, [], -1 if reverse else 1
+            for time in range(x.shape[time_axis])[::order]:
+                state = self._step(from_inputs[:, time] if time_axis else from_inputs[time], state, *weights)
+                outputs.append(state[0])
+            return [stack(outputs[::order], time_axis), *state]
+
+        read = [from_inputs, *first, *(weight for weight in weights if weight is not None)]
+        return replayed((type(self), self.nonlinearity, time_axis, reverse), steps, read)
 
     def flatten_parameters(self) -> None:
         """In PyTorch this arranges memory on a GPU."""

@@ -166,3 +166,17 @@ def test_graphs_that_never_come_again_stop_being_planned(planned):
         fast(x, end=end).backward()
     assert (x.grad.tolist(), len(planned)) == ([*range(20, 0, -1), *[0] * 10], RESTLESS)
     assert fast(x, end=20).item() == 190 and len(planned) == RESTLESS + 1
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_time_steps_that_are_copied_from_an_earlier_trace_give_eager_modes_gradients(kind, planned):
+    x = np.random.default_rng(0).standard_normal((3, 3, 2), np.float32)
+    for options in ({}, {"batch_first": True}, {"bias": False}):
+        layer = kind(2, 2, num_layers=2, bidirectional=True, **options)  # the directions have like shapes
+
+        def loss(x, layer=layer):
+            return (layer(x)[0] * np.arange(36, dtype=np.float32).reshape(3, 3, 4)).sum()
+
+        wanted, fast = tl.grad(loss)(x).numpy(), tl.grad(tl.compile(loss))
+        np.testing.assert_allclose([fast(x).numpy(), fast(x).numpy()], [wanted, wanted], atol=1e-4)
+    assert len(planned) == 3
