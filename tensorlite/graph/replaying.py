@@ -18,7 +18,7 @@ def _stretch(name: Hashable) -> list[Any]:
     return []
 
 
-def replayed(key: Hashable, function: Callable[[], Sequence[Tensor]], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+def replayed(key: Any, function: Callable[[], Sequence[Tensor]], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """`function()`, which reads no tensor but `inputs`, and whose ops depend only on their kinds and on `key`."""
     if not mode.tracer or len(set(inputs)) < len(inputs):
         return function()
@@ -28,8 +28,7 @@ def replayed(key: Hashable, function: Callable[[], Sequence[Tensor]], inputs: Se
             outputs = function()
         numbers = {x: number for number, x in enumerate([*inputs, *computed])}
         nodes = [
-            (spec_of(y), y.requires_grad, y.op, y.settings, y.pickled, [numbers[x] for x in y.inputs])  # type: ignore[attr-defined]
-            for y in computed
+            (spec_of(y), y.requires_grad, y.op, y.settings, y.pickled, [numbers[x] for x in y.inputs]) for y in computed
         ]
         stretch[:] = nodes, [numbers[y] for y in outputs]
         return outputs

@@ -11,7 +11,7 @@ from tensorlite.parallel.team import open_team
 from tensorlite.robust.aggregation import RULES, Aggregator, aggregate
 from tensorlite.robust.attacks import ATTACKS
 from tensorlite.robust.matrix import Matrix
-from tensorlite.training.start.config import read_recipe
+from tensorlite.training.start.config import Config, read_recipe
 from tensorlite.training.steps.data_parallel import DataParallel
 from tests.training.jobs import make_job
 
@@ -251,3 +251,20 @@ def test_the_least_batch_serves_the_rule_and_batch_norm(team):
 def test_settings_that_cannot_work_are_refused(team, settings, message):
     with pytest.raises(UsageError, match=message):
         strategy_for(team, normed, **settings)
+
+
+def test_faulty_alone_brings_the_robust_recipe_and_what_is_typed_stays():
+    def settings(**given):
+        return {name: value for name, value in Config.of(**given).as_json().items() if name != "typed"}
+
+    assert settings(faulty=2) == settings(**read_recipe("robust"), shards=11)
+    typed = {"faulty": 1, "batch_size": 40, "shards": 5, "lr": 0.3, "schedule": "fixed", "worker_momentum": 0.5}
+    assert settings(**typed) == settings(**read_recipe("robust") | typed)
+    assert settings(faulty=1, adam=True)["optimizer"] == "adam:beta1=0"
+    assert settings(faulty=1, aggregator="average") == settings() | {"faulty": 1}
+
+
+def test_faulty_alone_withstands_an_attack_that_defeats_the_average(bench):
+    attacked = "--faulty 2 --attack ipm:strength=10 --steps 30"
+    assert bench.train(attacked)["accuracy"] > 0.9
+    assert bench.train(f"{attacked} --aggregator average --shards 11 --lr 0.001")["accuracy"] < 0.5

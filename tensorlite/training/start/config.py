@@ -23,7 +23,7 @@ LARGEST_COUNT = 2**62
 ADAMS = ("adam", "adamw")  # whose rate is --alpha
 OWN_DEFAULTS = {"adadelta": {"lr": 1.0}, "rmsprop": {"momentum": 0.0}, "muon": {"lr": 0.02, "momentum": 0.95}}
 OWN_DEFAULTS |= {"federated sgd": {"lr": 1.0, "momentum": 0.0}}  # the server takes the clients' mean as it is
-LOCAL_LR, WORKER_MOMENTUM = 0.1, 0.9
+LOCAL_LR = 0.1
 MIGRATED = ("split_seed", "shards", "aggregator")  # the settings that `migrated` may set
 # How a data set is read:
 DATA_FORM = ("transpose", "label_base", "label_column", "class_level", "pixel_range", "image_size", "find_letters")
@@ -225,24 +225,7 @@ class Config:
         if "epochs" in given:
             implied["steps"] = None
         config = replace(self, **(implied | given), typed=typed | set(given))
-        return config._defended() if config.faulty and not self.faulty else config
-
-    def _defended(self) -> Self:
-        """With the robust recipe's defence, unless another is named. It gives way to every setting that was typed."""
-        if self.genetic or self.typed & {"aggregator", "mixing", "arc", "bucketing"}:
-            return self
-        defence: dict[str, Any] = {"aggregator": "centered-clipping", "mixing": True}
-        if not self.federated and self.shard_count < (shards := self.shards or 4 * self.faulty + 3):
-            defence |= {"shards": shards, "batch_size": max(self.batch_size, 16 * shards)}
-        optimizer = self.optimizer
-        if not self.adaptive_batch and not self.typed & {"worker_momentum", "momentum"}:
-            # The workers keep the momentum, so the optimizer keeps none. Theirs is a mean, where SGD's was a sum.
-            defence |= {"worker_momentum": WORKER_MOMENTUM, "momentum": 0.0}
-            if self.optimizer_name == "sgd":
-                defence["lr"] = round(self.lr / (1 - self.momentum), 10)
-            elif self.optimizer_name in (*ADAMS, "muon"):
-                optimizer = _with_option(optimizer, "beta1", "0")
-        return replace(self, optimizer=optimizer, **{name: x for name, x in defence.items() if name not in self.typed})
+        return replace(config, **_defence(config)) if config.faulty and not self.faulty else config
 
     @property
     def optimizer_name(self) -> str:
@@ -283,6 +266,30 @@ class Config:
 
 
 SETTINGS = {declared.name: declared for declared in fields(Config) if declared.metadata}
+
+
+def _defence(config: Config) -> dict[str, Any]:
+    """What `--faulty` brings of the robust recipe, unless another defence is named. What was typed stays."""
+    if config.genetic or config.typed & {"aggregator", "mixing", "arc", "bucketing"}:
+        return {}
+    recipe = tomllib.loads((resources.files("tensorlite.models") / "robust.toml").read_text("utf-8"))
+    parts = {name: recipe[name] for name in ("aggregator", "mixing")}
+    if not (config.federated or config.shards) and config.shard_count < (shards := 4 * config.faulty + 3):
+        parts |= {"shards": shards, "batch_size": 16 * shards}
+    if (config.epochs or config.steps) and not config.local_steps:
+        parts["schedule"] = recipe["schedule"]
+    if not config.adaptive_batch:
+        parts["worker_momentum"] = recipe["worker_momentum"]
+    optimizer = config.optimizer
+    if "worker_momentum" in parts.keys() - config.typed or config.worker_momentum:  # then the optimizer keeps none
+        parts["momentum"] = 0.0
+        if not config.local_steps and not config.typed & {"optimizer", "adam"}:
+            optimizer, parts["lr"] = recipe["optimizer"], recipe["lr"]
+        elif config.optimizer_name == "sgd" and not config.typed & {"momentum", "local_steps"}:
+            parts["lr"] = round(config.lr / (1 - config.momentum), 10)  # theirs is a mean, where SGD's was a sum
+        elif config.optimizer_name in (*ADAMS, "muon"):
+            optimizer = _with_option(optimizer, "beta1", "0")
+    return {name: value for name, value in parts.items() if name not in config.typed} | {"optimizer": optimizer}
 
 
 def migrated(saved: Mapping[str, Any]) -> Mapping[str, Any]:
