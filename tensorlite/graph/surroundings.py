@@ -32,7 +32,7 @@ Snapshot = list[list[Any]]  # the contents of each holder
 
 
 class Holder(NamedTuple):
-    """A container, a closure's cell, or some attributes of an object."""
+    """A container, a short array, a closure's cell, or some attributes of an object."""
 
     owner: Any
     read: Callable[[], list[Any]]
@@ -82,7 +82,7 @@ class Surroundings:
                 self.restore(snapshot)
 
     def array_contents(self) -> list[bytes]:
-        """Of the arrays, and of the tensors that are no parameters or buffers. No snapshot holds these."""
+        """Of the long arrays, and of the tensors that are no parameters or buffers. No snapshot holds these."""
         return [(x.data if isinstance(x, Tensor) else x).tobytes() for x in self._arrays]
 
     def generator_states(self) -> bytes:
@@ -122,6 +122,9 @@ class Surroundings:
     def _inside(self, value: Any) -> list[Any]:
         """Note what can change in a value, and return what it leads to."""
         match value:
+            case np.ndarray() if value.size <= LONGEST and value.dtype.kind in "biuf":
+                self._hold(value, lambda: [value.tobytes()], functools.partial(_overwrite, value))
+                return []
             case np.ndarray() | Tensor() if not getattr(value, "role", ""):
                 self._arrays.append(value)
                 return []
@@ -223,6 +226,10 @@ def _attribute(owner: Any, name: str) -> Any:
     with suppress(AttributeError, ValueError):  # a slot or a cell that is not assigned yet
         return getattr(owner, name)
     return _ABSENT
+
+
+def _overwrite(array: np.ndarray, contents: list[bytes]) -> None:
+    array[...] = np.frombuffer(contents[0], array.dtype).reshape(array.shape)
 
 
 def _refill(container: Any, items: list[Any]) -> None:

@@ -15,8 +15,8 @@ from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.elementwise import identity
 from tensorlite.autograd.engine import Spec, backpropagate, history, mode
 from tensorlite.compiler.compiled import compile
-from tensorlite.errors import ShapeError, UsageError
-from tensorlite.graph.capture import Tape, without_draws
+from tensorlite.errors import CaptureError, ShapeError, UsageError
+from tensorlite.graph.capture import Placeholder, Tape, without_draws
 from tensorlite.graph.context import ShardContext, shard_context
 from tensorlite.graph.surroundings import Snapshot, Surroundings
 from tensorlite.nn import Module
@@ -45,6 +45,7 @@ class Eager:
         self.outputs_and_loss = partial(_outputs_and_loss, call, loss)
         self.surroundings = Surroundings(model, loss)
         self.step_start: Snapshot | None = None  # None while no step changes the state
+        self.unsteady = False  # whether the model has state that cannot be put back, such as an iterator
         self._compiled_loss = compile(loss)  # NumPy's exp and log depend on the CPU
 
     def weights(
@@ -70,8 +71,13 @@ class Eager:
 
         def run() -> Tape:
             with self.borrowing(training, self.weights(), lasting):
-                return Tape(function or self.outputs_and_loss, *examples)
+                before, tape = self.surroundings.snapshot(), Tape(function or self.outputs_and_loss, *examples)
+                if any(_holds_result(holder.read()) for holder, _ in self.surroundings.changes(before)):
+                    raise CaptureError("a forward pass that keeps a result for later cannot be captured")
+                return tape
 
+        if self.unsteady:
+            raise CaptureError("a model that gives another graph each time that it is traced cannot be captured")
         return without_draws(run, self.surroundings)
 
     def whole_loss(
@@ -164,6 +170,12 @@ def _outputs_and_loss(
     if not isinstance(outputs, Tensor):
         raise UsageError(f"the model must return one Tensor, not {type(outputs).__name__}")
     return (outputs,) if targets is None else (outputs, _checked(loss(outputs, targets)))
+
+
+def _holds_result(value: Any, depth: int = 3) -> bool:
+    if isinstance(value, list | tuple | dict) and depth:
+        return any(_holds_result(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Placeholder)
 
 
 def _tensors_of(model: Module) -> list[tuple[Any, ...]]:

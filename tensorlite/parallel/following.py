@@ -29,7 +29,9 @@ class Follower:
     def watch(self, *examples: Spec) -> None:
         """Note the graph of a step on such a batch, before any is taken."""
         self._examples = examples
-        self._graph, self._values = self._trace(lasting=False)
+        first, second = (self._trace(lasting=False) for _ in range(2))
+        self.eager.unsteady = first != second
+        self._graph, self._values = (None, []) if self.eager.unsteady else first
 
     def begin_step(self, step: int, *examples: Spec) -> None:
         """Make this step's one call of the model's Python. Calling it again within the step does nothing."""

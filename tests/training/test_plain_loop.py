@@ -22,7 +22,7 @@ class Net(nn.Module):
     def __init__(self, function):
         tl.manual_seed(0)
         self.a, self.b, self.norm, self.function = nn.Linear(4, 4), nn.Linear(4, 4), nn.BatchNorm1d(4), function
-        self.calls, self.notes = 0, {}
+        self.calls, self.notes, self.tally, self.memory = 0, {}, np.zeros(1), []
         self.register_buffer("level", np.zeros(4, np.float32))
 
     def forward(self, x):
@@ -159,7 +159,20 @@ def counting_eagerly(self, x):
     return warming(self, x) if x.sum().item() < 1e9 else x
 
 
-@pytest.mark.parametrize("forward", [warming, mixing_later, counting_by_key, counting_eagerly])
+def counting_in_an_array(self, x):
+    self.tally += self.training
+    return self.a(x[:, 0]) / (1 + self.tally.item())
+
+
+def remembering(self, x):
+    h = self.a(x[:, 0]) + sum(self.memory[-1:])
+    self.memory += [h.detach().mean(0)] * self.training
+    return h
+
+
+@pytest.mark.parametrize(
+    "forward", [warming, mixing_later, counting_by_key, counting_in_an_array, remembering, counting_eagerly]
+)
 def test_a_counter_in_python_counts_as_in_a_plain_loop(fit, forward):
     model, twin = fit(Net(forward), steps=7).model, plain_loop(Net(forward), F.cross_entropy, LABELS, 7)
     assert_alike(model, twin)
@@ -171,6 +184,13 @@ def test_a_counter_in_python_counts_as_in_a_plain_loop(fit, forward):
 def test_a_counter_counts_steps_and_is_resumed(fit, forward, settings):
     resumed = fit(Net(forward), resume=fit(Net(forward), steps=2, **settings).state, steps=4, **settings)
     assert (resumed.model.calls, resumed.checksum) == (4, fit(Net(forward), steps=4, **settings).checksum)
+
+
+def test_an_iterator_moves_once_a_step(fit):
+    numbers, seen = itertools.count(), []
+    model = Net(lambda self, x: self.a(x[:, 0]) / (1 + next(numbers)))
+    fit(model, steps=2, batch_size=48, callbacks=lambda at: seen.append(next(numbers)))
+    assert seen[1] - seen[0] == 2
 
 
 def test_a_resume_names_a_count_that_it_could_not_keep(fit, capsys):
