@@ -197,3 +197,30 @@ def test_a_killed_rank_ends_the_job_and_fewer_ranks_resume_it(mpiexec, settings,
     (state,) = (tmp_path / "ranks").glob("*/last.safetensors")
     resumed = mpiexec(2, *command({"model": settings["model"], "out": tmp_path / "ranks"}, state))
     assert_same_state(resumed, threaded)
+
+
+COUNTING = """
+import sys
+import numpy as np
+import tensorlite as tl
+from tensorlite import nn
+
+class Warming(nn.Linear):
+    def forward(self, x):
+        self.calls += self.training
+        return super().forward(x) * min(1, self.calls / 3) / (x.max().item() if self.reads else 1)
+
+for reads in (False, True):
+    tl.manual_seed(0)
+    (model := Warming(2, 2)).calls, model.reads = 0, reads
+    data = np.arange(128, dtype=np.float32).reshape(64, 2) / 128, np.arange(64) % 2
+    if result := tl.fit(model, data, steps=4, threads=1, out=sys.argv[1], quiet=True):
+        print(model.calls, result.checksum)
+"""
+
+
+def test_a_counter_in_python_counts_steps_on_every_rank(mpiexec, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
+    exec(COUNTING, {})
+    alone = capsys.readouterr().out.split()
+    assert alone[::2] == ["4", "4"] and mpiexec(2, "-c", COUNTING, tmp_path).stdout.split() == alone
