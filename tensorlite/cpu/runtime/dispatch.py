@@ -22,7 +22,8 @@ from tensorlite.cpu.runtime.kernels import Longs, address, advance, enter, helpe
 
 LINE = 16  # words in the board and in each desk, so that no two share a cache line
 UNTAKEN, UNDONE, COUNT, JOBS, ARENAS, WORKERS, CORES = range(7)  # three counts of jobs, two tables, two counts more
-SHARE, BOARD, PARTS_UNTAKEN, PARTS_UNDONE, PARTS, ENTRY, ROW, ARGUMENTS, STEPS = range(9)  # a desk
+SHARE, BOARD, PARTS_UNTAKEN, PARTS_UNDONE, LAST_PART, PARTS, ENTRY, ROW, ARGUMENTS, STEPS = range(10)  # a desk
+PARTS_A_CORE = 4  # of a long call, so that a slow core takes less of it
 JOB_WORDS = 6
 LOOKS = 32  # at a counter, before the core is offered to others
 YIELD = "sched_yield" if hasattr(os, "sched_yield") else "SwitchToThread" if sys.platform == "win32" else None
@@ -76,32 +77,44 @@ def _run_part(desk: Longs, part: int) -> None:
 
 
 @helper
+def _claim(desk: Longs) -> bool:
+    untaken = advance(desk, PARTS_UNTAKEN)
+    return _glance(untaken) > 0 and _subtract(untaken, 1) > 0
+
+
+@helper
 def _take_part(desk: Longs) -> bool:
     """The desk is read only once a part is ours, since its owner then waits for us."""
-    untaken = advance(desk, PARTS_UNTAKEN)
-    ticket = _subtract(untaken, 1) if _glance(untaken) > 0 else 0
-    if ticket > 0:
-        _run_part(desk, ticket)
-        _subtract(advance(desk, PARTS_UNDONE), 1)
-    return ticket > 0
+    if not _claim(desk):
+        return False
+    _run_part(desk, _subtract(advance(desk, LAST_PART), 1))
+    _subtract(advance(desk, PARTS_UNDONE), 1)
+    return True
 
 
 @kernel
 def share(desk: Longs, entry: int, row: Longs, arguments: int, steps: int, most_parts: int) -> None:
-    """Make one call, in as many parts as there are cores for each job that is not done."""
+    """Make one call on the cores that there are for each job that is not done.
+
+    Its owner takes parts from the front and the others from the back, so each keeps to the data of the call before.
+    """
     board = words_at(desk[BOARD])
     jobs = max(1, _glance(advance(board, UNDONE)))
     parts = min(most_parts, (board[CORES] + jobs - 1) // jobs)
     if parts < 2:
         enter(entry, row)
         return
+    parts = max(parts, min(PARTS_A_CORE * parts, most_parts if words_at(steps)[0] == most_parts else most_parts // 4))
     desk[PARTS], desk[ENTRY], desk[ROW], desk[ARGUMENTS], desk[STEPS] = parts, entry, address(row), arguments, steps
-    desk[PARTS_UNDONE], looks = parts - 1, 0
+    desk[PARTS_UNDONE], desk[LAST_PART], own, looks = parts - 1, parts - 1, 0, 0
     _exchange(advance(desk, PARTS_UNTAKEN), parts - 1)
     _run_part(desk, 0)
-    while _glance(advance(desk, PARTS_UNDONE)):
+    while _claim(desk):
+        own += 1
+        _run_part(desk, own)
+    while _glance(advance(desk, PARTS_UNDONE)) > own:
         looks += 1
-        if not _take_part(desk) and looks % (LOOKS * LOOKS) == 0:
+        if looks % (LOOKS * LOOKS) == 0:
             _yield_core()
 
 
