@@ -90,6 +90,7 @@ class Code:
         self.scratch_sizes, self.writable = scratch, ("scratch", outputs)
         self.known: dict[Any, Expr] = {}  # what was computed into scratch, and its load
         self.multiply_adds = 0
+        self.groups = 1  # of samples, each of which sums a product over the batch by itself
 
     def __call__(self, kernel: Any, *arguments: Any, sharing: Sharing | None = None) -> None:
         """Add a call of a tuned kernel."""
@@ -120,7 +121,10 @@ class Code:
         if 0 in shape or (value is target and not add):
             return
         if value.op == "dot" and self._is_matrix_product(shape, value) and not target.arguments:
-            self._product(shape, target, value, add)
+            if parts := self._by_groups(shape, target, value):
+                self.store(shape, target, self.reduce((self.groups, *shape), parts, [0], "add"), add)
+            else:
+                self._product(shape, target, value, add)
             return
         value = self.summed(shape, value) if value.op == "dot" else value
         store = Store(target, _term(value), "scatter", "add") if add else Store(target, value)
@@ -204,6 +208,22 @@ class Code:
         )
         self.multiply_adds += math.prod(shape + sizes)
         return shape + sizes, left, right
+
+    def _by_groups(self, shape: Shape, target: Expr, value: Expr) -> Expr | None:
+        """The groups' shares of a long product with a small result. A worker then reads only its own samples."""
+        (size, *steps), *inner = sorted(value.detail, key=lambda axis: -axis[1])
+        count, terms = self.groups, math.prod(axis[0] for axis in value.detail)
+        if count == 1 or size % count or (terms // count) ** 2 < math.prod(shape):
+            return None
+        order = [0, *(1 + axis for axis in loops.memory_order(shape, [target.detail]))]
+        factors = (
+            load(x.detail.memory, x.dtype, (step * size // count, *x.detail.strides), x.detail.offset)
+            for x, step in zip(value.arguments, steps, strict=True)
+        )
+        summed = (*[(size // count, *steps)] * (size > count), *inner)
+        parts = self.fresh((count, *shape), FLOAT, order)
+        self._product((count, *shape), parts, Expr("dot", FLOAT, tuple(factors), summed), False)
+        return parts
 
     def _product(self, shape: Shape, target: Expr, value: Expr, add: bool) -> None:
         whole, left, right = self._opened(shape, value)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.compiler.aliasing import without_copies
+from tensorlite.compiler.blocking import Block, blocks, turns_for
 from tensorlite.compiler.hoisting import hoist
 from tensorlite.compiler.merging import Row, merge, without_dead
 from tensorlite.compiler.packing import packed
@@ -78,8 +79,9 @@ class Plan:
             tuple(seeds),
             frozenset([*template.inputs, *template.constants]),
         )
+        first = self.specs[template.inputs[0]].shape if template.inputs else ()
+        self._turns, self._lean = turns_for(first[0] if first else 1), bool(budget or recompute not in (None, "none"))
         self.orders, (self.rows, self.arena_bytes, self.hoisted_bytes) = self._schedule(recompute, budget)
-        self._calls: list[Call] = []
         self._programs: dict[Any, Program] = {}
 
     def lay_out(self, orders: Sequence[Order]) -> Layout:
@@ -87,8 +89,10 @@ class Plan:
         rows = optimised(Placing(self._selection, self.ports, orders, 1 + self.two_phase).rows)
         hoisted_bytes = hoist(rows, self.ports.steady, self.ports.memories)
         buffers: dict[Buffer, None] = {}
-        for now, row in enumerate(rows):
-            for buffer in sorted(row.reads | row.writes, key=lambda buffer: buffer.serial):
+        # The buffers of a block all live at once, which takes more memory than a lean plan may spend.
+        for now, block in enumerate(blocks(rows, 1 if self._lean else self._turns, placed=False)):
+            used = set().union(*(row.reads | row.writes for row in block.rows))
+            for buffer in sorted(used, key=lambda buffer: buffer.serial):
                 if buffer.home is None:
                     buffer.first, buffer.last = buffer.first if buffer in buffers else now, now
                     buffers[buffer] = None
@@ -113,14 +117,15 @@ class Plan:
     def program(self, phase: int = 0, timer: Timer | None = None) -> Program:
         """A phase's table of calls. With a `timer`, rows between the ops tell it their times."""
         if (phase, timer) not in self._programs:
-            pairs = [(row, call) for row, call in zip(self.rows, self.compile(), strict=True) if row.phase == phase]
-            self._programs[phase, timer] = Program(_timed(pairs, timer) if timer else [call for _, call in pairs])
+            rows, turns = [row for row in self.rows if row.phase == phase], self._turns
+            calls = _timed(rows, timer) if timer else [_bind_block(block, turns) for block in blocks(rows, turns)]
+            self._programs[phase, timer] = Program(calls)
         return self._programs[phase, timer]
 
-    def compile(self) -> list[Call]:
-        """Compile or load the kernels, and return each row's call."""
-        self._calls = self._calls or [bind_row(row) for row in self.rows]
-        return self._calls
+    def compile(self) -> None:
+        """Compile or load the kernels."""
+        for phase in {row.phase for row in self.rows}:
+            self.program(phase)
 
 
 def optimised(rows: list[Row]) -> list[Row]:
@@ -140,7 +145,17 @@ def bind_row(row: Row) -> Call:
     return call._replace(owners=(call.owners, instruction), sharing=instruction.sharing or call.sharing)
 
 
-def _timed(pairs: list[tuple[Row, Call]], timer: Timer) -> list[Call]:
+def _bind_block(block: Block, turns: int) -> Call:
+    if len(block.rows) == 1:
+        return bind_row(block.rows[0])
+    buffers = list(block.reach)
+    program = Program(binding.bind(loop, lambda buffer: Place(buffers.index(buffer))) for loop in block.loops)
+    starts = (binding.pointer(_home(buffer), 0) for buffer in buffers)
+    call = program.bind_turns(turns, (reach.stride for reach in block.reach.values()), *starts)
+    return call._replace(owners=(call.owners, buffers))
+
+
+def _timed(rows: list[Row], timer: Timer) -> list[Call]:
     """A thread's rows run one after another, so each op starts when the last one's time was told."""
     clock = threading.local()
 
@@ -150,9 +165,9 @@ def _timed(pairs: list[tuple[Row, Call]], timer: Timer) -> list[Call]:
         clock.start = time.perf_counter()
 
     calls = [Callback(partial(tell, "", 0)).bind()]
-    for name, group in itertools.groupby(pairs, lambda pair: _label(pair[0].names)):
-        rows, own = zip(*group, strict=True)
-        calls += [*own, Callback(partial(tell, name, sum(row.multiply_adds for row in rows))).bind()]
+    for name, group in itertools.groupby(rows, lambda row: _label(row.names)):
+        own = list(group)
+        calls += [*map(bind_row, own), Callback(partial(tell, name, sum(row.multiply_adds for row in own))).bind()]
     return calls
 
 

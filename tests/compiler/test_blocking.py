@@ -1,0 +1,59 @@
+"""A large batch goes through neighbouring loops a few samples at a time, and sums its filters' gradients by groups."""
+
+import numpy as np
+import pytest
+
+import tensorlite as tl
+from tensorlite.compiler import blocking, plan
+from tensorlite.nn import functional as F
+from tests.compiler.comparing import agree, outcome
+from tests.compiler.graphs import RandomGraph
+from tests.compiler.test_random_graphs import COUNT, inputs_for
+
+
+@pytest.fixture
+def by_turns(monkeypatch):
+    """Makes plans take so many turns however small their loops are, and lists the blocks of several rows."""
+    found, bind = [], plan._bind_block
+
+    def begin(turns):
+        monkeypatch.setattr(plan, "turns_for", lambda batch: turns)
+        monkeypatch.setattr(plan, "_bind_block", lambda block, n: found.extend(block.rows[1:]) or bind(block, n))
+        monkeypatch.setattr(blocking, "LEAST_BYTES", 0)
+        monkeypatch.setattr(blocking, "LEAST_ROWS", 1)
+        return found
+
+    return begin
+
+
+def same_bits(found, wanted):
+    return [one.tobytes() for one in found] == [one.tobytes() for one in wanted]
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 3))
+def test_turns_change_no_bit_of_a_random_graph(by_turns, seed):
+    graph = RandomGraph(seed)
+    whole = outcome(tl.compile(graph), inputs_for(graph))
+    by_turns(2)
+    assert same_bits(outcome(tl.compile(graph), inputs_for(graph)), whole)
+
+
+def strided(x, w, depthwise):
+    return F.conv2d(F.relu(F.batch_norm(F.conv2d(x, w, None, 2, 1), None, None, training=True)), depthwise, groups=6)
+
+
+def crossing(x, w, depthwise):
+    """Each loop reads what the one before wrote for other samples."""
+    y = F.conv2d(x, w, None, 2, 1).tanh()
+    y = (y + y[::-1]).sin()
+    return (y[4:] * y[:-4]).sum(1, keepdims=True) + y[:1]
+
+
+@pytest.mark.parametrize("recompute", [None, "chen"])  # the second packs the buffers with no room for blocks
+@pytest.mark.parametrize("function", [strided, crossing])
+def test_a_large_batch_matches_eager_mode_and_turns_change_no_bit(plans, by_turns, function, recompute):
+    generator = np.random.default_rng(0)
+    arrays = [generator.standard_normal(x, np.float32) for x in ((40, 3, 8, 8), (6, 3, 3, 3), (6, 1, 2, 2))]
+    whole, joined = agree(plans, function, *arrays), by_turns(4)
+    assert same_bits(outcome(tl.compile(function, recompute=recompute), arrays), whole)
+    assert joined
