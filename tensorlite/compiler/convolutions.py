@@ -19,7 +19,7 @@ DIRECT_COST, SPARSE_COST = 0.95, 0.5
 GROUPS = 8
 
 
-def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool) -> bool:
+def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool, lean: bool) -> bool:
     """Inputs: images, filters and perhaps a bias. False, with nothing written, if its declaration is fastest."""
     (n, ci, height, width), (co, _, *kernel) = step.shapes[:2]
     g = Geometry(n, ci, height, width, co, (kernel[0], kernel[1]), **settings)
@@ -34,7 +34,7 @@ def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool) ->
             y = load(step.y.memory, FLOAT, (co, 1))
             step.forward.store((step.size // co, co), y, y + load(step.x[2].memory, FLOAT, (0, 1)))
     else:
-        winograd.Winograd(step, step.forward, g, tile).forward(winners)
+        winograd.Winograd(step, step.forward, g, tile, lean).forward(winners)
         step.forward.instructions[:] = seal(step.forward.instructions)
     if len(step.x) == 3 and step.dx[2]:
         tracer = Tracer(step.backward)
@@ -45,7 +45,7 @@ def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool) ->
         pooled.input_gradient(step, g, winners)
     elif any(step.dx[:2]):
         first = len(step.backward.instructions)  # the bias's sum may still merge with what gives dy
-        winograd.Winograd(step, step.backward, g, tile).backward(winners)
+        winograd.Winograd(step, step.backward, g, tile, lean).backward(winners)
         step.backward.instructions[first:] = seal(step.backward.instructions[first:])
     step.forward.multiply_adds = n * math.prod(g.out) * co * g.patch // g.groups
     return True

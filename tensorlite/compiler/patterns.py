@@ -28,10 +28,10 @@ def extend(chain: Chain) -> None:
         chain.then("relu")
 
 
-def write_tuned(chain: Chain, body: Body, may_factor: bool, exact: bool) -> bool:
+def write_tuned(chain: Chain, body: Body, may_factor: bool, exact: bool, lean: bool) -> bool:
     """Fill the body, if there is a faster way than the declarations' own."""
     if _name(chain) == "conv2d":
-        return convolutions.write(body, chain.settings, name_of(chain.nodes[-1]) == "max_pool2d", exact)
+        return convolutions.write(body, chain.settings, name_of(chain.nodes[-1]) == "max_pool2d", exact, lean)
     return _name(chain) == "linear" and may_factor and _write_factored(chain, body)
 
 

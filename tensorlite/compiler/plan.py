@@ -66,7 +66,8 @@ class Plan:
         self.template, self.ports, self.two_phase = template, ports, two_phase
         seeds = [template.outputs[i] for i in ports.cotangents]
         homes = {template.inputs[i]: place for i, place in ports.gradients.items()}
-        self._selection = selection = Selection(template, homes, seeds, options or Options())
+        options = (options or Options())._replace(lean=bool(budget or recompute not in (None, "none")))
+        self._selection = selection = Selection(template, homes, seeds, options)
         self.steps, self.specs = selection.steps, selection.specs
         self.factors = {homes[step.inputs[1]]: step.body.factors for step in self.steps if step.body.factors}
         slow = (SlowOp(node.op.name, template.lines.get(node.output, ""), why) for node, why in selection.in_numpy)
@@ -80,7 +81,7 @@ class Plan:
             frozenset([*template.inputs, *template.constants]),
         )
         first = self.specs[template.inputs[0]].shape if template.inputs else ()
-        self._turns, self._lean = turns_for(first[0] if first else 1), bool(budget or recompute not in (None, "none"))
+        self._turns = turns_for(first[0] if first else 1)
         self.orders, (self.rows, self.arena_bytes, self.hoisted_bytes) = self._schedule(recompute, budget)
         self._programs: dict[Any, Program] = {}
 
@@ -90,7 +91,7 @@ class Plan:
         hoisted_bytes = hoist(rows, self.ports.steady, self.ports.memories)
         buffers: dict[Buffer, None] = {}
         # The buffers of a block all live at once, which takes more memory than a lean plan may spend.
-        for now, block in enumerate(blocks(rows, 1 if self._lean else self._turns, placed=False)):
+        for now, block in enumerate(blocks(rows, 1 if self._selection.options.lean else self._turns, placed=False)):
             used = set().union(*(row.reads | row.writes for row in block.rows))
             for buffer in sorted(used, key=lambda buffer: buffer.serial):
                 if buffer.home is None:

@@ -22,6 +22,7 @@ ON_IMAGES = {"conv2d", "max_pool2d", "avg_pool2d", "batch_norm", "affine_norm"} 
 class Options(NamedTuple):
     factored: bool = False  # whether dense layers may leave their gradients as factors; see `Plan.factors`
     exact: bool = False  # whether convolutions must keep exact ties and the reach of a NaN; see `winograd.cheapest`
+    lean: bool = False  # whether memory counts for more than speed; it changes no bit
     channels_last: bool = True  # how the caller's 4-dimensional values lie; False only if no op on images meets them
 
     def outer_order(self, spec: Spec) -> Shape:
@@ -76,7 +77,7 @@ class Selection:
         ours = [(node.op, pickle.dumps(node.settings) if node.op.built_in else node.output) for node in chain.nodes]
         if (key := (*ours, *inputs, *outputs, may_factor, *differentiated)) not in self._bodies:
             body = self._bodies[key] = Body(inputs, outputs, differentiated)
-            if not write_tuned(chain, body, may_factor, self.options.exact):
+            if not write_tuned(chain, body, may_factor, self.options.exact, self.options.lean):
                 Lowering(chain, body).write()
         return self._bodies[key]
 

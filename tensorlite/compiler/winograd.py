@@ -151,7 +151,8 @@ class Images(NamedTuple):
 class Winograd:
     """Writes one direction of a step. Inputs: images, filters and perhaps a bias."""
 
-    def __init__(self, step: Body, code: Code, g: Geometry, tile: Pair) -> None:
+    def __init__(self, step: Body, code: Code, g: Geometry, tile: Pair, lean: bool) -> None:
+        self.lean = lean  # then the groups take turns on one scratch, and only their sums are kept apart
         self.step, self.code, self.g, self.tile, self.grid = step, code, g, tile, _grid(g, tile)
         self.a, self.filter, self.b = zip(*map(transforms, tile, g.kernel), strict=True)
         self.size = len(self.b[0]), len(self.b[1])  # of a transformed tile
@@ -167,7 +168,7 @@ class Winograd:
         self.group = max(self.count, USUAL_SHARD) if is_grouped else g.n
         self.turns, self.strides = g.n // self.group, dict[Name, int]()  # bytes from a group's scratch to the next's
         self.prelude = 0  # the instructions that stay rows of their own, such as the filters' transform
-        self.v, self.m = (self.planes(self.count * math.prod(self.grid), channels) for channels in (g.ci, g.co))
+        self.v, self.m = (self.planes(self.count * math.prod(self.grid), n, not lean) for n in (g.ci, g.co))
 
     def by_blocks(self, write: Callable[[int, bool], None], winners: Place | None) -> None:
         """`write(images, is_later)` writes a block as if it were the first. Equal blocks then only move its places."""
@@ -177,35 +178,43 @@ class Winograd:
         clearing = seal(self.code.instructions[self.prelude :])
         del self.code.instructions[self.prelude :]
 
-        def blocks(begin: int, end: int) -> Iterator[Native]:
+        strides = self.strides | {start.memory: self.group * size for start, size in image_bytes.items() if start}
+
+        def blocks(begin: int, end: int, turn: int = 0) -> Iterator[Native]:
             for first in range(begin, end, self.count):
                 if (kind := (min(self.count, end - first), first > 0 and self.code is step.backward)) not in written:
                     before = len(self.code.instructions)
                     write(*kind)
                     written[kind], self.code.instructions[before:] = seal(self.code.instructions[before:]), []
                 for row in written[kind]:
-                    places = (Place(start.memory, first * image_bytes.get(start, 0)) for start in row.arguments)
-                    yield row._replace(arguments=tuple(places))
+                    offsets = (
+                        first * image_bytes.get(at, 0) + turn * strides.get(at.memory, 0) for at in row.arguments
+                    )
+                    yield row._replace(arguments=tuple(map(Place, (at.memory for at in row.arguments), offsets)))
 
-        strides = self.strides | {start.memory: self.group * size for start, size in image_bytes.items() if start}
-        self.code.instructions.append(bundle([*clearing, *blocks(0, self.group)], self.turns, strides))
+        at_once = 1 if self.lean else self.turns
+        rows = [row for turn in range(self.turns // at_once) for row in blocks(0, self.group, turn)]
+        self.code.instructions.append(bundle([*clearing, *rows], at_once, strides))
         if rest := [*blocks(self.turns * self.group, self.g.n)]:
             self.code.instructions.append(bundle(rest, 1, {}))
 
-    def private(self, count: int, dtype: np.dtype = FLOAT) -> Place:
-        """Scratch of which each group has its own."""
-        spaced = count + -count % 64 * (self.turns > 1)
+    def scratch(self, count: int, dtype: np.dtype = FLOAT, private: bool = True) -> Place:
+        """If it is `private`, each group has its own."""
+        if not private or self.turns == 1:
+            return self.code.scratch(count, dtype)
+        spaced = count + -count % 64
         self.strides[(place := self.code.scratch(spaced * self.turns, dtype)).memory] = spaced * dtype.itemsize
         return place
 
     def images(self, size: Shape, channels: int, dtype: np.dtype = FLOAT) -> Images:
-        return Images(self.private(self.count * math.prod(size) * channels, dtype), size, channels, dtype)
+        place = self.scratch(self.count * math.prod(size) * channels, dtype, private=not self.lean)
+        return Images(place, size, channels, dtype)
 
-    def planes(self, rows: int, columns: int, shared: bool = False) -> Expr:
+    def planes(self, rows: int, columns: int, private: bool) -> Expr:
         """A new array (position, row, column). Its planes lie an odd number of cache lines apart, to share no set."""
         pitch = columns + -columns % 8
         plane = (-(-rows * pitch // 16) | 1) * 16
-        place = (self.code.scratch if shared else self.private)(math.prod(self.size) * plane)
+        place = self.scratch(math.prod(self.size) * plane, private=private)
         return loops.load(place.memory, FLOAT, (plane, pitch, 1))
 
     def positions(self, planes: Expr, rows: Shape) -> Tile:
@@ -297,7 +306,7 @@ class Winograd:
         """With `winners`, a 2×2 max-pool follows. The bias is added after it, since it cannot change a winner."""
         g, code, step, shrink = self.g, self.code, self.step, 2 if winners else 1
         ci, co, taps = g.ci // g.groups, g.co // g.groups, math.prod(g.kernel)
-        turned, u = code.scratch(taps * g.ci * co), self.planes(g.ci, co, shared=True)
+        turned, u = code.scratch(taps * g.ci * co), self.planes(g.ci, co, private=False)
         code.copy(
             (g.groups, co, taps, ci), step.x[1], (co * taps * ci, taps * ci, ci, 1), turned, (ci * co, 1, g.ci * co, co)
         )
@@ -354,7 +363,7 @@ class Winograd:
         dy = Images(step.dy, step.shape[2:], g.co)
         dense = dy if self.out == g.out and not winners else self.images(self.out, g.co)
         if dx:
-            u, summed = self.planes(g.co, ci, shared=True), self.images(self.padded, g.ci)
+            u, summed = self.planes(g.co, ci, private=False), self.images(self.padded, g.ci)
             self.write(
                 (g.co, ci),
                 self.positions(u, (g.co,)),
@@ -363,7 +372,7 @@ class Winograd:
         self.prelude = len(code.instructions)
         self.clear_around(dense, (0, 0), [size * (2 if winners else 1) for size in step.shape[2:]])
         if dw:
-            du, transform = self.planes(g.co, ci), self.inputs()
+            du, transform = self.planes(g.co, ci, private=True), self.inputs()
 
         def block(count: int, is_later: bool) -> None:
             rows, sizes = (count, *self.grid), (count * math.prod(self.grid), ci, co)
@@ -388,7 +397,8 @@ class Winograd:
         if dw:
             memory, _, strides = du.detail
             groups = (
-                loops.load(memory, FLOAT, strides, turn * self.strides[memory] // 4) for turn in range(self.turns)
+                loops.load(memory, FLOAT, strides, turn * self.strides.get(memory, 0) // 4)
+                for turn in range(self.turns)
             )
             code.store((math.prod(self.size), g.co, ci), du, functools.reduce(operator.add, groups))
             tile = _transformed(map(_turned, self.filter), self.positions(du, (g.co,)))

@@ -42,6 +42,18 @@ def strided(x, w, depthwise):
     return F.conv2d(F.relu(F.batch_norm(F.conv2d(x, w, None, 2, 1), None, None, training=True)), depthwise, groups=6)
 
 
+def by_winograd(x, w, depthwise):
+    wide = tl.concatenate([x, x * x, x.sin()], 1)
+    return F.max_pool2d(F.conv2d(wide, tl.concatenate([w] * 3, 1).repeat(2, 1, 1, 1), None, 1, 1), 2).tanh()
+
+
+def widening(x, w, depthwise):
+    """A later loop's result can take the place of an earlier one's, with samples of another length."""
+    for _ in range(3):
+        x = F.conv2d(x[:, :3], w, None, 1, 2).tanh()
+    return x
+
+
 def crossing(x, w, depthwise):
     """Each loop reads what the one before wrote for other samples."""
     y = F.conv2d(x, w, None, 2, 1).tanh()
@@ -50,10 +62,10 @@ def crossing(x, w, depthwise):
 
 
 @pytest.mark.parametrize("recompute", [None, "chen"])  # the second packs the buffers with no room for blocks
-@pytest.mark.parametrize("function", [strided, crossing])
+@pytest.mark.parametrize("function", [strided, by_winograd, widening, crossing])
 def test_a_large_batch_matches_eager_mode_and_turns_change_no_bit(plans, by_turns, function, recompute):
     generator = np.random.default_rng(0)
-    arrays = [generator.standard_normal(x, np.float32) for x in ((40, 3, 8, 8), (6, 3, 3, 3), (6, 1, 2, 2))]
+    arrays = [generator.standard_normal(x, np.float32) for x in ((56, 3, 8, 8), (6, 3, 3, 3), (6, 1, 2, 2))]
     whole, joined = agree(plans, function, *arrays), by_turns(4)
     assert same_bits(outcome(tl.compile(function, recompute=recompute), arrays), whole)
     assert joined
