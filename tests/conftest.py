@@ -1,8 +1,15 @@
+import gc
 import os
 import signal
 from pathlib import Path
 
 import pytest
+
+
+def pytest_collection_finish():
+    """Planning makes many small objects, and the collector would walk all that is imported again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,7 +16,7 @@ from tensorlite.loops import FLOAT, load
 # What Winograd's method must cost less than, for each of a convolution's multiply-adds. The sparse backward does a
 # quarter of them, but needs a load for each.
 DIRECT_COST, SPARSE_COST = 0.95, 0.5
-GROUPS = 8
+GROUPS = 4  # of a large batch, which workers take whole
 
 
 def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool, lean: bool) -> bool:

@@ -11,8 +11,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from fractions import Fraction
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,46 +21,15 @@ from tensorlite.compiler.code import Code, Name, Native
 from tensorlite.compiler.geometry import Geometry, Pair
 from tensorlite.compiler.sealing import bundle, seal
 from tensorlite.compiler.steps import Body
+from tensorlite.compiler.toom_cook import POINTS, Tile, transformed, transforms, turned
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.loops import FLOAT, Axis, Expr, Loop, Shape, Store
 
-Matrix = Sequence[Sequence[float]]
-Tile = list[list[Expr]]
-
-# Where the polynomials are evaluated, besides at infinity. These lose few digits, and are exact in binary.
-POINTS = {1: "", 2: "0", 3: "0 1", 4: "0 1 -1", 5: "0 1 -1 1/2", 6: "0 3/4 -3/4 3/2 -3/2"}
 TILE_COST, FILTER_COST = 8, 10  # multiply-adds that take as long as one transformed element of a tile, and of a filter
 USUAL_SHARD = 16  # samples. Tiles are chosen for this many, so that no output depends on the size of its batch
 HELD, MOST_BLOCKS = 100_000, 16  # floats of tiles, or of filters, that stay in the second cache
 FEWEST_TILES = 32  # in a block, since each reads all the filters; twice as many if those do not stay
 MOST_PRIVATE = 1_000_000  # floats of tiles and of the filters' gradient, of which each group of images has its own
-
-
-@functools.cache
-def transforms(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
-    """Aᵀ, G and Bᵀ along one axis, by Toom and Cook's construction."""
-    size = outputs + taps - 1
-    points = [Fraction(point) for point in POINTS[size].split()]
-
-    def vanishing(roots: list[Fraction]) -> list[Fraction]:
-        coefficients = [Fraction(1)]
-        for root in roots:
-            coefficients = [
-                high - root * low
-                for high, low in zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
-            ]
-        return coefficients + [Fraction(0)] * (size - len(coefficients))
-
-    def powers(count: int) -> list[list[Fraction]]:
-        return [[point**k for k in range(count)] for point in points] + [
-            [Fraction(k == count - 1) for k in range(count)]
-        ]
-
-    others = [[other for other in points if other != point] for point in points]
-    scales = [math.prod(point - other for other in own) for point, own in zip(points, others, strict=True)]
-    g = [[power / scale for power in row] for row, scale in zip(powers(taps), [*scales, 1], strict=True)]
-    exact = np.array(powers(outputs)).T, g, [*map(vanishing, [*others, points])]
-    return tuple(np.array(matrix, float).tolist() for matrix in exact)
 
 
 def cheapest(g: Geometry, pooled: bool, exact: bool) -> tuple[float, Pair]:
@@ -95,35 +63,6 @@ def _grid(g: Geometry, tile: Pair) -> Shape:
     return tuple(n for out, m, d in zip(g.out, tile, g.dilation, strict=True) for n in (-(-out // (m * d)), d))
 
 
-def _combined(row: Sequence[float], values: Sequence[Expr]) -> Expr:
-    """Σ row · values. Terms whose coefficients have one size are added first, in a form that other rows can share."""
-    total = None
-    for size in sorted({abs(c) for c in row if c}, key=lambda size: size != 1):
-        (sign, part), *others = [(c, value) for c, value in zip(row, values, strict=True) if abs(c) == size]
-        for c, value in others:
-            part = part + value if c == sign else part - value
-        if total is None:
-            total = part if sign == 1 else part * sign
-        else:
-            total = loops.apply("fma", part, sign, total) if size != 1 else total + part if sign > 0 else total - part
-    assert total is not None
-    return total
-
-
-def _transformed(matrices: Iterable[Matrix], tile: Tile) -> Tile:
-    return [*map(list, _transform(*(tuple(map(tuple, rows)) for rows in (*matrices, tile))))]
-
-
-@functools.lru_cache(256)
-def _transform(down: Matrix, across: Matrix, tile: Tile) -> Tile:
-    rows = [[_combined(row, column) for column in zip(*tile, strict=True)] for row in down]
-    return [[_combined(row, values) for row in across] for values in rows]
-
-
-def _turned(matrix: Matrix) -> Matrix:
-    return list(zip(*matrix, strict=True))
-
-
 @functools.lru_cache(256)
 def _squeezed(loop: Loop) -> Loop:
     return loop.moved([Axis(size, axis) for axis, size in enumerate(loop.shape) if size > 1])
@@ -152,7 +91,7 @@ class Winograd:
     """Writes one direction of a step. Inputs: images, filters and perhaps a bias."""
 
     def __init__(self, step: Body, code: Code, g: Geometry, tile: Pair, lean: bool) -> None:
-        self.lean = lean  # then the groups take turns on one scratch, and only their sums are kept apart
+        self.lean = lean  # then the groups take turns on one scratch
         self.step, self.code, self.g, self.tile, self.grid = step, code, g, tile, _grid(g, tile)
         self.a, self.filter, self.b = zip(*map(transforms, tile, g.kernel), strict=True)
         self.size = len(self.b[0]), len(self.b[1])  # of a transformed tile
@@ -170,40 +109,51 @@ class Winograd:
         self.prelude = 0  # the instructions that stay rows of their own, such as the filters' transform
         self.v, self.m = (self.planes(self.count * math.prod(self.grid), n, not lean) for n in (g.ci, g.co))
 
-    def by_blocks(self, write: Callable[[int, bool], None], winners: Place | None) -> None:
-        """`write(images, is_later)` writes a block as if it were the first. Equal blocks then only move its places."""
+    def by_blocks(self, write: Callable[[int, bool], None], winners: Place | None, sums: Expr | None = None) -> None:
+        """`write(images, is_later)` writes a block as if it were the first. Equal blocks then only move its places.
+
+        Each group has its own `sums`, which are then added to the first's, in order.
+        """
         step, written, results = self.step, {}, self.step.size // self.g.n
         image_bytes = dict.fromkeys([step.x[0], step.dx[0]], 4 * self.g.ci * self.g.height * self.g.width)
         image_bytes |= {step.y: 4 * results, step.dy: 4 * results, winners: results}
         clearing = seal(self.code.instructions[self.prelude :])
         del self.code.instructions[self.prelude :]
-
-        strides = self.strides | {start.memory: self.group * size for start, size in image_bytes.items() if start}
+        strides = {start.memory: self.group * size for start, size in image_bytes.items() if start}
 
         def blocks(begin: int, end: int, turn: int = 0) -> Iterator[Native]:
+            moved = {memory: turn * size for memory, size in strides.items()} | self.strides if turn else {}
             for first in range(begin, end, self.count):
                 if (kind := (min(self.count, end - first), first > 0 and self.code is step.backward)) not in written:
                     before = len(self.code.instructions)
                     write(*kind)
                     written[kind], self.code.instructions[before:] = seal(self.code.instructions[before:]), []
                 for row in written[kind]:
-                    offsets = (
-                        first * image_bytes.get(at, 0) + turn * strides.get(at.memory, 0) for at in row.arguments
-                    )
+                    offsets = (first * image_bytes.get(at, 0) + moved.get(at.memory, 0) for at in row.arguments)
                     yield row._replace(arguments=tuple(map(Place, (at.memory for at in row.arguments), offsets)))
 
-        at_once = 1 if self.lean else self.turns
-        rows = [row for turn in range(self.turns // at_once) for row in blocks(0, self.group, turn)]
-        self.code.instructions.append(bundle([*clearing, *rows], at_once, strides))
+        rows, together = [*clearing, *blocks(0, self.group)], 1 if self.lean else self.turns
+        for turn in range(together, self.turns):
+            rows += [*blocks(0, self.group, turn), *self.adding(sums, 2)]
+        self.code.instructions += [bundle(rows, together, strides | self.strides), *self.adding(sums, together)]
         if rest := [*blocks(self.turns * self.group, self.g.n)]:
             self.code.instructions.append(bundle(rest, 1, {}))
 
+    def adding(self, sums: Expr | None, groups: int) -> list[Native]:
+        if sums is None or groups < 2:
+            return []
+        memory, _, steps = sums.detail
+        parts = (loops.load(memory, FLOAT, steps, at * self.strides[memory] // 4) for at in range(groups))
+        shape = math.prod(self.size), self.g.co, self.g.ci // self.g.groups
+        return seal([Loop(shape, (Store(sums, functools.reduce(operator.add, parts)),)).tidy()])
+
     def scratch(self, count: int, dtype: np.dtype = FLOAT, private: bool = True) -> Place:
-        """If it is `private`, each group has its own."""
+        """If it is `private`, each group has its own; in a lean plan, the first group and the present one."""
         if not private or self.turns == 1:
             return self.code.scratch(count, dtype)
         spaced = count + -count % 64
-        self.strides[(place := self.code.scratch(spaced * self.turns, dtype)).memory] = spaced * dtype.itemsize
+        place = self.code.scratch(spaced * (2 if self.lean else self.turns), dtype)
+        self.strides[place.memory] = spaced * dtype.itemsize
         return place
 
     def images(self, size: Shape, channels: int, dtype: np.dtype = FLOAT) -> Images:
@@ -297,7 +247,7 @@ class Winograd:
         def transform(count: int) -> None:
             if padded is not x:
                 self.code.store((count, g.height, g.width, g.ci), padded.whole(g.padding), x.whole())
-            tile = _transformed(self.b, self.pixels(padded, self.size))
+            tile = transformed(self.b, self.pixels(padded, self.size))
             self.write((count, *self.grid, g.ci), self.positions(self.v, (count, *self.grid)), tile)
 
         return transform
@@ -306,12 +256,16 @@ class Winograd:
         """With `winners`, a 2×2 max-pool follows. The bias is added after it, since it cannot change a winner."""
         g, code, step, shrink = self.g, self.code, self.step, 2 if winners else 1
         ci, co, taps = g.ci // g.groups, g.co // g.groups, math.prod(g.kernel)
-        turned, u = code.scratch(taps * g.ci * co), self.planes(g.ci, co, private=False)
+        by_tap, u = code.scratch(taps * g.ci * co), self.planes(g.ci, co, private=False)
         code.copy(
-            (g.groups, co, taps, ci), step.x[1], (co * taps * ci, taps * ci, ci, 1), turned, (ci * co, 1, g.ci * co, co)
+            (g.groups, co, taps, ci),
+            step.x[1],
+            (co * taps * ci, taps * ci, ci, 1),
+            by_tap,
+            (ci * co, 1, g.ci * co, co),
         )
         self.write(
-            (g.ci, co), self.positions(u, (g.ci,)), _transformed(self.filter, self.taps(turned, g.ci * co, co, 1))
+            (g.ci, co), self.positions(u, (g.ci,)), transformed(self.filter, self.taps(by_tap, g.ci * co, co, 1))
         )
         self.prelude = len(code.instructions)
         results = [
@@ -325,7 +279,7 @@ class Winograd:
         def block(count: int, is_later: bool) -> None:
             transform(count)
             self.multiply(self.m, self.v, u, (count * math.prod(self.grid), ci, co), "to ti io")
-            tiles = [_transformed(self.a, self.positions(self.m, (count, *self.grid)))]
+            tiles = [transformed(self.a, self.positions(self.m, (count, *self.grid)))]
             tiles = self.pool(tiles[0]) if winners else tiles
             if len(step.x) == 3:
                 bias = loops.load(step.x[2].memory, FLOAT, (0, 0, 0, 0, 0, 1))
@@ -367,7 +321,7 @@ class Winograd:
             self.write(
                 (g.co, ci),
                 self.positions(u, (g.co,)),
-                _transformed(self.filter, self.taps(step.x[1], ci, taps * ci, 1)),
+                transformed(self.filter, self.taps(step.x[1], ci, taps * ci, 1)),
             )
         self.prelude = len(code.instructions)
         self.clear_around(dense, (0, 0), [size * (2 if winners else 1) for size in step.shape[2:]])
@@ -380,7 +334,7 @@ class Winograd:
                 self.unpool(dy, winners, dense, count)
             elif dense is not dy:
                 code.store((count, *g.out, g.co), dense.whole(), dy.whole())
-            tile = _transformed(map(_turned, self.a), self.pixels(dense, self.tile))
+            tile = transformed(map(turned, self.a), self.pixels(dense, self.tile))
             self.write((*rows, g.co), self.positions(self.m, rows), tile)
             if dw:
                 transform(count)
@@ -388,20 +342,14 @@ class Winograd:
             if dx:
                 self.multiply(self.v, self.m, u, sizes, "ti to oi")
                 code.clear(summed.place, count * math.prod(self.padded) * g.ci)
-                tile = _transformed(map(_turned, self.b), self.positions(self.v, rows))
+                tile = transformed(map(turned, self.b), self.positions(self.v, rows))
                 self.write((*rows, g.ci), self.pixels(summed, self.size), tile, add=True)
                 target = Images(dx, (g.height, g.width), g.ci).whole()
                 code.store((count, g.height, g.width, g.ci), target, summed.whole(g.padding))
 
-        self.by_blocks(block, winners)
+        self.by_blocks(block, winners, du if dw else None)
         if dw:
-            memory, _, strides = du.detail
-            groups = (
-                loops.load(memory, FLOAT, strides, turn * self.strides.get(memory, 0) // 4)
-                for turn in range(self.turns)
-            )
-            code.store((math.prod(self.size), g.co, ci), du, functools.reduce(operator.add, groups))
-            tile = _transformed(map(_turned, self.filter), self.positions(du, (g.co,)))
+            tile = transformed(map(turned, self.filter), self.positions(du, (g.co,)))
             self.write((g.co, ci), self.taps(dw, ci, taps * ci, 1), tile)
 
     def unpool(self, dy: Images, winners: Place, dense: Images, count: int) -> None:

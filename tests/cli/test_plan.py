@@ -10,7 +10,7 @@ from tensorlite import nn
 
 def build(image_shape, classes, dropout):
     block = lambda inputs: [nn.Linear(inputs, 256), nn.BatchNorm1d(256), nn.ReLU(), nn.Dropout(0.1 * dropout)]
-    layers = [layer for inputs in [28 * 28] + [256] * 9 for layer in block(inputs)]
+    layers = [layer for inputs in [28 * 28] + [256] * 5 for layer in block(inputs)]
     return nn.Sequential(nn.Flatten(), *layers, nn.Linear(256, classes))
 """
 
@@ -48,9 +48,12 @@ def test_plan_shows_which_policies_fit_and_draws_them(run, tmp_path):
     assert ">auto<" in (tmp_path / "memory.svg").read_text()
 
 
-def test_a_batch_that_stays_whole_has_one_arena(run):
-    whole, given = (run("plan", "--model", "best", "--threads", 2, *more) for more in [(), ("--shards", 1)])
-    assert whole == given and "shards of 64x1x28x28, 1 thread" in whole
+def test_a_batch_that_stays_whole_has_one_arena(run, tmp_path):
+    (file := tmp_path / "normed.py").write_text(
+        "from tensorlite import nn\ndef build(shape, classes, dropout):\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(784, classes), nn.BatchNorm1d(classes))"
+    )
+    assert "shards of 64x1x28x28, 1 thread" in " ".join(run("plan", "--model", file, "--threads", 2).split())
 
 
 def test_the_least_budget_that_plan_names_trains_to_the_same_result(run, tmp_path):

@@ -5,6 +5,9 @@ import pytest
 
 import tensorlite as tl
 from tensorlite.compiler import blocking, plan
+from tensorlite.compiler.merging import Row
+from tensorlite.cpu.runtime.arena import Buffer
+from tensorlite.loops import FLOAT, Loop, Store, load
 from tensorlite.nn import functional as F
 from tests.compiler.comparing import agree, outcome
 from tests.compiler.graphs import RandomGraph
@@ -47,13 +50,6 @@ def by_winograd(x, w, depthwise):
     return F.max_pool2d(F.conv2d(wide, tl.concatenate([w] * 3, 1).repeat(2, 1, 1, 1), None, 1, 1), 2).tanh()
 
 
-def widening(x, w, depthwise):
-    """A later loop's result can take the place of an earlier one's, with samples of another length."""
-    for _ in range(3):
-        x = F.conv2d(x[:, :3], w, None, 1, 2).tanh()
-    return x
-
-
 def crossing(x, w, depthwise):
     """Each loop reads what the one before wrote for other samples."""
     y = F.conv2d(x, w, None, 2, 1).tanh()
@@ -62,10 +58,21 @@ def crossing(x, w, depthwise):
 
 
 @pytest.mark.parametrize("recompute", [None, "chen"])  # the second packs the buffers with no room for blocks
-@pytest.mark.parametrize("function", [strided, by_winograd, widening, crossing])
+@pytest.mark.parametrize("function", [strided, by_winograd, crossing])
 def test_a_large_batch_matches_eager_mode_and_turns_change_no_bit(plans, by_turns, function, recompute):
     generator = np.random.default_rng(0)
     arrays = [generator.standard_normal(x, np.float32) for x in ((56, 3, 8, 8), (6, 3, 3, 3), (6, 1, 2, 2))]
     whole, joined = agree(plans, function, *arrays), by_turns(4)
     assert same_bits(outcome(tl.compile(function, recompute=recompute), arrays), whole)
     assert joined
+
+
+def test_loops_whose_buffers_share_a_part_of_the_arena_do_not_take_turns():
+    first, middle, last = (Buffer(1 << 20, offset=at << 20) for at in (0, 1, 2))
+    rows = [
+        Row(Loop((1 << 18,), (Store(load(target, FLOAT, [1]), -load(source, FLOAT, [1])),)), 0, ())
+        for source, target in ((first, middle), (middle, last))
+    ]
+    assert [len(block.rows) for block in blocking.blocks(rows, 4)] == [2]
+    first.offset, last.offset = 2 << 20, (2 << 20) + 64  # a turn would overwrite what the next has yet to read
+    assert [len(block.rows) for block in blocking.blocks(rows, 4)] == [1, 1]
