@@ -151,6 +151,10 @@ class Network:
         """The plan for training on a shard like this one. Nothing is compiled yet."""
         return self._capture("loss", inputs, targets).plan
 
+    def evaluation_bytes(self, inputs: np.ndarray) -> int:
+        """The arena that evaluation takes within a budget, after training on such shards. Nothing is compiled."""
+        return self._capture("evaluate", inputs[:EVALUATION_ROWS], None).plan.arena_bytes
+
     def prepare(self, inputs: np.ndarray, targets: np.ndarray, factored: bool = False, whole: bool = False) -> None:
         """Plan and compile for training on shards up to this size, so that what is wrong shows before training."""
         if whole:

@@ -41,10 +41,15 @@ def test_plan_counts_an_arena_for_each_thread_that_has_a_shard(run):
 
 def test_plan_shows_which_policies_fit_and_draws_them(run, tmp_path):
     pytest.importorskip("matplotlib")
-    arguments = "--model", "residual", "--threads", 1, "--shards", 4, "--memory-budget", "8MB", "--recompute", "auto"
+    (file := tmp_path / "deep.py").write_text(
+        "from tensorlite import nn\ndef build(shape, classes, dropout):\n"
+        "    layers = nn.Linear(28, 28), *(nn.Tanh() for _ in range(40)), nn.Flatten(), nn.Linear(784, classes)\n"
+        "    return nn.Sequential(*layers)"
+    )
+    arguments = "--model", file, "--threads", 1, "--memory-budget", "600KB", "--recompute", "auto"
     none, auto = json.loads(run("plan", *arguments, "--to", tmp_path / "memory.svg", "--json"))["policies"]
     assert (none["fits"], none["extra_work"], auto["fits"]) == (False, 0, True)
-    assert auto["peak"] <= 8e6 < none["peak"] / 5
+    assert auto["peak"] <= 6e5 < none["peak"] / 3
     assert ">auto<" in (tmp_path / "memory.svg").read_text()
 
 

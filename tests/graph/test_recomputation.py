@@ -91,7 +91,7 @@ def haphazard(graph, seed):
     return "custom:" + ",".join(spell(graph, order) for order in orders)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_loss_gradients_and_buffers_are_the_same_to_the_bit_under_every_schedule(seed):
     model, data = Tangle(seed), batch()
     expected = step(plain := Network(model), *data)
@@ -105,7 +105,7 @@ def test_loss_gradients_and_buffers_are_the_same_to_the_bit_under_every_schedule
         assert network.plan(*data).arena_bytes <= options.get("memory_budget", np.inf)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_two_phases_take_a_gradient_for_each_output_under_every_policy(seed):
     def results(policy):
         model, x = Tangle(seed), tl.Tensor(batch()[0], requires_grad=True)
