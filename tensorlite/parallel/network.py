@@ -151,10 +151,6 @@ class Network:
         """The plan for training on a shard like this one. Nothing is compiled yet."""
         return self._capture("loss", inputs, targets).plan
 
-    def evaluation_bytes(self, inputs: np.ndarray) -> int:
-        """The arena that evaluation takes within a budget, after training on such shards. Nothing is compiled."""
-        return self._capture("evaluate", inputs[:EVALUATION_ROWS], None).plan.arena_bytes
-
     def prepare(self, inputs: np.ndarray, targets: np.ndarray, factored: bool = False, whole: bool = False) -> None:
         """Plan and compile for training on shards up to this size, so that what is wrong shows before training."""
         if whole:
@@ -375,8 +371,9 @@ class Network:
             steady=(PARAMETERS, FROZEN) if factored and not (self._budget or self._recompute) else (),
         )
         share = self._budget and self._budget // self.workers
+        options = Options(factored and not self._budget)  # factors may take room that `plan` has not counted
         try:
-            plan = Plan(template, ports, self._recompute if backward else None, share, options=Options(factored))
+            plan = Plan(template, ports, self._recompute if backward else None, share, options=options)
         except BudgetError as error:
             raise BudgetError(self._budget or 0, error.least * self.workers, error.policy) from None
         with_gradient = {traced.free[i - arguments - 1] for i in reached}

@@ -48,13 +48,14 @@ def try_policy(
     if shard_shape[0] < network.least_shard:
         raise UsageError("batch norm needs 2 samples in a shard; give a larger --batch-size or fewer --shards")
     try:
-        plan = network.plan(inputs := np.broadcast_to(np.float32(0), shard_shape), np.broadcast_to(0, shard_shape[0]))
-        arena_bytes = max(plan.arena_bytes, network.evaluation_bytes(inputs) if budget else 0)
+        plan = network.plan(np.broadcast_to(np.float32(0), shard_shape), np.broadcast_to(0, shard_shape[0]))
     except BudgetError as error:
         return try_policy(model, shard_shape, workers, frozen, policy, error.least)
     _, extra_work, timeline, work = simulate(plan.graph, plan.orders)
     elapsed = np.append(0, work.cumsum()) * (1 + extra_work) / work.sum()
-    return Outcome(policy, plan.graph, workers * arena_bytes, extra_work, elapsed, workers * timeline, plan.slow_ops)
+    return Outcome(
+        policy, plan.graph, workers * plan.arena_bytes, extra_work, elapsed, workers * timeline, plan.slow_ops
+    )
 
 
 def sparkline(outcome: Outcome, width: int, plain: bool = False) -> str:
