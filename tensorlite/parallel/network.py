@@ -48,7 +48,7 @@ class Prepared(NamedTuple):
     plan: Plan
     one: np.ndarray  # the loss's cotangent
     reached: np.ndarray  # for each parameter, 1 if it gets a gradient
-    hoisted: np.ndarray
+    hoisted: np.ndarray = _NOTHING  # only while it is in use, since many plans may be kept
     others: Sequence[Tensor] = ()  # the memories from OTHERS on
 
 
@@ -96,9 +96,10 @@ class Network:
 
     def share_budget(self, workers: int) -> None:
         """Divide a memory budget among these workers alone. The others can still take parts of their calls."""
-        if self._budget and workers < self.workers:
-            del self._arenas[workers:]
-            self.arena_addresses[workers:] = 0
+        if self._budget and (workers := min(workers, len(self.arena_addresses))) != self.workers:
+            self._arenas, self._plans = [allocate(HEAD) for _ in range(workers)], GraphCache()
+            self.arena_addresses[:workers] = [address_of(arena) for arena in self._arenas]
+            self._void(new_graph=False)
 
     def _lay_out(self) -> None:
         self.eager = Eager(self.model, self.loss, self._own_loss, self._frozen_layers, self._lock, self._call)
@@ -348,7 +349,8 @@ class Network:
             signature = Signature(self.eager.tape(kind != "evaluate", *examples))
             key = kind, factored, *(homes.get(id(x)) for x in signature.leaves)
             prepared, free = self._plans.get(signature, partial(self._plan, kind, len(examples), factored), key)
-        return prepared._replace(others=[x for x in free if id(x) not in homes])
+        others = [x for x in free if id(x) not in homes]
+        return prepared._replace(hoisted=allocate(prepared.plan.hoisted_bytes), others=others)
 
     def _plan(self, kind: Pass, arguments: int, factored: bool, traced: Trace) -> Prepared:
         template, backward, others = traced.template, kind in ("loss", "cotangent"), itertools.count(OTHERS)
@@ -378,9 +380,7 @@ class Network:
             raise BudgetError(self._budget or 0, error.least * self.workers, error.policy) from None
         with_gradient = {traced.free[i - arguments - 1] for i in reached}
         flags = np.array([x in with_gradient for x in self._parameters.tensors.values()], np.float32)
-        return Prepared(
-            plan, np.ones(1, plan.specs[template.outputs[result]].dtype), flags, allocate(plan.hoisted_bytes)
-        )
+        return Prepared(plan, np.ones(1, plan.specs[template.outputs[result]].dtype), flags)
 
     def _new_value(self, buffer: Tensor) -> Place:
         flat = self.eager.home(buffer)

@@ -186,6 +186,15 @@ def test_a_counter_counts_steps_and_is_resumed(fit, forward, settings):
     assert (resumed.model.calls, resumed.checksum) == (4, fit(Net(forward), steps=4, **settings).checksum)
 
 
+def test_a_batch_that_can_be_cut_only_later_shares_a_memory_budget_from_then_on(fit):
+    def mixing_at_first(self, x):
+        self.calls += self.training
+        return self.a(x[:, 0] + x[::-1, 0] if self.calls < 2 else x[:, 0])
+
+    lean = fit(Net(mixing_at_first), steps=20, threads=2, memory_budget="1MB")
+    assert lean.checksum == fit(Net(mixing_at_first), steps=20, threads=1).checksum
+
+
 def test_an_iterator_moves_once_a_step(fit):
     numbers, seen = itertools.count(), []
     model = Net(lambda self, x: self.a(x[:, 0]) / (1 + next(numbers)))

@@ -177,8 +177,11 @@ class Shards:
 
     def _cut(self, size: int) -> Cut:
         """Batches have a size or two at a time, so only the latest cuts are kept."""
-        if self._generation != self.job.network.generation:
-            self._cuts, self._generation = {}, self.job.network.generation
+        network = self.job.network
+        if network.workers < self.job.team.pool.size and self.count_for(size) > network.workers:
+            network.share_budget(self.count_for(size))  # a batch that stayed whole is now cut
+        if self._generation != network.generation:
+            self._cuts, self._generation = {}, network.generation
         if size not in self._cuts:
             cut = Cut(size, self._reports[: self.count_for(size)])
             if self._only_summed and len(set(cut.sizes)) == 1:  # the factors of all shards must be alike
