@@ -97,7 +97,7 @@ class Network:
     def share_budget(self, workers: int) -> None:
         """Divide a memory budget among these workers alone. The others can still take parts of their calls."""
         if self._budget and (workers := min(workers, len(self.arena_addresses))) != self.workers:
-            self._arenas, self._plans = [allocate(HEAD) for _ in range(workers)], GraphCache()
+            self._arenas, self._plans = [allocate(HEAD) for _ in range(workers)], GraphCache[Prepared]()
             self.arena_addresses[:workers] = [address_of(arena) for arena in self._arenas]
             self._void(new_graph=False)
 
