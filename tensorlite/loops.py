@@ -16,7 +16,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from tensorlite.axes import Shape
+
 BOOL, INDEX, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 
 # The operations, by the names of NumPy's ufuncs. Besides them there are "where", "cast", "term" and the leaves.

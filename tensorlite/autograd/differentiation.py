@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.elementwise import identity
-from tensorlite.autograd.engine import Constant, Fresh, as_tensor, backpropagate, history, mode, no_grad
-from tensorlite.autograd.tensor import Operand, Tensor, values_of
+from tensorlite.autograd.engine import backpropagate, history
+from tensorlite.autograd.modes import mode, no_grad
+from tensorlite.autograd.ops.dtypes import identity
+from tensorlite.autograd.primitive import method
+from tensorlite.autograd.tensor import Constant, Fresh, Operand, Tensor, as_tensor, values_of
 from tensorlite.errors import ShapeError, UsageError
 
 _accumulating = threading.Lock()
 
 
-def backward(output: Tensor, cotangent: Operand | None) -> None:
+@method()
+def backward(output: Tensor, cotangent: Operand | None = None, retain_graph: bool = True) -> None:
+    """Add the gradient of `(output * cotangent).sum()` to `.grad` of each tensor made with `requires_grad=True`."""
     if not output.requires_grad:
         raise UsageError("this tensor depends on none made with requires_grad=True, or was computed under no_grad")
     if cotangent is None and output.size != 1:

@@ -1,50 +1,40 @@
-"""The Tensor: an array, where it came from, and NumPy's operators and methods for the ops."""
+"""The Tensor: an array, and where it came from."""
 
 from __future__ import annotations
 
 import math
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, Union, cast
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, Union, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensorlite.autograd.modes import mode
+from tensorlite.axes import Shape
 from tensorlite.errors import CaptureError, UsageError
 
+if TYPE_CHECKING:
+    from tensorlite.autograd.engine import Op
+
 Operand: TypeAlias = Union["Tensor", np.ndarray, np.generic, float, Sequence[Any]]
-Axes: TypeAlias = int | Sequence[int] | None
+
 DTYPES = frozenset(np.dtype(code) for code in "fd?" + np.typecodes["AllInteger"])
+NUMBERS = (int, float, np.integer, np.floating)
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
-    """The method for a binary operator. It finds its op by name, since ops are declared after Tensor is."""
+class Spec(NamedTuple):
+    """All that is known of an array without its values."""
 
-    def method(self: Tensor, other: Operand) -> Tensor:
-        if other is None or isinstance(other, str):
-            return NotImplemented
-        function = getattr(autograd, name, None) or getattr(autograd.arrays, name)
-        return function(other, self) if reflected else function(self, other)
+    shape: Shape
+    dtype: np.dtype
 
-    return method
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
 
 
-def _augmented(plain: Callable[[Tensor, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
-    def method(self: Tensor, other: Operand) -> Tensor:
-        result = plain(self, other)
-        return result if result is NotImplemented else updating.augment(self, result)
-
-    return method
-
-
-def _mask(operand: Operand) -> Tensor:
-    if (x := engine.as_tensor(operand)).dtype != bool:
-        raise TypeError(f"&, | and ~ take boolean tensors, not {x.dtype}; comparisons beside them need parentheses")
-    return x
-
-
-class Size(int):
+class Numel(int):
     """The number of elements, as in NumPy. Called, as in PyTorch, it gives the shape or the size of one axis."""
 
     of: tuple[int, ...]
@@ -54,7 +44,7 @@ class Size(int):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **keywords: Any) -> Any:
         """Only a plain int leaves float32 as it is."""
-        return getattr(ufunc, method)(*(int(x) if isinstance(x, Size) else x for x in given), **keywords)
+        return getattr(ufunc, method)(*(int(x) if isinstance(x, Numel) else x for x in given), **keywords)
 
 
 class Tensor:
@@ -63,7 +53,7 @@ class Tensor:
     If an input of an op `requires_grad`, so does the result, and it remembers the `op`, its `inputs` and its
     `settings`. These references only point back in time, so a graph is freed as soon as its last result is dropped.
     `x += 1` makes a new tensor, except under `no_grad`, where it updates one that no op computed.
-    Most methods are added by `methods`.
+    Operators and most methods are added by the declarations of their ops.
     """
 
     __slots__ = ("__weakref__", "data", "earlier", "grad", "inputs", "op", "requires_grad", "serial", "settings")
@@ -82,17 +72,9 @@ class Tensor:
             raise UsageError(f"only floats can require a gradient, not {self.data.dtype}; pass dtype=np.float32")
         self.requires_grad = requires_grad
         self.grad: Tensor | None = None
-        self.op: engine.Op | None = None
+        self.op: Op | None = None
         self.inputs: tuple[Tensor, ...] = ()
         self.serial = 0  # results with a history are numbered from 1, in the order they are computed
-
-    def backward(self, cotangent: Operand | None = None, retain_graph: bool = True) -> None:
-        """Add the gradient of `(self * cotangent).sum()` to `.grad` of each tensor made with `requires_grad=True`."""
-        differentiation.backward(self, cotangent)
-
-    def detach(self) -> Tensor:
-        """The same values, through which no gradient passes."""
-        return elementwise.detach(self)
 
     shape = cast(tuple[int, ...], property(operator.attrgetter("data.shape")))  # twice as fast as a method
     dtype = cast(np.dtype, property(operator.attrgetter("data.dtype")))
@@ -102,8 +84,8 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def size(self) -> Size:
-        size = Size(math.prod(self.shape))
+    def size(self) -> Numel:
+        size = Numel(math.prod(self.shape))
         size.of = self.shape
         return size
 
@@ -120,7 +102,7 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """The values, as an array that shares the tensor's memory."""
-        if engine.mode.tracer is not None:
+        if mode.tracer is not None:
             raise CaptureError(
                 "code that reads a tensor's values (item, numpy, bool, a boolean index) cannot be captured"
             )
@@ -150,7 +132,7 @@ class Tensor:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         """NumPy converts alike in `np.asarray(t)`, `np.array([t, u])` and `array.dot(t)`, so all of them warn."""
         values = self.numpy()
-        if self.requires_grad and engine.mode.grad_enabled:
+        if self.requires_grad and mode.grad_enabled:
             warnings.warn(
                 "a tensor that requires a gradient became a NumPy array, through which no gradient passes; "
                 "use tl.stack([t, u]) or array @ t to keep it, or t.numpy() for the values alone",
@@ -158,84 +140,49 @@ class Tensor:
             )
         return np.array(values, dtype, copy=copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **keywords: Any) -> Any:
-        return numpy_calls.dispatch(ufunc if method == "__call__" else getattr(ufunc, method), arguments, keywords)
-
-    def __array_function__(self, function: Callable, types: Any, arguments: tuple, keywords: dict) -> Any:
-        return numpy_calls.dispatch(function, arguments, keywords)
-
-    # Operators
-
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", reflected=True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", reflected=True)
-    __iadd__, __isub__, __imul__ = _augmented(__add__), _augmented(__sub__), _augmented(__mul__)
-    __itruediv__, __ipow__, __imatmul__ = _augmented(__truediv__), _augmented(__pow__), _augmented(__matmul__)
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
-    __hash__ = object.__hash__  # as a key of a dict or a member of a set, a tensor stands for itself
-
-    def __neg__(self) -> Tensor:
-        return elementwise.negative(self)
-
-    def __abs__(self) -> Tensor:
-        return elementwise.abs(self)
-
-    def __invert__(self) -> Tensor:
-        return elementwise.logical_not(_mask(self))
-
-    def __and__(self, other: Operand) -> Tensor:
-        return elementwise.logical_and(_mask(self), _mask(other))
-
-    def __or__(self, other: Operand) -> Tensor:
-        return elementwise.logical_or(_mask(self), _mask(other))
-
-    __rand__, __ror__ = __and__, __or__
-
-    def __getitem__(self, key: Any) -> Tensor:
-        return indexing.index(self, key)
-
-    def __setitem__(self, key: Any, value: Operand) -> None:
-        updating.assign(self, key, value)
-
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
-    # Methods
-
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        return self if self.dtype == dtype else elementwise.astype(self, dtype=np.dtype(dtype))
-
     if TYPE_CHECKING:
 
+        def _binary(self, other: Operand) -> Tensor: ...
+        def _unary(self) -> Tensor: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _binary
+        __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __floordiv__ = __mod__ = __and__ = __or__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _binary  # type: ignore[assignment]
+        __neg__ = __abs__ = __invert__ = _unary
+        __hash__ = object.__hash__  # as a key of a dict or a member of a set, a tensor stands for itself
+
+        def __getitem__(self, key: Any) -> Tensor: ...
+        def __setitem__(self, key: Any, value: Operand) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
 
-    def reshape(self, *shape: Any) -> Tensor:
-        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-        return shapes.flatten(self, start_dim, end_dim)
+class Constant(Tensor):
+    """A number or an array that was passed where a tensor was expected."""
 
-    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
-        return shapes.swapaxes(self, axis1, axis2)
+    __slots__ = ()
 
-    @property
-    def T(self) -> Tensor:
-        return shapes.transpose(self)
+
+class Fresh(Tensor):
+    """A gradient in an array that nothing else has."""
+
+    __slots__ = ()
+
+
+def as_tensor(x: Operand) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    if isinstance(x, (list, tuple)) and _holds_tensor(x):
+        return cast(Tensor, np.stack([*map(as_tensor, x)]))  # NumPy hands this to our own
+    return Constant(x)
+
+
+def _holds_tensor(x: Any) -> bool:
+    return any(map(_holds_tensor, x)) if isinstance(x, (list, tuple)) else isinstance(x, Tensor)
 
 
 def values_of(x: Operand) -> np.ndarray:
     """The bare values, where no gradient is meant to pass."""
     return x.numpy() if isinstance(x, Tensor) else np.asarray(x)
-
-
-# Ops make tensors and tensors call ops, so one of the two has to be imported last.
-from tensorlite import autograd  # noqa: E402, I001
-from tensorlite.autograd import differentiation, elementwise, engine  # noqa: E402
-from tensorlite.autograd import indexing, numpy_calls, shapes, updating  # noqa: E402

@@ -46,11 +46,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.unraisablehook = usual_hook
         if catching:  # a process that is ending has nothing left to interrupt
             signal.signal(signal.SIGINT, signal.SIG_IGN if arguments is None else signal.default_int_handler)
-
-
-def __getattr__(name: str) -> Any:
-    if name != "app":
-        raise AttributeError(f"module 'tensorlite.cli' has no attribute {name!r}")
-    from tensorlite.cli.commands import app
-
-    return app

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from tensorlite import __version__
 from tensorlite.cli import (
     data,
     evaluate,
@@ -26,6 +25,7 @@ from tensorlite.cli.console import console, explain, switch
 from tensorlite.errors import TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.terminal import command_line
+from tensorlite.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.info.context_settings = {"help_option_names": ["-h", "--help"]}

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tensorlite.graph.template import Node, Spec
+from tensorlite.autograd.primitive import traits
+from tensorlite.autograd.tensor import Spec
+from tensorlite.graph.template import Node
 
 LARGEST = 2**30  # elements; the kernels' tables hold 32-bit offsets
 
@@ -17,7 +19,7 @@ def suits_kernels(spec: Spec) -> bool:
 
 def name_of(node: Node) -> str:
     """The name that patterns know a node by. An op of the user's own has none, whatever they call it."""
-    return node.op.name if node.op.built_in else ""
+    return traits(node.op).name
 
 
 class Wiring:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite import loops
+from tensorlite.axes import Shape
 from tensorlite.cpu.runtime.kernels import Place, Sharing
-from tensorlite.loops import FLOAT, Axis, Expr, Loop, Shape, Store, View, load
+from tensorlite.loops import FLOAT, Axis, Expr, Loop, Store, View, load
 
 # The most terms that are summed by themselves, before their sum joins the others'. Short sums lose fewer digits.
 COLUMN_BLOCK, PRODUCT_BLOCK, ROW_BLOCK = 64, 320, 4096

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor, writes
-from tensorlite.autograd.engine import NUMBERS, Fresh, Spec, as_tensor, mode
-from tensorlite.autograd.tensor import Operand
-from tensorlite.compiler.heavy import lying
+from tensorlite.autograd import Op, Tensor, versions
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, Spec, as_tensor
+from tensorlite.compiler.per_op import lying
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
 from tensorlite.compiler.retracing import GraphCache, Signature
@@ -195,7 +195,7 @@ class _Call:
     def _gradient(self, position: int, g: Tensor, hub: Tensor, *inputs: Tensor) -> Tensor:
         if self.cotangents:
             cotangents, self.cotangents = dict(sorted(self.cotangents.items())), {}
-            since = writes.Since(hub.serial)
+            since = versions.Since(hub.serial)
             for x in self.read:
                 _ = since.as_of(hub.serial, x).data  # refused if it was overwritten since the forward
             self.last = list(cotangents.values()), self._backward(cotangents)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-Pair = tuple[int, int]
+from tensorlite.axes import Pair
 
 
 class Geometry(NamedTuple):

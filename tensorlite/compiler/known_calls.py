@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorlite import loops
-from tensorlite.autograd.products import parse_subscripts
+from tensorlite.autograd.ops.products import parse_subscripts
 from tensorlite.compiler import indexing, symbols, ufuncs
 from tensorlite.compiler.code import Unlowerable, dot
 from tensorlite.loops import ON_FLOAT32, Axis

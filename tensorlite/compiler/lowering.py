@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from tensorlite import loops
-from tensorlite.compiler.chains import Chain, name_of
+from tensorlite.autograd.primitive import traits
+from tensorlite.autograd.tensor import Spec
+from tensorlite.compiler.chains import Chain
 from tensorlite.compiler.code import Name, Native, Unlowerable, renamed
 from tensorlite.compiler.steps import Body, Operand, count, size_of
 from tensorlite.compiler.symbols import Symbol, Tracer
@@ -18,11 +20,7 @@ from tensorlite.cpu.runtime.callbacks import Array, Callback
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.graph.capture import rule_template
 from tensorlite.graph.surroundings import Surroundings
-from tensorlite.graph.template import Node, Spec
-
-# What a backward reads is released, since it decides which custom schedules are valid. These ops save all that they
-# need, and so read neither their input nor their output; and a ReLU behind these has its output computed again.
-SAVING, RECOMPUTING = {"max_pool2d", "cross_entropy"}, {"batch_norm"}
+from tensorlite.graph.template import Node
 
 
 class Lowering:
@@ -54,7 +52,7 @@ class Lowering:
             if body.outputs[j].order is None:
                 body.outputs[j] = body.outputs[j]._replace(order=results[value].order())
             self.deliver(Name("y", j), body.outputs[j], results[value])
-        if name_of(chain.nodes[0]) not in RECOMPUTING:
+        if traits(chain.nodes[0].op).backward_reads != "inputs":
             results[chain.output] = self.operand(Name("y"), body.outputs[0])
         if body.differentiated:
             self.differentiate(operands, results, wanted or [place is not None for place in body.dx])
@@ -83,7 +81,8 @@ class Lowering:
                         self.deliver(Name("dx", slot), body.inputs[slot], gradient)
 
     def rule(self, node: Node, given: list[Symbol], needed: list[bool]) -> list[Symbol]:
-        rule, body, saving = rule_template(node, self.chain.specs, needed), self.body, name_of(node) in SAVING
+        rule, body = rule_template(node, self.chain.specs, needed), self.body
+        saving = traits(node.op).backward_reads == "saved"
         values = dict(zip(rule.inputs, given, strict=True))
         values |= {value: self.constant(array) for value, array in rule.constants.items()}
         late = {rule.inputs[0]}  # what depends on the cotangent

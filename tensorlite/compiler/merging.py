@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorlite import loops
+from tensorlite.axes import Shape
 from tensorlite.compiler.code import Instruction, Native, reads, writes
-from tensorlite.loops import Expr, Loop, Shape, Store
+from tensorlite.loops import Expr, Loop, Store
 
 FARTHEST = 12  # loops that one may be moved ahead of
 MOST_STORES, MOST_LOADS, DEEPEST = 8, 24, 64  # of a merged loop; more would no longer fit the registers

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tensorlite import loops
+from tensorlite.axes import Shape
 from tensorlite.compiler.code import Code
 from tensorlite.compiler.merging import Row
 from tensorlite.cpu.runtime.arena import Buffer
-from tensorlite.loops import FLOAT, Axis, Expr, Loop, Shape, Store
+from tensorlite.loops import FLOAT, Axis, Expr, Loop, Store
 
 COPY_COST = 12  # multiply-adds that take as long as copying an element
 MOST_HELD, PANEL = 65_536, 96  # elements of the right factor that stay in the cache; wider ones go by in panels

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.axes import Shape
 from tensorlite.compiler.code import Code, Constant, Instruction, Name, renamed, writes
 from tensorlite.compiler.merging import Row
 from tensorlite.compiler.selecting import Selection
 from tensorlite.compiler.steps import Step, size_of
 from tensorlite.cpu.runtime.arena import Buffer
 from tensorlite.cpu.runtime.kernels import Place
-from tensorlite.loops import Loop, Shape, Store, constant, dense_strides, load
+from tensorlite.loops import Loop, Store, constant, dense_strides, load
 from tensorlite.recompute.orders import Backward, Forward, Order
 
 

@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 
+from tensorlite.axes import Pair
 from tensorlite.compiler.code import Code
-from tensorlite.compiler.geometry import Geometry, Pair
+from tensorlite.compiler.geometry import Geometry
 from tensorlite.compiler.steps import Body
 from tensorlite.cpu.runtime.kernels import LANES, Place, Sharing
 from tensorlite.cpu.tuned import sparse

@@ -12,13 +12,13 @@ from types import FunctionType, MethodType
 from typing import Any, Generic, TypeVar, cast
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import Constant
+from tensorlite.autograd.tensor import Constant, Spec
 from tensorlite.compiler.code import Code, Name, renamed
 from tensorlite.compiler.code import Constant as Array
 from tensorlite.compiler.symbols import Tracer
 from tensorlite.graph.capture import Placeholder, Tape, Trace, rule_template, spec_of
 from tensorlite.graph.surroundings import PLAIN
-from tensorlite.graph.template import Node, Spec
+from tensorlite.graph.template import Node
 
 MOST_GRAPHS = 256  # that a cache keeps
 Built = TypeVar("Built")

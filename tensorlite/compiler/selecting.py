@@ -4,19 +4,19 @@ The steps' numbers are released, since custom schedules name them. So a chain st
 """
 
 import pickle
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlite.autograd.primitive import traits
+from tensorlite.autograd.tensor import Spec
+from tensorlite.axes import Shape
 from tensorlite.compiler.chains import Chain, Wiring, name_of
 from tensorlite.compiler.lowering import Lowering
 from tensorlite.compiler.patterns import extend, write_tuned
 from tensorlite.compiler.steps import Body, Operand, Step, usual_order
-from tensorlite.graph.template import Node, Spec, Template
-from tensorlite.loops import Shape
-
-ON_IMAGES = {"conv2d", "max_pool2d", "avg_pool2d", "batch_norm", "affine_norm"}  # these want the channels last
+from tensorlite.graph.template import Node, Template
 
 
 class Options(NamedTuple):
@@ -40,7 +40,7 @@ class Selection:
         self.specs = specs = [template.specs[value] for value in range(len(template.specs))]
         self.external = {*template.inputs, *template.constants}
         nodes = _pool_before_relu(template, specs)
-        images = [value for node in nodes if name_of(node) in ON_IMAGES for value in (*node.inputs, node.output)]
+        images = [value for node in nodes if traits(node.op).channels_last for value in (*node.inputs, node.output)]
         self.orders = {value: usual_order(len(specs[value].shape)) for value in images}
         self.orders |= {value: options.outer_order(specs[value]) for value in self.external}
         wiring = Wiring(nodes, specs, self.external, template.outputs)
@@ -71,7 +71,7 @@ class Selection:
         inputs, outputs = (
             [*map(self._operand, values)] for values in (chain.inputs, [chain.output, *chain.side_outputs])
         )
-        if name_of(chain.nodes[0]) in ON_IMAGES:
+        if traits(chain.nodes[0].op).channels_last:
             outputs[0] = outputs[0]._replace(order=usual_order(len(outputs[0].spec.shape)))
         may_factor, differentiated = not self.factorable.isdisjoint(chain.inputs[1:2]), chain.differentiated()
         ours = [(node.op, pickle.dumps(node.settings) if node.op.built_in else node.output) for node in chain.nodes]
@@ -100,22 +100,10 @@ def _pool_before_relu(template: Template, specs: list[Spec]) -> list[Node]:
     return list(nodes.values())
 
 
-def varying(nodes: Sequence[Node], specs: Sequence[Spec] | Mapping[int, Spec], wanted: Iterable[int]) -> set[int]:
-    """The values that have a derivative with respect to any of the `wanted` ones."""
-    varies = set(wanted)
-    for node in nodes:
-        if specs[node.output].dtype.kind == "f" and _passing(node, varies):
-            varies.add(node.output)
-    return varies
-
-
 def sources(template: Template, wanted: Collection[int], output: int) -> set[int]:
     """Those of the `wanted` values that get a gradient from an output. For the others there is none, not even zero."""
-    varies, matters = varying(template.nodes, template.specs, wanted), {output}
-    for node in reversed(template.nodes):
-        if node.output in matters and node.output in varies:
-            matters.update(node.inputs[i] for i in _passing(node, varies))
-    return matters.intersection(wanted)
+    flows = _gradient_flows(template.nodes, template.specs, wanted, [output])
+    return {output, *(node.inputs[i] for node in template.nodes for i in flows[node.output])}.intersection(wanted)
 
 
 def _passing(node: Node, varies: set[int]) -> list[int]:
@@ -123,10 +111,13 @@ def _passing(node: Node, varies: set[int]) -> list[int]:
 
 
 def _gradient_flows(
-    nodes: Sequence[Node], specs: list[Spec], wanted: Collection[int], seeds: Collection[int]
+    nodes: Sequence[Node], specs: Sequence[Spec] | Mapping[int, Spec], wanted: Collection[int], seeds: Collection[int]
 ) -> dict[int, list[int]]:
     """For each node's output, the positions of the node's inputs that lie on a path from `wanted` to `seeds`."""
-    varies, matters, flows = varying(nodes, specs, wanted), set(seeds), {}
+    varies, matters, flows = set(wanted), set(seeds), {}
+    for node in nodes:
+        if specs[node.output].dtype.kind == "f" and _passing(node, varies):
+            varies.add(node.output)
     for node in reversed(nodes):
         on_a_path = node.output in matters and node.output in varies
         flows[node.output] = _passing(node, varies) if on_a_path else []

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlite.autograd.tensor import Spec
+from tensorlite.axes import Shape
 from tensorlite.compiler.code import Code, Name
 from tensorlite.cpu.runtime.arena import aligned
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.cpu.tuned.factors import Factors
-from tensorlite.graph.template import Spec
-from tensorlite.loops import Shape
 from tensorlite.recompute.orders import Task
 
 

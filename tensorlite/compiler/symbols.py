@@ -18,8 +18,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tensorlite import loops
+from tensorlite.axes import Shape
 from tensorlite.compiler.code import Code, Constant, Unlowerable
-from tensorlite.loops import Axis, Expr, Shape
+from tensorlite.loops import Axis, Expr
 
 DEEPEST, MOST_LOADS = 48, 56  # of an expression; a larger one is stored before it grows on
 Factors = tuple[Shape, ...]  # of each axis; one of size 1 has none

@@ -17,13 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlite import loops
+from tensorlite.axes import Pair, Shape
 from tensorlite.compiler.code import Code, Name, Native
-from tensorlite.compiler.geometry import Geometry, Pair
+from tensorlite.compiler.geometry import Geometry
 from tensorlite.compiler.sealing import bundle, seal
 from tensorlite.compiler.steps import Body
 from tensorlite.compiler.toom_cook import POINTS, Tile, transformed, transforms, turned
 from tensorlite.cpu.runtime.kernels import Place
-from tensorlite.loops import FLOAT, Axis, Expr, Loop, Shape, Store
+from tensorlite.loops import FLOAT, Axis, Expr, Loop, Store
 
 TILE_COST, FILTER_COST = 8, 10  # multiply-adds that take as long as one transformed element of a tile, and of a filter
 USUAL_SHARD = 16  # samples. Tiles are chosen for this many, so that no output depends on the size of its batch

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageOps
 
+from tensorlite.axes import Shape
 from tensorlite.datasets import cache
 from tensorlite.datasets.classes import listing
-from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Shape, Split, check_resized, spell
+from tensorlite.datasets.dataset import Chunks, Dataset, Notify, Split, check_resized, spell
 from tensorlite.datasets.sampling import split_by_content
 from tensorlite.errors import DataError
 

@@ -24,10 +24,10 @@ import platformdirs
 from rich.console import Console
 from rich.progress import Progress
 
-from tensorlite import __version__
 from tensorlite.datasets import upkeep
 from tensorlite.datasets.dataset import CHUNK_BYTES, Chunks, Notify, Split, check_size
 from tensorlite.errors import DataError
+from tensorlite.version import __version__
 
 SMALL_BYTES, QUICK_SECONDS = 4 << 20, 1.0  # what is both small and quick to read is not worth keeping
 

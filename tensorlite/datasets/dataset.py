@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorlite.axes import Shape
 from tensorlite.errors import DataError
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ MOST_IMAGES, MOST_SIDE, MOST_BYTES, MOST_CLASSES = 20_000_000, 1024, 64 * 10**9,
 CHUNK_BYTES = 1 << 20
 
 Notify = Callable[[str], None]
-Shape = tuple[int, ...]  # channels, height, width
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # what a reader yields: uint8 images (n, C, H, W) and their labels
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tensorlite.datasets.dataset import Shape
+from tensorlite.axes import Shape
 from tensorlite.datasets.options import Options
 from tensorlite.errors import DataError, UsageError
 

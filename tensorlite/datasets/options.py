@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tensorlite.datasets.dataset import Notify, Shape
+from tensorlite.axes import Shape
+from tensorlite.datasets.dataset import Notify
 from tensorlite.datasets.preparation import Preparation
 
 

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image, ImageChops, ImageOps
 
+from tensorlite.axes import Shape
 from tensorlite.datasets.adapting import fit_picture
-from tensorlite.datasets.dataset import MOST_SIDE, Shape, spell
+from tensorlite.datasets.dataset import MOST_SIDE, spell
 from tensorlite.datasets.letters import Cutting, Page, find_page
 
 USUAL_SIDE, MOST_KEPT_SIDE = 28, 64

@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Op, Tensor
-from tensorlite.autograd.elementwise import detach
-from tensorlite.autograd.engine import NUMBERS, Constant, Shape, Spec, as_tensor, history, mode
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd.engine import history
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.ops.dtypes import detach
+from tensorlite.autograd.tensor import NUMBERS, Constant, Operand, Spec, as_tensor
+from tensorlite.axes import Shape
 from tensorlite.errors import CaptureError
 from tensorlite.graph.context import KEY, shard_context
 from tensorlite.graph.surroundings import Surroundings

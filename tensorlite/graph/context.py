@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from tensorlite.autograd import Tensor, writes
-from tensorlite.autograd.draws import KEY, next_draw
-from tensorlite.autograd.engine import as_tensor, mode
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.ops.draws import KEY, next_draw
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import CaptureError
 
 __all__ = ["KEY", "current", "latest", "next_draw", "shard_context", "update_buffer"]
@@ -54,4 +54,4 @@ def update_buffer(buffer: Tensor, value: Tensor) -> None:
     elif mode.tracer:
         raise CaptureError("a template cannot update buffers; call .eval() on the model first, or use tl.compile")
     else:
-        writes.assign(buffer, value.data)
+        versions.assign(buffer, value.data)

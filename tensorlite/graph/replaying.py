@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from tensorlite.autograd import Tensor, writes
-from tensorlite.autograd.engine import mode
+from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd.modes import mode
 from tensorlite.graph.capture import Placeholder, record, spec_of, users_line
 
 
@@ -35,7 +35,12 @@ def replayed(key: Any, function: Callable[[], Sequence[Tensor]], inputs: Sequenc
     values, line = list(inputs), users_line()
     for spec, requires_grad, op, settings, pickled, operands in stretch[0]:
         values.append(y := Placeholder(spec, requires_grad, line, pickled))
-        y.op, y.settings, y.inputs, y.serial = op, settings, tuple([values[at] for at in operands]), next(writes.clock)
+        y.op, y.settings, y.inputs, y.serial = (
+            op,
+            settings,
+            tuple([values[at] for at in operands]),
+            next(versions.clock),
+        )
     for recording in mode.recordings:
         recording += values[len(inputs) :]
     return [values[at] for at in stretch[1]]

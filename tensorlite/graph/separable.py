@@ -14,17 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import Elementwise, Shape
+from tensorlite.autograd.ops.arithmetic import divide, multiply
+from tensorlite.autograd.ops.indexing import gather_op
+from tensorlite.autograd.ops.shapes import broadcast_op
+from tensorlite.autograd.primitive import Primitive, traits
+from tensorlite.axes import Shape
 from tensorlite.graph.capture import Placeholder, Tape
 
-REDUCTIONS = {"sum", "mean", "max", "min", "logsumexp", "argmax", "argmin"}
-# These cannot act along an axis without changing its size, which the shapes would show.
-BY_SHAPE = {"transpose", "broadcast_to", "concatenate", "pad", "matmul", "linear", "add_bias", "solve", *REDUCTIONS}
-BY_SHAPE |= {"cross_entropy", "check_indices"}
-ALONG_AXIS = {"softmax", "log_softmax", "cumsum", "argsort", "take_along_axis"}
-BY_FIRST_AXIS = {"conv2d", "max_pool2d", "avg_pool2d", "unfold", "fold", "affine_norm"}
-NORMS, SUMMARIES = {"batch_norm"}, {"batch_norm", "sum", "mean", "max", "min", "logsumexp"}  # for `pooling`
-LINEAR = {"add", "subtract", "negative", "astype", "identity", "clone", "detach", "reshape", "transpose", "sum", "mean"}
+NORMS, SUMMARIES = ("batch",), ("batch", "reduced")  # for `pooling`: values of `Primitive.mixes`
 
 
 class Whole(Enum):
@@ -70,7 +67,7 @@ def spread(shape: Shape, other: Shape, sizes: Sequence[int]) -> Kind:
 def kinds(tapes: Sequence[Tape], sizes: Sequence[int], pooling: Collection[str] = ()) -> list[Kind]:
     """The kind of each output of a function that was traced on two batches, whose arguments are batch-major.
 
-    What the ops in `pooling` sum up over all samples, such as batch norm's statistics, passes for fixed.
+    What ops of the kinds in `pooling` sum up over all samples, such as batch norm's statistics, passes for fixed.
     """
     first, second = tapes
     if [y.op and y.op.name for y in first.computed] != [y.op and y.op.name for y in second.computed]:
@@ -104,53 +101,53 @@ class _Flow:
 
     def result(self, y: Tensor, twin: Tensor) -> Kind:
         assert y.op
-        name, shown = y.op.name if y.op.built_in else "", spread(y.shape, twin.shape, self.sizes)
+        op, shown = traits(y.op), spread(y.shape, twin.shape, self.sizes)
         if len(y.inputs) != len(twin.inputs):
             return BY_SIZE
         given = list(map(self.kind, y.inputs, twin.inputs))
-        if name == "index":
+        if op is gather_op:
             given = self._by_position(y, twin, given)
         if mixed := next((kind for kind in given if isinstance(kind, Mixed)), None):
             return mixed
         where = f"{y.op.name}{f' at {y.line}' if isinstance(y, Placeholder) and y.line else ''}"
-        if not name:
+        if not y.op.built_in:
             return Mixed(f"samples may meet in your own op {where}")
         if _settings(y) != _settings(twin):
             return Mixed(f"{where} depends on the size of the batch")
-        if name in ("dropout", "uniform") and not self.pooling and shown != Rows():
+        if op.draws and not self.pooling and shown != Rows():
             return Mixed(f"{where} draws for something else than a row a sample")  # a draw goes by its row in the batch
-        return self._passed(name, y, given, shown) or Mixed(f"samples meet in {where}")
+        return self._passed(op, y, given, shown) or Mixed(f"samples meet in {where}")
 
-    def _passed(self, name: str, y: Tensor, given: list[Kind], shown: Kind) -> Kind | None:
+    def _passed(self, op: Primitive, y: Tensor, given: list[Kind], shown: Kind) -> Kind | None:
         rows = [kind for kind in given if isinstance(kind, Rows)]
         if Whole.MEAN in given:
-            scaled = (name == "multiply" and Whole.FIXED in given) or (name == "divide" and given[1] is Whole.FIXED)
-            return Whole.MEAN if not rows and y.dtype.kind == "f" and (scaled or name in LINEAR) else None
+            scaled = (op is multiply and Whole.FIXED in given) or (op is divide and given[1] is Whole.FIXED)
+            return Whole.MEAN if not rows and y.dtype.kind == "f" and (scaled or op.linear) else None
         if not rows:
-            return shown if shown is Whole.FIXED or name in ("broadcast_to", "uniform") else None
-        if shown is Whole.FIXED and name in self.pooling:
+            return shown if shown is Whole.FIXED or op is broadcast_op or op.draws else None
+        if shown is Whole.FIXED and op.mixes in self.pooling:
             return shown
-        if shown is Whole.FIXED and name == "mean":
+        if shown is Whole.FIXED and op.name == "mean":
             return Whole.MEAN
         if not isinstance(shown, Rows) or len({kind.run for kind in rows}) > 1:
             return None
-        if name == "reshape":
+        if op.name == "reshape":
             behind = rows[0].run * math.prod(y.inputs[0].shape[rows[0].axis + 1 :])
             run, rest = divmod(behind, math.prod(y.shape[shown.axis + 1 :]) or 1)
             return Rows(shown.axis, run) if run and not rest and not shown.run % run else None
-        return Rows(shown.axis, rows[0].run) if self._keeps_rows(name, y, given, shown) else None
+        return Rows(shown.axis, rows[0].run) if self._keeps_rows(op, y, given, shown) else None
 
-    def _keeps_rows(self, name: str, y: Tensor, given: list[Kind], shown: Rows) -> bool:
+    def _keeps_rows(self, op: Primitive, y: Tensor, given: list[Kind], shown: Rows) -> bool:
         first = given[0]
-        if isinstance(y.op, Elementwise) or name in BY_SHAPE or name == "dropout":
+        if op.mixes in ("resized", "reduced"):  # which the shapes would show
             return True
-        if name in ALONG_AXIS:
+        if op.mixes == "axis":
             return not isinstance(first, Rows) or first.axis not in np.array(y.settings["axis"], ndmin=1) % y.ndim
-        if name in BY_FIRST_AXIS or (name in NORMS and name in self.pooling):
+        if op.mixes == "features" or op.mixes in self.pooling:
             return isinstance(first, Rows) and first.axis == shown.axis == 0 and set(given[1:]) <= {Whole.FIXED}
-        if name == "index":
+        if op is gather_op:
             return not isinstance(first, Rows) or _part(y.settings["key"], y.inputs[0].ndim, first.axis)[0] is None
-        if name in ("put", "scatter") and set(given[1 + (name == "put") :]) <= {Whole.FIXED}:
+        if op.mixes == "key" and set(given[len(op.rules) :]) <= {Whole.FIXED}:
             return _part(y.settings["key"], y.ndim, shown.axis)[0] is None
         return False
 

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Op, Tensor
-from tensorlite.autograd.engine import Constant, Spec, as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd.tensor import Constant, Operand, Spec, as_tensor
 from tensorlite.errors import ShapeError
 
-__all__ = ["Node", "Spec", "Template"]
+__all__ = ["Node", "Template"]
 
 
 class Node(NamedTuple):

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, where
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.activations import softmax
+from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError
 from tensorlite.nn import init
-from tensorlite.nn.activations import softmax
 from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import Linear, linear
 from tensorlite.nn.module import Module, Parameter

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, expm1, tanh, where
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.tensor import Operand
-from tensorlite.autograd.updating import offering_inplace
-from tensorlite.nn.activations import sigmoid, softplus
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.inplace import offering_inplace
+from tensorlite.autograd.ops.activations import sigmoid, softplus
+from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.ops.exponentials import expm1
+from tensorlite.autograd.ops.trigonometry import tanh
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.nn.module import Module, Parameter
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805

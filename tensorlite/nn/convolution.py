@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor, pad
-from tensorlite.autograd.engine import Shape, as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.onnx import Graph, Onnx
+from tensorlite.autograd.ops.joining import pad
+from tensorlite.autograd.primitive import Primitive
+from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.axes import Pair, Shape
 from tensorlite.errors import ShapeError
 from tensorlite.nn import resampling
 from tensorlite.nn.linear import add_bias
@@ -45,7 +48,20 @@ def _weight_rule(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, groups: int, *
     return (_columns(g, groups) @ _columns(patches, groups).swapaxes(2, 3)).sum(0).reshape(weight.shape)
 
 
-_conv2d = Op("conv2d", _forward, _input_rule, _weight_rule, shape=_shape)
+def _onnx_form(w: Graph, x: str, weight: str, stride: Pair, padding: Pair, dilation: Pair, groups: int) -> str:
+    return w.add("Conv", x, weight, strides=stride, pads=padding * 2, dilations=dilation, group=groups)
+
+
+_conv2d = Primitive(
+    "conv2d",
+    _forward,
+    _input_rule,
+    _weight_rule,
+    shape=_shape,
+    onnx=Onnx(_onnx_form, float32=True),
+    mixes="features",
+    channels_last=True,
+)
 
 
 def conv2d(

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from tensorlite import random
-from tensorlite.autograd import Op, Tensor
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.primitive import Primitive
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import UsageError
 from tensorlite.graph.context import next_draw
 from tensorlite.nn.module import Module
@@ -18,8 +18,13 @@ def _forward(x: np.ndarray, key: np.ndarray, p: float, site: int) -> np.ndarray:
     return x * (draws >= p) * (1 / (1 - p))
 
 
-_dropout: Op = Op(
-    "dropout", _forward, lambda g, y, x, key, p, site: _dropout(g, key, p=p, site=site), shape=lambda x, key, p, site: x
+_dropout: Primitive = Primitive(
+    "dropout",
+    _forward,
+    lambda g, y, x, key, p, site: _dropout(g, key, p=p, site=site),
+    shape=lambda x, key, p, site: x,
+    mixes="resized",
+    draws=True,
 )
 
 

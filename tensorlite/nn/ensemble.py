@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.shapes import concatenate
+from tensorlite.autograd.ops.joining import concatenate
 from tensorlite.nn.module import Module
 
 MEMBER = re.compile(r"^member-\d+\.")  # no attribute has such a name, so the weights' names tell an ensemble

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from tensorlite.autograd import tanh
+from tensorlite.autograd.ops.activations import log_softmax, relu, sigmoid, softmax
+from tensorlite.autograd.ops.trigonometry import tanh
 from tensorlite.errors import lacking
-from tensorlite.nn.activations import gelu, leaky_relu, log_softmax, relu, sigmoid, softmax
+from tensorlite.nn.activations import gelu, leaky_relu
 from tensorlite.nn.attention import scaled_dot_product_attention
 from tensorlite.nn.composed_activations import (
     elu,

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlite import portable
 from tensorlite.autograd import Tensor, no_grad
-from tensorlite.autograd.draws import Generator, source
+from tensorlite.autograd.ops.draws import Generator, source
 from tensorlite.errors import ShapeError, UsageError
 
 __all__ = [

@@ -5,25 +5,41 @@ import math
 import numpy as np
 
 from tensorlite import portable, random
-from tensorlite.autograd import Op, Tensor, where
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.onnx import UNCHANGED, Graph, Onnx
+from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.primitive import Primitive
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.nn.module import Module, Parameter, uniform_parameter
 
-_linear = Op(
+
+def _onnx_linear(w: Graph, x: str, weight: str) -> str:
+    return w.add("Gemm", x, weight, transB=1) if w.dtype.kind == "f" else w.add("MatMul", x, w.add("Transpose", weight))
+
+
+def _onnx_bias(w: Graph, x: str, bias: str) -> str:
+    return w.add("Add", x, w.add("Reshape", bias, w.constant([-1, *[1] * (len(w.shapes[x][0]) - 2)])))
+
+
+_linear = Primitive(
     "linear",
     lambda x, weight: x @ weight.T,
     lambda g, y, x, weight: g @ weight,
     lambda g, y, x, weight: g.T @ x,
     shape=lambda x, weight: (x[0], weight[0]),
+    onnx=Onnx(_onnx_linear, overflows=True),
+    mixes="resized",
 )
-_add_bias = Op(
+_add_bias = Primitive(
     "add_bias",
     lambda x, bias: x + bias.reshape(-1, *[1] * (x.ndim - 2)),
     lambda g, y, x, bias: g,
     lambda g, y, x, bias: g.sum((0, *range(2, g.ndim))),
     shape=lambda x, bias: x,
+    onnx=_onnx_bias,
+    mixes="resized",
+    cheap_rules=True,
 )
 
 
@@ -73,7 +89,7 @@ def _check_indices(indices: np.ndarray, count: int, what: str) -> np.ndarray:
 
 
 # An op, so that a template checks each batch too: NumPy would count a negative index from the end.
-check_indices = Op("check_indices", _check_indices)
+check_indices = Primitive("check_indices", _check_indices, onnx=UNCHANGED, mixes="resized")
 
 
 def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -> Tensor:

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor, log, square, where
-from tensorlite.autograd.engine import Elementwise, as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.onnx import Graph
+from tensorlite.autograd.ops.activations import NEGLIGIBLE, log_softmax, log_softmax_forward, softmax, softplus
+from tensorlite.autograd.ops.arithmetic import square
+from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.ops.exponentials import log, onnx_log1p
+from tensorlite.autograd.primitive import Elementwise, Primitive
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.nn.activations import NEGLIGIBLE, _log_softmax_forward, log_softmax, softmax, softplus
 from tensorlite.nn.linear import check_indices
 from tensorlite.nn.module import Module
 
@@ -18,7 +22,7 @@ LEAST_LOG = -100.0
 
 
 def _cross_entropy_forward(logits: np.ndarray, labels: np.ndarray, label_smoothing: float) -> np.ndarray:
-    surprise = -_log_softmax_forward(logits, axis=1)
+    surprise = -log_softmax_forward(logits, axis=1)
     wanted = check_indices.forward(labels, logits.shape[1], "label")[:, None] == np.arange(logits.shape[1])
     losses = np.where(wanted, surprise, 0).sum(1)
     return (1 - label_smoothing) * losses + label_smoothing * surprise.mean(1) if label_smoothing else losses
@@ -36,8 +40,13 @@ def _smoothed(probabilities: Tensor, amount: float) -> Tensor:
     return probabilities * (1 - amount) + amount / probabilities.shape[1] if amount else probabilities
 
 
-_cross_entropy = Op(
-    "cross_entropy", _cross_entropy_forward, _cross_entropy_rule, shape=lambda logits, labels, label_smoothing: labels
+_cross_entropy = Primitive(
+    "cross_entropy",
+    _cross_entropy_forward,
+    _cross_entropy_rule,
+    shape=lambda logits, labels, label_smoothing: labels,
+    mixes="resized",
+    backward_reads="saved",
 )
 
 
@@ -176,11 +185,17 @@ def _bce_forward(p: np.ndarray, target: np.ndarray) -> np.ndarray:
         return (target - 1) * np.maximum(np.log1p(-p), LEAST_LOG) - target * np.maximum(np.log(p), LEAST_LOG)
 
 
+def _onnx_bce(w: Graph, p: str, target: str) -> str:
+    yes, no = (w.add("Max", log, LEAST_LOG) for log in (w.add("Log", p), onnx_log1p(w, w.add("Neg", p))))
+    return w.add("Sub", w.add("Mul", w.add("Sub", target, 1), no), w.add("Mul", target, yes))
+
+
 _bce = Elementwise(  # an op, so that a probability of exactly 0 or 1 still has a finite gradient
     "binary_cross_entropy",
     _bce_forward,
     lambda g, y, p, target: g * (p - target) / (p * (1 - p)).clip(1e-12),
     lambda g, y, p, target: g * (_floored_log(1 - p) - _floored_log(p)),
+    onnx=_onnx_bce,
 )
 
 

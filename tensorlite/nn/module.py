@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorlite import random
-from tensorlite.autograd import Tensor, no_grad, writes
-from tensorlite.autograd.creation import dtype_among
-from tensorlite.autograd.engine import Shape, as_tensor, mode
-from tensorlite.autograd.methods import Values
-from tensorlite.autograd.tensor import Operand, values_of
+from tensorlite.autograd import Tensor, no_grad, versions
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.numpy_protocol import Values
+from tensorlite.autograd.ops.dtypes import dtype_among
+from tensorlite.autograd.tensor import Operand, as_tensor, values_of
+from tensorlite.axes import Shape
 from tensorlite.errors import CaptureError, ShapeError, StateError, UsageError
 from tensorlite.graph import context
 from tensorlite.graph.capture import Placeholder, folded
@@ -259,7 +260,7 @@ class Module:
         if problems:
             raise StateError(f"these weights do not fit {type(self).__name__}; {'; '.join(problems)}")
         for name in shared:
-            writes.assign(own[name], given[name])
+            versions.assign(own[name], given[name])
         return missing, extra
 
     # Describing

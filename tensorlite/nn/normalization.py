@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor
-from tensorlite.autograd.engine import Shape, as_tensor
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.onnx import Graph
 from tensorlite.autograd.precision import in_float64
-from tensorlite.autograd.shapes import integers
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd.primitive import Primitive
+from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.axes import Shape, integers
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.context import latest, update_buffer
 from tensorlite.nn.module import Module, Parameter
@@ -50,15 +51,31 @@ def _centred_with(x: Any, mean: Any, var: Any, eps: float) -> tuple[Any, Any]:
     return x - _by_channel(mean, x), (var + eps) ** -0.5
 
 
-_batch_norm = Op(
+def _onnx_batch_norm(w: Graph, x: str, weight: str, bias: str, eps: float) -> str:
+    axes = w.constant([0, *range(2, len(w.shapes[x][0]))])
+    mean = w.add("ReduceMean", x, axes)
+    centred = w.add("Sub", x, mean)
+    var = w.add("ReduceMean", w.add("Mul", centred, centred), axes, keepdims=0)
+    return w.add("BatchNormalization", x, weight, bias, w.add("Squeeze", mean, axes), var, epsilon=float(eps))
+
+
+def _onnx_affine_norm(w: Graph, x: str, mean: str, var: str, weight: str, bias: str, eps: float) -> str:
+    return w.add("BatchNormalization", x, weight, bias, mean, var, epsilon=float(eps))
+
+
+_batch_norm = Primitive(
     "batch_norm",
     in_float64(lambda x, weight, bias, eps: _scaled(*_centred(x, eps), weight, bias)),
     _batch_input_rule,
     lambda g, y, x, weight, bias, eps: _weight_gradient(g, *_centred(x, eps)),
     lambda g, y, x, weight, bias, eps: g.sum(_pooled(x)),
     shape=lambda x, weight, bias, eps: x,
+    onnx=_onnx_batch_norm,
+    mixes="batch",
+    channels_last=True,
+    backward_reads="inputs",
 )
-_affine_norm = Op(
+_affine_norm = Primitive(
     "affine_norm",
     lambda x, mean, var, weight, bias, eps: _scaled(*_centred_with(x, mean, var, eps), weight, bias),
     lambda g, y, x, mean, var, weight, bias, eps: g * _by_channel(weight * (var + eps) ** -0.5, x),
@@ -67,13 +84,16 @@ _affine_norm = Op(
     lambda g, y, x, mean, var, weight, bias, eps: _weight_gradient(g, *_centred_with(x, mean, var, eps)),
     lambda g, y, x, mean, var, weight, bias, eps: g.sum(_pooled(x)),
     shape=lambda x, *channels, eps: x,
+    onnx=_onnx_affine_norm,
+    mixes="features",
+    channels_last=True,
 )
-_running_mean = Op(
+_running_mean = Primitive(
     "running_mean",
     in_float64(lambda x, old, momentum: (1 - momentum) * old + momentum * x.mean(_pooled(x))),
     shape=lambda x, old, momentum: old,
 )
-_running_var = Op(
+_running_var = Primitive(
     "running_var",
     in_float64(lambda x, old, momentum: (1 - momentum) * old + momentum * x.var(_pooled(x), ddof=1)),
     shape=lambda x, old, momentum: old,

@@ -1,13 +1,18 @@
 """Max and average pooling over (N, C, H, W) or (C, H, W). The stride defaults to the window's size."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor, broadcast_to, stack, where
-from tensorlite.autograd.engine import Shape, as_tensor
-from tensorlite.autograd.shapes import along
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.onnx import Graph, Onnx
+from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.ops.joining import stack
+from tensorlite.autograd.ops.shapes import broadcast_to
+from tensorlite.autograd.primitive import Primitive
+from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.axes import Shape, along
 from tensorlite.errors import ShapeError
 from tensorlite.nn.module import Module
 from tensorlite.nn.windows import Size, Windows, fold, pair, unfold
@@ -44,10 +49,46 @@ def _average_rule(g: Tensor, y: Tensor, x: Tensor, **geometry: Any) -> Tensor:
     return fold(patches, windows=windows, shape=x.shape)
 
 
-_max_pool2d = Op(
-    "max_pool2d", lambda x, **geometry: unfold.forward(x, Windows(**geometry), -np.inf).max(2), _max_rule, shape=_shape
+def _onnx_pool(kind: str) -> Callable[..., str]:
+    """Runtimes disagree about ONNX's own `ceil_mode`, so the last windows' overhang is written as padding."""
+
+    def form(w: Graph, x: str, kernel_size: tuple, stride: tuple, padding: tuple, ceil_mode: bool) -> str:
+        counts = Windows(kernel_size, stride, padding, ceil_mode=ceil_mode).counts(w.shapes[x][0])
+        reach = (np.array(counts) - 1) * stride + kernel_size
+        overhang = np.maximum(reach - w.shapes[x][0][2:] - 2 * np.array(padding), 0)
+        pads = [*padding, *(overhang + padding).tolist()]
+        if kind == "MaxPool":
+            return w.add(kind, x, kernel_shape=kernel_size, strides=stride, pads=pads)
+        means = w.add(kind, x, kernel_shape=kernel_size, strides=stride, pads=pads, count_include_pad=1)
+        if not overhang.any():
+            return means
+        gains = np.ones(counts)  # padding counts in a mean, but the overhang does not
+        gains[-1] *= kernel_size[0] / (kernel_size[0] - overhang[0])
+        gains[:, -1] *= kernel_size[1] / (kernel_size[1] - overhang[1])
+        return w.add("Mul", means, w.constant(gains, dtype=w.dtype))
+
+    return form
+
+
+_max_pool2d = Primitive(
+    "max_pool2d",
+    lambda x, **geometry: unfold.forward(x, Windows(**geometry), -np.inf).max(2),
+    _max_rule,
+    shape=_shape,
+    onnx=_onnx_pool("MaxPool"),
+    mixes="features",
+    channels_last=True,
+    backward_reads="saved",
 )
-_avg_pool2d = Op("avg_pool2d", _average_forward, _average_rule, shape=_shape)
+_avg_pool2d = Primitive(
+    "avg_pool2d",
+    _average_forward,
+    _average_rule,
+    shape=_shape,
+    onnx=Onnx(_onnx_pool("AveragePool"), float32=True),
+    mixes="features",
+    channels_last=True,
+)
 
 
 def _images(input: Operand) -> Tensor:

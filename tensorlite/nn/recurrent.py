@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, concatenate, split, stack, tanh
-from tensorlite.autograd.engine import Shape, as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.activations import relu, sigmoid
+from tensorlite.autograd.ops.joining import concatenate, split_at, stack
+from tensorlite.autograd.ops.trigonometry import tanh
+from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.axes import Shape
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.replaying import replayed
-from tensorlite.nn.activations import relu, sigmoid
 from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import linear
 from tensorlite.nn.module import Module, uniform_parameter
@@ -53,8 +55,8 @@ class _Gru(_Recurrence):
     gates = 3
 
     def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-        reset_x, update_x, new_x = split(from_input, 3, -1)
-        reset_h, update_h, new_h = split(linear(state[0], weight, bias), 3, -1)
+        reset_x, update_x, new_x = split_at(from_input, 3, -1)
+        reset_h, update_h, new_h = split_at(linear(state[0], weight, bias), 3, -1)
         new = tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
         return (new + sigmoid(update_x + update_h) * (state[0] - new),)
 
@@ -63,7 +65,7 @@ class _Lstm(_Recurrence):
     gates, states = 4, 2
 
     def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-        admit, forget, new, emit = split(linear(state[0], weight, bias) + from_input, 4, -1)
+        admit, forget, new, emit = split_at(linear(state[0], weight, bias) + from_input, 4, -1)
         c = sigmoid(forget) * state[1] + sigmoid(admit) * tanh(new)
         return sigmoid(emit) * tanh(c), c
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite import autograd
-from tensorlite.autograd import Tensor, arrays
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.shapes import along, integers
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops import joining
+from tensorlite.autograd.ops.joining import repeat
+from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.axes import along, integers
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.nn.module import Module
 
@@ -52,7 +52,7 @@ def interpolate(
             weights = _weights(old, count, step, mode, bool(align_corners)).astype(np.result_type(x.dtype, np.float32))
             x = x @ weights.T if axis == x.ndim - 1 else (weights @ x.swapaxes(axis, -2)).swapaxes(axis, -2)
         elif count % old == 0 and step == old / count:
-            x = arrays.repeat(x, count // old, axis)
+            x = repeat(x, count // old, axis)
         else:
             centres = (np.arange(count, dtype=np.float32) + 0.5 * (mode != "nearest")) * np.float32(step)
             x = x[along(axis, np.minimum(centres.astype(np.int64), old - 1))]
@@ -85,7 +85,7 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
             f"to pad {x.shape}, give two widths an axis and one of {', '.join(PAD_MODES)}; not {pad}, {mode}"
         )
     widths = np.reshape(flat + (0,) * (2 * x.ndim - len(flat)), (-1, 2))[::-1]
-    x = autograd.pad(x, np.maximum(widths, 0), PAD_MODES[mode], value or 0)
+    x = joining.pad(x, np.maximum(widths, 0), PAD_MODES[mode], value or 0)
     crops = tuple(slice(-before or None, after or None) for before, after in np.minimum(widths, 0).tolist())
     return x[crops] if (widths < 0).any() else x
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, clip
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.shapes import integers
-from tensorlite.autograd.tensor import Axes, Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.comparisons import clip
+from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.axes import Axes, integers
 from tensorlite.errors import ShapeError
 from tensorlite.graph.context import latest, update_buffer
 from tensorlite.nn.linear import add_bias

@@ -3,8 +3,7 @@
 from typing import Any
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError
 from tensorlite.nn.convolution import Convolution, conv2d
 from tensorlite.nn.module import Module

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.creation import made
+from tensorlite.autograd.ops.activations import relu
+from tensorlite.autograd.ops.creation import made
 from tensorlite.errors import UsageError
 from tensorlite.nn import init
-from tensorlite.nn.activations import gelu, relu
+from tensorlite.nn.activations import gelu
 from tensorlite.nn.attention import MultiheadAttention
 from tensorlite.nn.containers import ModuleList
 from tensorlite.nn.dropout import Dropout

@@ -2,15 +2,16 @@
 
 import math
 
-from tensorlite.autograd import Tensor, arrays
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.indexing import flip
+from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.axes import Pair
 from tensorlite.errors import ShapeError
 from tensorlite.nn.convolution import Filters, conv2d
 from tensorlite.nn.linear import add_bias
 from tensorlite.nn.module import uniform_parameter
 from tensorlite.nn.resampling import pad
-from tensorlite.nn.windows import Pair, Size, pair
+from tensorlite.nn.windows import Size, pair
 
 
 def _dilated(weight: Tensor, dilation: Pair) -> Tensor:
@@ -57,7 +58,7 @@ def conv_transpose2d(
     filters = pad(weight, (0, spare[1], 0, spare[0])).reshape(
         groups, given, made, taps[0], stride[0], taps[1], stride[1]
     )
-    filters = arrays.flip(filters, (3, 5)).transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, given, *taps)
+    filters = flip(filters, (3, 5)).transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, given, *taps)
     phases = conv2d(x, filters, padding=margins, groups=groups)
     height, width = phases.shape[2:]
     y = phases.reshape(len(x), groups, *stride, made, height, width).transpose(0, 1, 4, 5, 2, 6, 3)

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, pad, stack
-from tensorlite.autograd.engine import mode
-from tensorlite.autograd.linalg import vector_norm
-from tensorlite.autograd.methods import Values
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.numpy_protocol import Values
+from tensorlite.autograd.ops.joining import pad, stack
+from tensorlite.autograd.ops.reductions import vector_norm
 from tensorlite.errors import DivergedError
 from tensorlite.nn.module import Module, Parameter
 

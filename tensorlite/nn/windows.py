@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tensorlite.autograd import Op
-from tensorlite.autograd.engine import Shape
-from tensorlite.autograd.shapes import integers
+from tensorlite.autograd.primitive import Primitive
+from tensorlite.axes import Pair, Shape, integers
 from tensorlite.errors import ShapeError
 
-Pair = tuple[int, int]
 Size = int | Sequence[int]
 
 
@@ -84,15 +82,17 @@ def _fold(patches: np.ndarray, windows: Windows, shape: Shape) -> np.ndarray:
     return canvas[tuple(slice(before, before + size) for size, (before, _) in zip(shape, margins, strict=True))]
 
 
-unfold: Op = Op(
+unfold: Primitive = Primitive(
     "unfold",
     _unfold,
     lambda g, y, x, windows, fill: fold(g, windows=windows, shape=x.shape),
     shape=lambda x, windows, fill: (*x[:2], windows.kernel_size[0] * windows.kernel_size[1], *windows.counts(x)),
+    mixes="features",
 )
-fold: Op = Op(
+fold: Primitive = Primitive(
     "fold",
     _fold,
     lambda g, y, patches, windows, shape: unfold(g, windows=windows, fill=0),
     shape=lambda patches, windows, shape: shape,
+    mixes="features",
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler import heavy
+from tensorlite.compiler import per_op
 from tensorlite.compiler.functions import repoint
 from tensorlite.cpu.runtime.kernels import Call, Program
 from tensorlite.optim.flat import update_kernel
@@ -51,5 +51,5 @@ class Updates:
         if list(self.pending) != list(self._bound):
             self._bound = {key: (call, numbers) for key, (call, numbers, _) in self.pending.items()}
             self._program = Program(call for call, _ in self._bound.values())
-        heavy.run(self._program)
+        per_op.run(self._program)
         self.pending.clear()

@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, writes
-from tensorlite.autograd.engine import HEAVY, mode
+from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd.engine import LARGE
+from tensorlite.autograd.modes import mode
 from tensorlite.errors import StateError, UsageError
 from tensorlite.optim import rules
 from tensorlite.optim.penalties import Penalties
@@ -78,7 +79,7 @@ class Optimizer:
         loss = closure() if closure else None
         moving = [(p.data, p.grad.data) for p in self._parameters() if p.grad is not None]
         factors = self._penalties.factors([w for w, _ in moving], [g for _, g in moving])
-        position, fused = 0, self._fused() if mode.kernels and sum(w.size for w, _ in moving) >= HEAVY else None
+        position, fused = 0, self._fused() if mode.kernels and sum(w.size for w, _ in moving) >= LARGE else None
         for group, rate in zip(self.param_groups, self.rates(), strict=True):
             rule = self._rule_of(group)
             for parameter in group["params"]:
@@ -88,9 +89,9 @@ class Optimizer:
                     state["step"] += 1
                     scalars = rule.scalars(rate, state["step"], factors)
                     if fused and fused.add(state, rule, scalars, parameter.data, gradient):
-                        writes.note(parameter.data)
+                        versions.note(parameter.data)
                     else:
-                        writes.assign(parameter, _advance(state, rule, scalars, parameter.data, gradient))
+                        versions.assign(parameter, _advance(state, rule, scalars, parameter.data, gradient))
                 position += 1
         if fused:
             fused.run()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import Spec
+from tensorlite.autograd.tensor import Spec
 from tensorlite.errors import CaptureError
 from tensorlite.graph.capture import record, spec_of
 from tensorlite.graph.separable import BY_SIZE, NORMS, SUMMARIES, Kind, Mixed, Rows, Whole, kinds, spread

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
-from tensorlite.autograd.elementwise import identity
-from tensorlite.autograd.engine import Spec, backpropagate, history, mode
+from tensorlite.autograd.engine import backpropagate, history
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.ops.dtypes import identity
+from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.compiled import compile
 from tensorlite.errors import CaptureError, ShapeError, UsageError
 from tensorlite.graph.capture import Placeholder, Tape, without_draws

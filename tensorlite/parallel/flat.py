@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, writes
+from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.errors import UsageError
-from tensorlite.graph.template import Spec
 from tensorlite.nn import Module
 
 
@@ -40,7 +40,7 @@ class Flat:
         self.refresh()
         for tensor, part in self._parts:
             tensor.data = part
-            writes.note(part)
+            versions.note(part)
 
     def view(self, vector: np.ndarray, tensor: Tensor) -> np.ndarray:
         return view(vector, self.offsets[id(tensor)], self.specs[id(tensor)])

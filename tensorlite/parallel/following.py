@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from tensorlite.autograd.engine import Spec
+from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.retracing import Signature
 from tensorlite.errors import CaptureError
 from tensorlite.parallel.eager import Eager

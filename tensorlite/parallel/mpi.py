@@ -14,12 +14,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorlite import __version__
 from tensorlite.cpu.runtime.cores import Allowance, allowance
 from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import RunError, TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as, stop_signals
 from tensorlite.parallel.team import Task, Team
+from tensorlite.version import __version__
 
 DISMISSED = -1  # in place of a task's number
 SPIN_SECONDS, LONGEST_NAP_SECONDS = 0.0002, 0.005

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import Spec
+from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.functions import Generated, copy
 from tensorlite.compiler.hoisting import BEFOREHAND
 from tensorlite.compiler.placing import Ports

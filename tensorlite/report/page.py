@@ -8,7 +8,6 @@ import jinja2
 import numpy as np
 from sqlite_utils import Database
 
-from tensorlite import __version__
 from tensorlite.errors import StateError, TensorliteError, UsageError
 from tensorlite.report import charts, comparing, groups, pictures, summary
 from tensorlite.report.reproducing import reproduction
@@ -18,6 +17,7 @@ from tensorlite.store.keeping import protect
 from tensorlite.store.queries import Run
 from tensorlite.store.series import logged
 from tensorlite.store.state import LAST, load_state
+from tensorlite.version import __version__
 
 MOST_DETAILED, BEST_DETAILED = 8, 2  # of more runs than the first, only as many as the second are shown in detail
 MOST_MATRIX_CLASSES = 1000

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 from filelock import Timeout
 
-from tensorlite import __version__
 from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.store.database import (
     FILE_NAME,
@@ -31,6 +30,7 @@ from tensorlite.store.database import (
 )
 from tensorlite.store.scores import data_name, file_under_data
 from tensorlite.store.state import BEST, LAST, State, load_state, save_state, to_json, token_in
+from tensorlite.version import __version__
 
 Row = Mapping[str, Any]
 START = "start.safetensors"  # the state that a run began from, if its own run may replace it

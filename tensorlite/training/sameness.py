@@ -3,10 +3,10 @@
 import numba
 import numpy as np
 
-from tensorlite import __version__
 from tensorlite.cpu.runtime.kernels import CODEGEN
 from tensorlite.store.state import State
 from tensorlite.training.steps.strategy import Job
+from tensorlite.version import __version__
 
 FUSED = "fused multiply-add"
 

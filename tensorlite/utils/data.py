@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, stack
-from tensorlite.autograd.draws import Generator, source
-from tensorlite.autograd.engine import as_tensor
-from tensorlite.autograd.tensor import Operand
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.draws import Generator, source
+from tensorlite.autograd.ops.joining import stack
+from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError, UsageError
 
 __all__ = ["DataLoader", "Dataset", "Subset", "TensorDataset", "default_collate", "random_split"]

@@ -6,8 +6,8 @@ import mmap
 import numpy as np
 
 import tensorlite as tl
+from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.steps import laid_out, view
-from tensorlite.graph.template import Spec
 
 
 def before_a_guard_page(array):

@@ -5,7 +5,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
-from tensorlite.autograd.engine import Spec
+from tensorlite.autograd.tensor import Spec
 from tensorlite.graph.capture import Tape
 from tensorlite.graph.context import shard_context
 from tensorlite.graph.separable import Mixed, Rows, Whole, kinds

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tensorlite import __version__
-from tensorlite.autograd import Tensor, where
-from tensorlite.autograd.engine import Spec
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.tensor import Spec
 from tensorlite.datasets import DEVIATION, MEAN, Preparation
 from tensorlite.datasets.preparation import PAPER, PAPER_SHARE, border
 from tensorlite.errors import CaptureError, UsageError
@@ -22,6 +22,7 @@ from tensorlite.nn import Module
 from tensorlite.nn.loading import blame
 from tensorlite.nn.module import in_mode
 from tensorlite.store.files import write_atomically
+from tensorlite.version import __version__
 
 OPSET, IR_VERSION = 19, 9
 MOST_BYTES = 2_000_000_000  # of weights; a protocol buffer ends at 2 GiB

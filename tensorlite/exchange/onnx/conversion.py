@@ -4,46 +4,28 @@ ONNX promotes nothing, and its runtimes have each op for a few types only. So an
 can be computed in, and the result to the dtype that NumPy gives it: True + True is True, and a uint8 wraps at 256.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import Shape
-from tensorlite.autograd.indexing import _gather
+from tensorlite.autograd.onnx import Onnx
+from tensorlite.autograd.primitive import traits
+from tensorlite.axes import Shape
 from tensorlite.errors import UsageError
-from tensorlite.exchange.onnx import arrays, elementwise, indexing
+from tensorlite.exchange.onnx.indexing import IndexingWriter
 from tensorlite.exchange.onnx.writer import Unexportable, Writer, stored
 from tensorlite.graph.capture import Trace
 from tensorlite.graph.template import Node
-
-# fmt: off
-UNCHANGED = {"astype", "clone", "identity", "detach", "check_indices"}  # but for their dtype
-TAKING_BOOLEANS = {
-    *UNCHANGED, "logical_and", "logical_or", "logical_not",
-    "reshape", "broadcast_to", "transpose", "concatenate", "index", "take_along_axis",
-}
-COMPARING = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "argmax", "argmin", "argsort"}
-FLOAT32_ONLY = {  # in runtimes
-    "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh", "normal_cdf", "gelu",
-    "conv2d", "avg_pool2d",
-}
-OVERFLOWING = {"astype", "subtract", "negative", "multiply", "power", "fixed_power", "matmul", "linear"}  # in uint64
-DATA = {  # the positions of the inputs that are computed with, where the others are masks or indices
-    "where": (1, 2), "index": (0,), "take_along_axis": (0,), "scatter": (0,), "put": (0, 1),
-}
-# fmt: on
-FORMS = elementwise.FORMS | arrays.FORMS
 
 
 class Conversion:
     """Writes a model that was captured at each of the batch sizes. Weights keep their names."""
 
     def __init__(self, traces: list[Trace], weight_names: dict[Tensor, str]) -> None:
-        self.writer, self.templates = Writer(), [each.template for each in traces]
+        self.writer, self.templates = IndexingWriter(), [each.template for each in traces]
         inputs = self.templates[0].inputs
-        self.names = {inputs[0]: "images"}
+        self.names, self.key = {inputs[0]: "images"}, inputs[1]  # a runtime draws without our random key
         self.constants = [
             {**each.template.constants, **dict(zip(inputs[2:], [x.data for x in each.free], strict=True))}
             for each in traces
@@ -86,71 +68,41 @@ class Conversion:
     def _convert(self, nodes: Sequence[Node]) -> str:
         """Add one node, given as it was in each capture."""
         w, node = self.writer, nodes[0]
-        name, dtype, shapes = node.op.name, self._dtype(node.output), self._shapes(node.output)
+        onnx, dtype, shapes = traits(node.op).onnx, self._dtype(node.output), self._shapes(node.output)
         if not node.op.built_in:
-            raise Unexportable("it is a custom op")  # whose name says nothing about what it computes
-        if dtype == np.uint64 and name in OVERFLOWING:
-            raise Unexportable("its uint64 result may not fit the int64 that runtimes compute in")
-        if name == "uniform":
-            return w.add("RandomUniformLike", w.add("ConstantOfShape", w.sizes(shapes)))
+            raise Unexportable("it is a custom op")
         if all(0 in shape for shape in shapes):  # runtimes fail on many ops of empty arrays
             return w.add("Expand", w.constant(0, dtype=dtype), w.sizes(shapes))
         if all(0 in shape for value in node.inputs for shape in self._shapes(value)):
             return w.varying([self._of_nothing(one, at) for at, one in enumerate(nodes)])
-        w.dtype = self._computed_in(node)
-        result = self._form(nodes)
-        if name in COMPARING:
+        if onnx is None:
+            raise Unexportable("it has no ONNX form")
+        if not onnx.resizes and any(one.settings != node.settings for one in nodes):
+            raise Unexportable("one of its settings changes with the batch size")
+        w.dtype, w.result_shapes = self._computed_in(node, onnx), shapes
+        w.settings = [one.settings for one in nodes]
+        indices = range(len(node.inputs))[onnx.indices]
+        values = [value for value in node.inputs if value != self.key]
+        inputs = [
+            self._value(x, np.dtype(onnx.index_type) if at in indices else w.dtype) for at, x in enumerate(values)
+        ]
+        w.shapes |= zip(inputs, map(self._shapes, values), strict=True)
+        result = w.add(onnx.form, *inputs) if isinstance(onnx.form, str) else onnx.form(w, *inputs, **node.settings)
+        if onnx.compares:
             return result
         if dtype.kind in "iu" and dtype.itemsize < 8:
             return w.cast(w.cast(result, w.dtype, dtype), dtype, np.int64)  # the first drops the higher bits
         return w.cast(result, w.dtype, stored(dtype))
 
+    def _computed_in(self, node: Node, onnx: Onnx) -> np.dtype:
+        dtype = np.result_type(*map(self._dtype, node.inputs)) if onnx.compares else self._dtype(node.output)
+        if dtype == np.uint64 and onnx.overflows:
+            raise Unexportable("its uint64 result may not fit the int64 that runtimes compute in")
+        if onnx.float32 and dtype.kind != "f":
+            raise Unexportable(f"runtimes have it for floats, but not for {dtype}")
+        return stored(np.float32 if onnx.float32 else np.int64 if dtype.kind == "b" and not onnx.booleans else dtype)
+
     def _of_nothing(self, node: Node, capture: int) -> np.ndarray:
         """The result of an op whose inputs are all empty, such as a sum of no terms."""
         empty = [np.zeros(*self.templates[capture].specs[value]) for value in node.inputs]
         return np.asarray(node.op.forward(*empty, **node.settings))
-
-    def _computed_in(self, node: Node) -> np.dtype:
-        name, dtype = node.op.name, self._dtype(node.output)
-        if name in COMPARING:
-            dtype = np.result_type(*map(self._dtype, node.inputs))
-        if name in FLOAT32_ONLY:
-            if dtype.kind != "f":
-                raise Unexportable(f"runtimes have it for floats, but not for {dtype}")
-            return np.dtype(np.float32)
-        return stored(np.int64 if dtype.kind == "b" and name not in TAKING_BOOLEANS else dtype)
-
-    def _form(self, nodes: Sequence[Node]) -> str:
-        w, node = self.writer, nodes[0]
-        name, shapes = node.op.name, self._shapes(node.output)
-        if name not in {*UNCHANGED, *DATA, "reshape", "broadcast_to", *FORMS}:
-            raise Unexportable("it has no ONNX form")
-        other = np.dtype(bool if name == "where" else np.int64)
-        inputs = [self._value(x, w.dtype if at in DATA.get(name, [at]) else other) for at, x in enumerate(node.inputs)]
-        if name in UNCHANGED:
-            return inputs[0]
-        if name in ("reshape", "broadcast_to"):
-            return w.reshape(inputs[0], shapes) if name == "reshape" else w.add("Expand", *inputs, w.sizes(shapes))
-        if name == "index":
-            keys = [one.settings["key"] for one in nodes]
-            return w.reshape(indexing.pick(w, keys, self._shapes(node.inputs[0]), *inputs), shapes)
-        if name in ("put", "scatter"):
-            return self._place(nodes, inputs)
-        if any(one.settings != node.settings for one in nodes):
-            raise Unexportable("one of its settings changes with the batch size")
-        w.shapes |= zip(inputs, map(self._shapes, node.inputs), strict=True)
-        return FORMS[name](w, *inputs, **node.settings)
-
-    def _place(self, nodes: Sequence[Node], inputs: list[str]) -> str:
-        """A put, which overwrites a copy of its first input, or a scatter, which adds to zeros."""
-        w, node, adding = self.writer, nodes[0], nodes[0].op.name == "scatter"
-        keys, shapes = [one.settings["key"] for one in nodes], self._shapes(node.output)
-        x, values, *indices = [w.add("Expand", 0, w.sizes(shapes)), *inputs] if adding else inputs
-        picked = [
-            _gather.infer(*(each.specs[value] for value in (node.output, *node.inputs[2 - adding :])), key=key).shape
-            for each, key in zip(self.templates, keys, strict=True)
-        ]
-        if not any(map(math.prod, picked)):
-            return x
-        values = w.add("Expand", values, w.sizes(picked))
-        return indexing.place(w, keys, shapes, x, values, *indices, reduction="add" if adding else "none")

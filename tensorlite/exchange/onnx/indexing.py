@@ -6,11 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.engine import Shape
+from tensorlite.autograd.ops.indexing import gather_op
+from tensorlite.autograd.tensor import Spec
+from tensorlite.axes import Shape
 from tensorlite.exchange.onnx.writer import BATCH_SIZES, Unexportable, Writer
 
 
-def pick(w: Writer, keys: Sequence[tuple], shapes: Sequence[Shape], x: str, *arrays: str) -> str:
+class IndexingWriter(Writer):
+    """Also has the forms of the ops whose setting `key` is an index."""
+
+    def pick(self, x: str, *arrays: str) -> str:
+        keys = [settings["key"] for settings in self.settings]
+        return self.reshape(_pick(self, keys, self.shapes[x], x, *arrays), self.result_shapes)
+
+    def place(self, x: str, values: str, *arrays: str, reduction: str) -> str:
+        """`x` with one of the `values` at each place. Indexing the elements' numbers finds the places."""
+        keys, shapes = [settings["key"] for settings in self.settings], self.result_shapes
+        picked = [
+            gather_op.infer(
+                *(Spec(each[at], np.dtype(int)) for each in (shapes, *map(self.shapes.__getitem__, arrays))), key=key
+            ).shape
+            for at, key in enumerate(keys)
+        ]
+        if not any(map(math.prod, picked)):
+            return x
+        count, flat = self.varying([np.array(math.prod(shape)) for shape in shapes]), self.constant([-1])
+        numbers = self.reshape(self.add("Range", self.constant(0), count, self.constant(1)), shapes)
+        parts = x, _pick(self, keys, shapes, numbers, *arrays), self.add("Expand", values, self.sizes(picked))
+        rows = [self.add("Reshape", each, flat) for each in parts]
+        return self.reshape(self.add("ScatterElements", *rows, reduction=reduction), shapes)
+
+
+def _pick(w: Writer, keys: Sequence[tuple], shapes: Sequence[Shape], x: str, *arrays: str) -> str:
     """The elements that an index picks, in order, but without its new or dropped axes."""
     key = keys[0]
     advanced = [n for n, part in enumerate(key) if not (part is None or part is ... or isinstance(part, slice))]
@@ -36,16 +63,6 @@ def pick(w: Writer, keys: Sequence[tuple], shapes: Sequence[Shape], x: str, *arr
     merged = w.add("ReduceProd", w.sizes([shape[first:end] for shape in sliced]))
     result = w.add("Reshape", result, w.add("Concat", before, merged, after, axis=0), allowzero=1)
     return w.add("Gather", result, offset, axis=first)
-
-
-def place(
-    w: Writer, keys: Sequence[tuple], shapes: Sequence[Shape], x: str, values: str, *arrays: str, reduction: str
-) -> str:
-    """`x` with one of the `values` at each place. The index is applied to the elements' numbers, to find the places."""
-    count, flat = w.varying([np.array(math.prod(shape)) for shape in shapes]), w.constant([-1])
-    numbers = w.reshape(w.add("Range", w.constant(0), count, w.constant(1)), shapes)
-    rows = [w.add("Reshape", each, flat) for each in (x, pick(w, keys, shapes, numbers, *arrays), values)]
-    return w.reshape(w.add("ScatterElements", *rows, reduction=reduction), shapes)
 
 
 def _check_one_image(bounds: list[list[tuple[int, int, int]]], shapes: Sequence[Shape]) -> None:

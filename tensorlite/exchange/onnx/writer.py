@@ -4,7 +4,7 @@ A template has fixed shapes. So the model is captured at three batch sizes, and 
 written as a × N + b: two captures find a and b, the third checks.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from onnx import helper, numpy_helper
 
 # Unlikely to equal another size by chance, and not all odd. Capture is abstract, so they cost nothing.
 BATCH_SIZES = (101, 103, 108)
-Form = Callable[..., str]  # writes an op, given the writer, its inputs' names and its settings
 
 
 class Unexportable(Exception):
@@ -34,6 +33,8 @@ class Writer:
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
         self.shapes: dict[str, list[tuple[int, ...]]] = {}  # of each op's inputs, in each capture
+        self.result_shapes: list[tuple[int, ...]] = []  # of the op being written, likewise
+        self.settings: list[dict[str, Any]] = []
         self.op, self.dtype = "images", np.dtype(np.float32)  # the op being written, and the type that it computes in
         self.count = self.add("Shape", "images", end=1)
 
@@ -43,6 +44,11 @@ class Writer:
         output = f"{self.op}/{kind}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [output], output, **attributes))
         return output
+
+    def second_output(self) -> str:
+        """Of the latest node."""
+        self.nodes[-1].output.append(name := f"{self.nodes[-1].name}_second")
+        return name
 
     def constant(self, values: Any, name: str | None = None, dtype: Any = None) -> str:
         array, name = np.asarray(values, dtype), name or f"constant_{len(self.initializers)}"

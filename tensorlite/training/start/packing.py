@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, concatenate
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.joining import concatenate
 from tensorlite.errors import DataError, ShapeError
 
 Layout = list[Any]  # [key, shape of a sample, dtype] for each part; a key is a name or a position. Empty: just one

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.functions import copy
 from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime.arena import allocate
@@ -12,7 +13,6 @@ from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.runtime.kernels import Call
 from tensorlite.datasets import augmentation
 from tensorlite.errors import UsageError
-from tensorlite.graph.template import Spec
 from tensorlite.random import stream
 from tensorlite.training.start.config import Config
 from tensorlite.training.start.material import Examples

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.tensor import Spec
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.runtime.kernels import Call, Program
 from tensorlite.cpu.runtime.pool import Jobs
 from tensorlite.cpu.tuned.rows import weighted_sum
 from tensorlite.errors import UsageError
-from tensorlite.graph.template import Spec
 from tensorlite.parallel import cutting
 from tensorlite.parallel.network import LOSS, Network, Pass
 from tensorlite.random import stream

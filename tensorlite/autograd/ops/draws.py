@@ -9,11 +9,18 @@ from typing import Any
 import numpy as np
 
 from tensorlite import random
-from tensorlite.autograd import arrays
-from tensorlite.autograd.creation import like, made, sizes
-from tensorlite.autograd.elementwise import cos, floor, log, sqrt, where
-from tensorlite.autograd.engine import Op, Shape, Spec, as_tensor, mode, plain_numpy
-from tensorlite.autograd.tensor import Operand, Tensor
+from tensorlite.autograd.modes import mode, plain_numpy
+from tensorlite.autograd.onnx import Graph, Onnx
+from tensorlite.autograd.ops.arithmetic import floor, sqrt
+from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.ops.creation import like, made
+from tensorlite.autograd.ops.exponentials import log
+from tensorlite.autograd.ops.reductions import cumsum
+from tensorlite.autograd.ops.sorting import argsort
+from tensorlite.autograd.ops.trigonometry import cos
+from tensorlite.autograd.primitive import Primitive, method
+from tensorlite.autograd.tensor import Operand, Spec, Tensor, as_tensor
+from tensorlite.axes import Shape, sizes
 from tensorlite.errors import UsageError
 
 __all__ = [
@@ -23,14 +30,18 @@ __all__ = [
 KEY = Spec((2,), np.dtype(np.int64))  # the random stream, and the place of the shard's first row in the whole batch
 
 # An op, so that a template which holds it draws anew each time that it is applied.
-_fresh_key = Op("fresh_key", lambda: np.array([random.default_generator().integers(2**63), 0], KEY.dtype))
+_fresh_key = Primitive("fresh_key", lambda: np.array([random.default_generator().integers(2**63), 0], KEY.dtype))
 
 
 def _uniform_forward(key: np.ndarray, shape: Shape, site: int) -> np.ndarray:
     return random.uniform(key[0], site, key[1] * math.prod(shape[1:]), math.prod(shape)).reshape(shape)
 
 
-_uniform = Op("uniform", _uniform_forward)
+def _onnx_uniform(w: Graph, shape: Shape, site: int) -> str:
+    return w.add("RandomUniformLike", w.add("ConstantOfShape", w.sizes(w.result_shapes)))
+
+
+_uniform = Primitive("uniform", _uniform_forward, onnx=Onnx(_onnx_uniform, resizes=True), draws=True)
 
 
 def next_draw() -> tuple[Tensor, int]:
@@ -88,7 +99,7 @@ def randint(*given: Any, generator: Generator | None = None, **options: Any) -> 
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> Tensor:
-    order = arrays.argsort(rand(n)) if _by_position(generator) else source(generator).permutation(n)
+    order = argsort(rand(n)) if _by_position(generator) else source(generator).permutation(n)
     return made(order, np.int64, **options)
 
 
@@ -97,6 +108,7 @@ def bernoulli(input: Operand, *, generator: Generator | None = None) -> Tensor:
     return (rand(p.shape, generator=generator) < p).astype(p.dtype)
 
 
+@method()
 def multinomial(
     input: Operand, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
@@ -107,8 +119,23 @@ def multinomial(
         if not (np.isfinite(values) & (values >= 0)).all() or ((values > 0).sum(-1) < least).any():
             raise UsageError(f"multinomial needs finite weights from 0 up, with {least} or more above 0 in each row")
     if replacement or num_samples == 1:
-        totals = arrays.cumsum(weights, -1)[..., None, :]
+        totals = cumsum(weights, -1)[..., None, :]
         draws = rand(*weights.shape[:-1], num_samples, 1, generator=generator, dtype=np.float64)
         return (totals <= draws * totals[..., -1:]).sum(-1)
     waits = -log(1 - rand(weights.shape, generator=generator))  # the first to arrive, of exponential clocks
-    return arrays.argsort(where(weights > 0, waits / where(weights > 0, weights, 1), np.inf))[..., :num_samples]
+    return argsort(where(weights > 0, waits / where(weights > 0, weights, 1), np.inf))[..., :num_samples]
+
+
+@method("normal_")
+def _normal(x: Tensor, mean: float = 0, std: float = 1, **options: Any) -> Tensor:
+    return randn_like(x, **options) * std + mean
+
+
+@method("uniform_")
+def _within(x: Tensor, a: float = 0, b: float = 1, **options: Any) -> Tensor:
+    return rand_like(x, **options) * (b - a) + a
+
+
+@method("bernoulli_")
+def _coin(x: Tensor, p: Operand = 0.5, **options: Any) -> Tensor:
+    return rand(x.shape, **options) < p

@@ -1,26 +1,48 @@
-"""The matrix product, and einsum composed from it."""
+"""The matrix product, and the other products, which are composed of it."""
 
+import functools
 import math
 import re
+from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.engine import Op, Shape, as_tensor
-from tensorlite.autograd.shapes import broadcast_to
-from tensorlite.autograd.tensor import Operand, Tensor
+from tensorlite.autograd.onnx import Graph, Onnx
+from tensorlite.autograd.ops.shapes import broadcast_to, flatten, moveaxis
+from tensorlite.autograd.primitive import Primitive, method, numpy_function
+from tensorlite.autograd.spellings import spelled
+from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
+from tensorlite.axes import Shape, integers
 from tensorlite.errors import ShapeError
+
+__all__ = ["baddbmm", "bmm", "dot", "einsum", "inner", "matmul", "mm", "outer", "tensordot"]
+
 
 Labels = list[str]  # one for each axis of an operand
 
-_matmul = Op(
+
+def _onnx_matmul(w: Graph, a: str, b: str) -> str:
+    """onnxruntime 1.20 fuses a MatMul with its neighbours into an op that it lacks for float64."""
+    if w.dtype != np.float64:
+        return w.add("MatMul", a, b)
+    lacking = len(w.shapes[a][0]) - len(w.shapes[b][0])
+    a, b = (w.add("Unsqueeze", x, w.constant(range(n))) if n > 0 else x for x, n in ((a, -lacking), (b, lacking)))
+    return w.add("Einsum", a, b, equation="...ij,...jk->...ik")
+
+
+_matmul = Primitive(
     "matmul",
     np.matmul,
     lambda g, y, a, b: g @ b.swapaxes(-1, -2),
     lambda g, y, a, b: a.swapaxes(-1, -2) @ g,
     shape=lambda a, b: (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]),
+    onnx=Onnx(_onnx_matmul, overflows=True),
+    mixes="resized",
 )
 
 
+@numpy_function(np.matmul)
+@method("matmul mm bmm", operator="matmul")
 def matmul(a: Operand, b: Operand) -> Tensor:
     """`a @ b` as in NumPy: leading axes broadcast, and a vector is a row on the left and a column on the right."""
     a, b = as_tensor(a), as_tensor(b)
@@ -34,6 +56,15 @@ def matmul(a: Operand, b: Operand) -> Tensor:
     return _matmul(a, b)
 
 
+mm = bmm = matmul
+
+
+def baddbmm(input: Operand, batch1: Operand, batch2: Operand, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    return bmm(batch1, batch2) * alpha + as_tensor(input) * beta
+
+
+@numpy_function(np.dot)
+@method()
 def dot(a: Operand, b: Operand) -> Tensor:
     """NumPy's `dot`: a sum over the last axis of `a` and the last but one of `b`."""
     a, b = as_tensor(a), as_tensor(b)
@@ -42,9 +73,35 @@ def dot(a: Operand, b: Operand) -> Tensor:
     return a @ b if b.ndim <= 2 else (a.reshape(*a.shape[:-1], *[1] * (b.ndim - 1), a.shape[-1]) @ b).squeeze(-2)
 
 
-def einsum(subscripts: str, *operands: Operand) -> Tensor:
+@numpy_function(np.outer, only_for_gradient=True)
+@method()
+def outer(a: Operand, b: Operand) -> Tensor:
+    return flatten(a)[:, None] * flatten(b)
+
+
+@numpy_function(np.inner, only_for_gradient=True)
+def inner(a: Operand, b: Operand) -> Tensor:
+    return tensordot(a, b, (-1, -1) if as_tensor(a).ndim and as_tensor(b).ndim else 0)
+
+
+@numpy_function(np.tensordot, only_for_gradient=True)
+@functools.partial(spelled, dims="axes")
+def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Tensor:
+    mine, theirs = map(integers, axes if np.iterable(axes) else (range(-axes, 0), range(axes)))
+    count = len(mine)
+    a, b = moveaxis(a, mine, range(-count, 0)), moveaxis(b, theirs, range(count))
+    rows, summed, columns = a.shape[: a.ndim - count], b.shape[:count], b.shape[count:]
+    if a.shape[len(rows) :] != summed:
+        raise ShapeError(f"tensordot cannot sum axes of sizes {a.shape[len(rows) :]} against {summed}")
+    product = a.reshape(math.prod(rows), math.prod(summed)) @ b.reshape(math.prod(summed), math.prod(columns))
+    return product.reshape((*rows, *columns))
+
+
+@numpy_function(np.einsum)
+def einsum(subscripts: str, *operands: Any) -> Tensor:
     """NumPy's `einsum`, with ellipses, diagonals and broadcasting. Operands are multiplied from left to right."""
-    tensors = [as_tensor(x) for x in operands]
+    listed = len(operands) == 1 and "," in subscripts  # as PyTorch allows
+    tensors = [as_tensor(x) for x in (operands[0] if listed else operands)]
     inputs, output = parse_subscripts(subscripts, [x.shape for x in tensors])
     sizes: dict[str, int] = {}
     for x, labels in zip(tensors, inputs, strict=True):

@@ -1,56 +1,23 @@
-"""New tensors, dtypes and the one device, as in PyTorch: floats are float32 unless a dtype is given."""
+"""New tensors, as in PyTorch: floats are float32 unless a dtype is given."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorlite.autograd.elementwise import clone
-from tensorlite.autograd.engine import Constant, Shape, as_tensor, mode
-from tensorlite.autograd.shapes import broadcast_to, integers
-from tensorlite.autograd.tensor import Operand, Tensor, values_of
-from tensorlite.errors import UsageError
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.ops.dtypes import clone, dtype_among
+from tensorlite.autograd.ops.shapes import broadcast_to
+from tensorlite.autograd.primitive import method, set_method
+from tensorlite.autograd.tensor import Constant, Operand, Tensor, values_of
+from tensorlite.autograd.tensor import as_tensor as wrapped
+from tensorlite.axes import Shape, integers, sizes
 
 __all__ = [
-    "FloatTensor", "LongTensor", "arange", "device", "empty", "empty_like", "eye", "from_numpy", "full", "full_like",
+    "FloatTensor", "LongTensor", "arange", "as_tensor", "empty", "empty_like", "eye", "from_numpy", "full", "full_like",
     "linspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
 ]  # fmt: skip
-DTYPES = {
-    "float": "float32", "double": "float64", "long": "int64", "int": "int32", "short": "int16",
-    **{name: name for name in ("float32", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")},
-}  # fmt: skip
-
-
-@dataclass(frozen=True, init=False)
-class device:
-    """The CPU, which is the only device."""
-
-    type: ClassVar[str] = "cpu"
-
-    def __init__(self, type: Any = "cpu") -> None:
-        if str(type).partition(":")[0] != "cpu":
-            raise UsageError(f'tensorlite runs on the CPU alone, not on {type!r}; use the device "cpu"')
-
-    def __str__(self) -> str:
-        return "cpu"
-
-
-def dtype_among(*given: Any, **named: Any) -> np.dtype | None:
-    """The dtype that the arguments of `to` ask for, if any. A device must be the CPU."""
-    found = None
-    for one in (*given, named.get("device"), named.get("dtype")):
-        if isinstance(one, device) or (isinstance(one, str) and one not in np.sctypeDict):
-            device(one)
-        elif one is not None and not isinstance(one, bool):
-            found = one.dtype if isinstance(one, Tensor) else np.dtype(one)
-    return found
-
-
-def sizes(given: Sequence[Any], size: Any = None) -> Shape:
-    """A shape, from `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
-    return integers(size if size is not None else given[0] if len(given) == 1 else given)
 
 
 def made(
@@ -65,21 +32,21 @@ def made(
 
 
 def _natural(values: Any) -> np.dtype:
-    dtype = as_tensor(values).dtype
+    dtype = wrapped(values).dtype
     return np.dtype(np.float32) if dtype.kind == "f" and not hasattr(values, "dtype") else dtype
 
 
 def tensor(data: Operand, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
     """A copy of `data`. Python's floats become float32, and an array keeps its dtype."""
-    return made(as_tensor(data), _natural(data), dtype=dtype, **options)
+    return made(wrapped(data), _natural(data), dtype=dtype, **options)
 
 
 def from_numpy(array: np.ndarray) -> Tensor:
     return Tensor(array)
 
 
-def converted(data: Operand, dtype: DTypeLike | None = None, device: Any = None) -> Tensor:
-    """`tl.as_tensor`: like `tensor`, but a tensor keeps its history and an array its memory."""
+def as_tensor(data: Operand, dtype: DTypeLike | None = None, device: Any = None) -> Tensor:
+    """Like `tensor`, but a tensor keeps its history and an array its memory."""
     x = data if isinstance(data, Tensor) else Tensor(values_of(data))
     return x.astype(dtype_among(device, dtype) or _natural(data))
 
@@ -98,7 +65,7 @@ def ones(*shape: Any, size: Any = None, **options: Any) -> Tensor:
 
 def like(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def alike(input: Operand, *given: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
-        x = as_tensor(input)
+        x = wrapped(input)
         return factory(x.shape, *given, dtype=x.dtype if dtype is None else dtype, **options)
 
     return alike
@@ -134,3 +101,14 @@ def typed(dtype: DTypeLike) -> Callable[..., Tensor]:
 
 
 FloatTensor, LongTensor = typed(np.float32), typed(np.int64)
+
+
+def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, *given, **options: factory(*given, **{"dtype": x.dtype} | options)
+
+
+method("new_zeros new_empty")(_new(zeros))
+method("new_ones")(_new(ones))
+method("new_full")(_new(full))
+method("new_tensor")(_new(tensor))
+set_method("new", lambda x, *given: typed(x.dtype)(*(given[0] if given and isinstance(given[0], tuple) else given)))

@@ -12,32 +12,33 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Op, Tensor
-from tensorlite.autograd.engine import Fresh
+from tensorlite.autograd.ops.dtypes import identity
+from tensorlite.autograd.primitive import traits
+from tensorlite.autograd.tensor import Fresh, Spec
 from tensorlite.compiler.functions import copy
 from tensorlite.compiler.placing import Ports
 from tensorlite.compiler.plan import Plan
-from tensorlite.compiler.selecting import ON_IMAGES, Options
+from tensorlite.compiler.selecting import Options
 from tensorlite.compiler.steps import lies_as_usual, size_of, view
 from tensorlite.cpu.runtime import helpers
 from tensorlite.cpu.runtime.arena import HEAD, allocate
 from tensorlite.cpu.runtime.kernels import Place, Program
-from tensorlite.graph.template import Node, Spec, Template
+from tensorlite.graph.template import Node, Template
 
-# These cost nothing in NumPy.
-VIEWS = {"reshape", "transpose", "index", "broadcast_to", "identity", "detach", "compiled", "compiled_gradient"}
-RULES_ARE_VIEWS = {*VIEWS, "add", "add_bias", "concatenate", "pad", "sum", "mean"}
 _thread = threading.local()
 
 
 def forward(op: Op, inputs: Sequence[Tensor], settings: dict[str, Any]) -> np.ndarray | None:
     """The op's result; None if it has no kernel, or is better off without."""
-    results = _run(op, [x.data for x in inputs], settings, (), []) if op.name not in VIEWS and op.built_in else None
+    if not op.built_in or op.view or op is identity:
+        return None
+    results = _run(op, [x.data for x in inputs], settings, (), [])
     return results[0] if results else None
 
 
 def gradients(y: Tensor, cotangent: Tensor, positions: tuple[int, ...]) -> list[Tensor] | None:
     """The same for the gradients of a result's inputs at these positions."""
-    if not (y.op and positions) or y.op.name in RULES_ARE_VIEWS or not y.op.built_in:
+    if not (y.op and y.op.built_in and positions) or y.op.view or traits(y.op).cheap_rules:
         return None
     results = _run(y.op, [x.data for x in y.inputs], y.settings, positions, [cotangent.data])
     return [*map(Fresh, results)] if results else None
@@ -47,7 +48,7 @@ def _run(
     op: Op, inputs: Sequence[np.ndarray], settings: dict[str, Any], positions: tuple[int, ...], more: list[np.ndarray]
 ) -> list[np.ndarray] | None:
     largest = max(inputs, key=lambda x: x.size * (x.ndim == 4))
-    channels_last = op.name in ON_IMAGES or largest.ndim != 4 or abs(largest.strides[1]) <= abs(largest.strides[3])
+    channels_last = traits(op).channels_last or largest.ndim != 4 or abs(largest.strides[1]) <= abs(largest.strides[3])
     inputs = [np.asarray(x) for x in inputs]
     specs = tuple([(x.shape, x.dtype) for x in inputs])
     if not (plan := _plan(op, specs, pickle.dumps(settings) if settings else b"", positions, channels_last)):

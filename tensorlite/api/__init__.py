@@ -1,0 +1,1 @@
+"""The names of `tl`, as plain imports."""

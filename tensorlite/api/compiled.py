@@ -1,0 +1,9 @@
+"""The other names. Most of them load Numba."""
+
+from tensorlite import nn, optim, utils
+from tensorlite.compiler.compiled import compile
+from tensorlite.robust.aggregation import aggregate
+from tensorlite.training.fit import fit
+from tensorlite.training.predictor import Predictor, load
+from tensorlite.training.result import Result
+from tensorlite.training.save import save

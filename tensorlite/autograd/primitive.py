@@ -1,0 +1,134 @@
+"""Declaring one of the library's own ops: all that is known of it stands in that one place.
+
+logit = Elementwise(
+    "logit", lambda p: np.log(p / (1 - p)), lambda g, y, p: g / (p * (1 - p)),
+    method=True, onnx=lambda w, p: w.add("Log", w.add("Div", p, w.add("Sub", 1, p))),
+)
+"""
+
+import operator as operators
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from tensorlite.autograd.engine import GradientRule, Op
+from tensorlite.autograd.onnx import Onnx
+from tensorlite.autograd.tensor import Spec, Tensor
+from tensorlite.axes import Shape
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Mixes = Literal["resized", "reduced", "axis", "key", "features", "batch", "any"]
+Reads = Literal["saved", "inputs", "any"]
+
+METHODS: set[str] = set()  # the names that declarations have given to Tensor
+NUMPY_FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}  # ours for each, and whether only for a gradient
+
+
+class Primitive(Op):
+    """An op of our own. It is pure and its settings can be pickled, so its traces and kernels are shared.
+
+    | Keyword | Meaning |
+    |---|---|
+    | `method` | Names on Tensor, or True for its own. One that ends in `_` works in place. |
+    | `operator` | As `operator` names it, such as "add". The reflected and the augmented form come with it. |
+    | `onnx` | An `Onnx`, or just its form. Without one it cannot be exported. |
+    | `mixes` | Along which axes elements may meet, which decides whether a batch can be cut: those that it has "resized" or "reduced" to a statistic; its "axis"; those that its "key" writes along; the "features", which are all but the first; the first too, by statistics of the "batch"; or "any". |
+    | `linear` | It commutes with a mean. |
+    | `draws` | It draws random numbers, by each row's place in the batch. |
+    | `view` | Its result shares its first input's memory in PyTorch; or a function that tells so from the result. |
+    | `cheap_rules` | Its rules only slice or broadcast, so a kernel would gain nothing. |
+    | `add_rule` | `add_rule(total, g, **settings)` adds its one input's gradient to an array, in place. |
+    | `channels_last` | Its kernels want images to lie so. |
+    | `backward_reads` | "saved": nothing but what its forward saves for it. "inputs": never the result. This is released, since it decides which custom schedules are valid. |
+
+    If its forward is one of NumPy's ufuncs, that ufunc calls it when given tensors.
+    """  # noqa: E501
+
+    built_in = True
+
+    def __init__(
+        self, name: str, forward: Callable[..., Any], *rules: GradientRule | None,
+        shape: Callable[..., Shape] | None = None, method: str | bool = False, operator: str = "",
+        onnx: Onnx | str | Callable[..., str] | None = None, mixes: Mixes = "any", linear: bool = False,
+        draws: bool = False, view: bool | Callable[[Tensor], bool] = False, cheap_rules: bool = False,
+        add_rule: Callable[..., None] | None = None, channels_last: bool = False,
+        backward_reads: Reads = "any",
+    ) -> None:  # fmt: skip
+        super().__init__(name, forward, *rules, shape=shape)
+        self.onnx = onnx if onnx is None or isinstance(onnx, Onnx) else Onnx(onnx)
+        self.mixes, self.linear, self.draws, self.view, self.add_rule = mixes, linear, draws, view, add_rule
+        self.cheap_rules, self.channels_last, self.backward_reads = cheap_rules, channels_last, backward_reads
+        _attach(self, name if method is True else method or "", operator)
+        if isinstance(forward, np.ufunc) and not forward.signature:
+            numpy_function(forward)(self)
+
+
+class Elementwise(Primitive):
+    """One whose inputs broadcast against each other, so that a single element shows the result's dtype."""
+
+    def __init__(self, name: str, forward: Callable[..., Any], *rules: GradientRule | None, **traits: Any) -> None:
+        super().__init__(name, forward, *rules, mixes="resized", **traits)
+
+    def infer(self, *inputs: Spec, **settings: Any) -> Spec:
+        element = super().infer(*[Spec((), x.dtype) for x in inputs], **settings)
+        try:
+            return Spec(np.broadcast_shapes(*[x.shape for x in inputs]), element.dtype)
+        except ValueError:
+            raise ValueError("they do not broadcast together") from None
+
+
+def method(names: str = "", operator: str = "") -> Callable[[Function], Function]:
+    """Declare a function's names on Tensor, by default its own, as `Primitive` does for an op."""
+
+    def declare(function: Function) -> Function:
+        _attach(function, names or function.__name__ * (not operator), operator)
+        return function
+
+    return declare
+
+
+def numpy_function(*functions: Any, only_for_gradient: bool = False) -> Callable[[Function], Function]:
+    """Declare what these functions of NumPy's do with tensors; or do unless they can just give an array."""
+
+    def declare(function: Function) -> Function:
+        NUMPY_FUNCTIONS.update(dict.fromkeys(functions, (function, only_for_gradient)))
+        return function
+
+    return declare
+
+
+def set_method(name: str, member: Any) -> None:
+    METHODS.add(name)
+    setattr(Tensor, name, member)
+
+
+def _attach(function: Callable[..., Any], names: str, operator: str) -> None:
+    def in_place(x: Tensor, *given: Any, **options: Any) -> Tensor:
+        return x._change(lambda old: function(old, *given, **options))
+
+    def plain(x: Tensor, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else function(x, other)
+
+    def reflected(x: Tensor, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else function(other, x)
+
+    def augmented(x: Tensor, other: Any) -> Any:
+        return result if (result := plain(x, other)) is NotImplemented else x._augment(result)
+
+    bound = (lambda *given, **options: function(*given, **options)) if isinstance(function, Op) else function
+    for name in names.split():
+        set_method(name, in_place if name.endswith("_") and not name.endswith("__") else bound)
+    if operator:
+        set_method(f"__{operator}__", plain)
+    if operator and hasattr(operators, f"i{operator}"):
+        set_method(f"__r{operator}__", reflected)
+        set_method(f"__i{operator}__", augmented)
+
+
+UNKNOWN = Primitive("", lambda: None)
+
+
+def traits(op: Op | None) -> Primitive:
+    """The op itself if it is ours. Of a user's op nothing is known, not even a name."""
+    return op if isinstance(op, Primitive) else UNKNOWN

@@ -1,0 +1,6 @@
+"""Where the engine finds the compiler, which is built on it. The package's root puts it here."""
+
+from collections.abc import Callable
+from typing import Any
+
+kernels: Callable[[], Any]  # loads and returns `compiler.per_op`. Only an op on a large array calls it
