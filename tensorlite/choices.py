@@ -48,3 +48,14 @@ def _convert(value: str, annotation: str, what: str) -> Any:
     if not math.isfinite(number) or (whole and not number.is_integer()):
         raise UsageError(f"{what} must be a {'whole' if whole else 'finite'} number, not {value!r}")
     return int(number) if whole else number
+
+
+def family(spec: str) -> str:
+    """The name of the part that a spec chooses."""
+    return spec.partition(":")[0].strip().lower()
+
+
+def with_option(spec: str, option: str, value: str) -> str:
+    """A part's spec with a value for an option, unless it has one."""
+    name, _, options = spec.partition(":")
+    return spec if option in options else f"{name}:{','.join([*filter(str.strip, [options]), f'{option}={value}'])}"

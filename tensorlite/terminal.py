@@ -76,3 +76,13 @@ def discard(stream: IO[str]) -> None:
     """Send the rest of a broken stream nowhere. Python would try to flush it on exit, and change the exit code."""
     with contextlib.suppress(OSError, ValueError), open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def natural(text: object) -> str:
+    """A key by which 2.png precedes 10.png."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(text))
+
+
+def as_cell(text: str) -> str:
+    """For a CSV file. What a spreadsheet would run as a formula gets the leading apostrophe that marks it as text."""
+    return f"'{text}" if re.match(r"[\t\r]|\s*[-+=@]", text) and not re.fullmatch(r"[-+]?\d+", text) else text

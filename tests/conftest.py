@@ -1,9 +1,24 @@
 import gc
+import importlib.util
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
+
+
+def pytest_configure():
+    tag, _, origin = os.environ.get("TENSORLITE_TEST_TORCH", "").partition(" ")
+    if tag == sys.implementation.cache_tag and not importlib.util.find_spec("torch"):
+        sys.path.append(str(Path(origin).parents[1]))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not importlib.util.find_spec("torch"):
+        terminalreporter.write_line(
+            "The comparisons with PyTorch were skipped. To get them: bin/python -m pip install torch", yellow=True
+        )
 
 
 def pytest_collection_finish():
@@ -27,7 +42,7 @@ def ctrl_c_as_on_a_terminal():
 
 
 @pytest.fixture(scope="session")
-def material():
+def real_file():
     """Finds a real file that is not part of the project, under $TENSORLITE_TEST_FILES, or skips the test."""
 
     def find(name):

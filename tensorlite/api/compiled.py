@@ -2,8 +2,8 @@
 
 from tensorlite import nn, optim, utils
 from tensorlite.compiler.compiled import compile
+from tensorlite.inference.predictor import Predictor, load
 from tensorlite.robust.aggregation import aggregate
 from tensorlite.training.fit import fit
-from tensorlite.training.predictor import Predictor, load
 from tensorlite.training.result import Result
 from tensorlite.training.save import save

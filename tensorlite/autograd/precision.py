@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-Forward = Callable[..., Any]
+ArrayFunction = Callable[..., Any]
 
 
 def _is_float32(x: Any) -> bool:
@@ -18,7 +18,7 @@ def _is_float32(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype == np.float32
 
 
-def in_float64(forward: Forward) -> Forward:
+def in_float64(forward: ArrayFunction) -> ArrayFunction:
     """The forward, with a float32 first input widened, and the result rounded once to the inputs' precision."""
 
     @functools.wraps(forward)
@@ -30,7 +30,7 @@ def in_float64(forward: Forward) -> Forward:
     return widened
 
 
-def pairwise_or_in_float64(forward: Forward) -> Forward:
+def pairwise_or_in_float64(forward: ArrayFunction) -> ArrayFunction:
     """The same for a forward that sums over `axis`, unless those are the last axes in memory."""
     widened = in_float64(forward)
 

@@ -15,7 +15,7 @@ from tensorlite.cli import (
     housekeeping,
     plan,
     predict,
-    results,
+    runs,
     sweep,
     teach,
     train,
@@ -32,7 +32,7 @@ app.info.context_settings = {"help_option_names": ["-h", "--help"]}
 
 PANELS: dict[str, list[Callable[..., None]]] = {
     "Models": [train.train, evaluate.evaluate, predict.predict, teach.teach, export.export, plan.plan],
-    "Experiments": [sweep.sweep, results.runs, figures.plot, figures.report, watch.watch, results.query],
+    "Experiments": [sweep.sweep, runs.runs, figures.plot, figures.report, watch.watch, runs.query],
     "Housekeeping": [housekeeping.rename, housekeeping.tag, housekeeping.note, housekeeping.delete],
 }
 PANELS["Experiments"].append(figures.tensorboard)
@@ -77,7 +77,7 @@ def _release_other_ranks(arguments: Sequence[str], code: object) -> None:
     if code not in (0, UsageError.exit_code) or "mpi4py.MPI" in sys.modules or launched_as()[1] == 1:
         return
     if "train" in arguments or not typer.main.get_group(app).commands.keys() & set(arguments):
-        from tensorlite.parallel.team import failing_together
+        from tensorlite.parallel.opening import failing_together
 
         with contextlib.suppress(UsageError), failing_together():
             raise UsageError(

@@ -24,15 +24,9 @@ WhereOption = Annotated[
     list[str] | None, typer.Option(metavar="CONDITION", help="Keep runs with lr=0.03, 'accuracy>0.9' or the like.")
 ]
 TagOption = Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="Keep runs with this tag.")]
+SingleOption = Annotated[bool, switch("--single", help="Take all the ink in a picture for one letter.")]
 ModelOption = Annotated[
     str | None, typer.Option("--model", metavar="FILE.py", help="The model's file, for a state of your own model.")
-]
-LabelBaseOption = Annotated[
-    int | None, typer.Option(metavar="N", help="The label of the first class. Default: by the data's form.")
-]
-TransposeOption = Annotated[
-    bool | None,
-    switch("--transpose/--no-transpose", help="Whether images are stored transposed. Default: by their form."),
 ]
 
 

@@ -8,23 +8,17 @@ from rich.columns import Columns
 from rich.table import Table
 from rich.text import Text
 
-from tensorlite.cli.console import JsonOption, LabelBaseOption, TransposeOption, notify, print_json, stdout, switch
-from tensorlite.cli.reading_options import (
-    ClassLevelOption,
-    FindLettersOption,
-    ImageSizeOption,
-    LabelColumnOption,
-    PixelRangeOption,
-)
+from tensorlite.cli.console import JsonOption, notify, print_json, stdout, switch
+from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.errors import UsageError
 from tensorlite.terminal import printable
-from tensorlite.training.start.config import SETTINGS, Config
+from tensorlite.training.config import DATA_FORM, SETTINGS, Config
 
 CLIENTS, MOST_SHOWN = Config().shard_count, 20
 
 app = typer.Typer(help="Look at a data set, or download one.", no_args_is_help=True)
 
-Source = Annotated[
+SourceArgument = Annotated[
     str | None,
     typer.Argument(metavar="PATH|NAME", help="A folder, an archive, a file or a name. Default: what train would use."),
 ]
@@ -33,45 +27,29 @@ SplitSeed = Annotated[int, typer.Option(metavar="N", min=0, help="Picks the test
 
 
 @app.command()
+@with_settings(*DATA_FORM)
 def info(
-    source: Source = None,
-    transpose: TransposeOption = None,
-    label_base: LabelBaseOption = None,
-    label_column: LabelColumnOption = None,
-    class_level: ClassLevelOption = None,
-    pixel_range: PixelRangeOption = None,
-    image_size: ImageSizeOption = None,
-    find_letters: FindLettersOption = None,
+    source: SourceArgument = None,
     seed: Seed = 0,
     split_seed: SplitSeed = 0,
-    partition: Annotated[str | None, typer.Option(metavar="SPEC", help=SETTINGS["partition"].metadata["help"])] = None,
+    partition: Annotated[str | None, typer.Option(metavar="SPEC", help=SETTINGS["partition"].help)] = None,
     clients: Annotated[
         int | None, typer.Option(metavar="N", min=1, help=f"Default: one for each writer or folder, or else {CLIENTS}.")
     ] = None,
     as_json: JsonOption = False,
+    **flags: Any,
 ) -> None:
     """Show a data set's counts, classes, balance and shape, what was assumed in reading it, and any partition."""
     from tensorlite.datasets import load, partitions
     from tensorlite.datasets.dataset import spell
     from tensorlite.reading import transposition_warning
 
-    dataset = load(
-        source,
-        transpose=transpose,
-        label_base=label_base,
-        label_column=label_column,
-        class_level=class_level,
-        pixel_range=pixel_range,
-        image_size=image_size,
-        find_letters=find_letters,
-        seed=split_seed,
-        notify=notify,
-    )
+    dataset = load(source, seed=split_seed, notify=notify, **typed_settings(flags))
     facts = dataset.summary()
     if warning := transposition_warning(dataset):
         facts["assumptions"].append(warning)
     if partition or clients:
-        rows = partitions.Rows(dataset.train.labels, dataset.train.facts)
+        rows = partitions.Samples(dataset.train.labels, dataset.train.facts)
         shared = partitions.partition(partition or "iid", rows, clients, CLIENTS, seed)
         facts["clients"] = shared.summary(rows.labels, dataset.classes)
     if as_json:
@@ -116,41 +94,25 @@ def _clients_table(clients: list[dict[str, Any]]) -> Table:
 
 
 @app.command()
+@with_settings(*DATA_FORM)
 def show(
-    source: Source = None,
+    source: SourceArgument = None,
     to: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Write a PNG file instead of drawing.")] = None,
     count: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=10_000, help="How many images. Default: 8, or 130 in a PNG.")
     ] = None,
     test: Annotated[bool, switch("--test", help="Show the test split.")] = False,
-    transpose: TransposeOption = None,
-    label_base: LabelBaseOption = None,
-    label_column: LabelColumnOption = None,
-    class_level: ClassLevelOption = None,
-    pixel_range: PixelRangeOption = None,
-    image_size: ImageSizeOption = None,
-    find_letters: FindLettersOption = None,
     seed: Seed = 0,
     split_seed: SplitSeed = 0,
+    **flags: Any,
 ) -> None:
     """Draw images from every class with their labels, as the network will see them."""
-    from tensorlite.datasets import balanced_sample, display, load
+    from tensorlite.datasets import balanced_sample, load, preview
     from tensorlite.store.keeping import protect
 
     if to and to.suffix.lower() != ".png":
         raise UsageError(f"--to names a PNG file, so it must end in .png, which {to} does not")
-    dataset = load(
-        source,
-        transpose=transpose,
-        label_base=label_base,
-        label_column=label_column,
-        class_level=class_level,
-        pixel_range=pixel_range,
-        image_size=image_size,
-        find_letters=find_letters,
-        seed=split_seed,
-        notify=notify,
-    )
+    dataset = load(source, seed=split_seed, notify=notify, **typed_settings(flags))
     for sentence in dataset.assumptions + ["These letters are synthetic."] * dataset.synthetic:
         notify(sentence)
     if to:
@@ -159,11 +121,11 @@ def show(
     rows = sorted(balanced_sample(split.labels, count or (130 if to else 8), seed), key=split.labels.__getitem__)
     images, captions = split.images[rows], [printable(dataset.classes[label]) for label in split.labels[rows]]
     if to is None:
-        drawings = [f"{display.draw(image)}\n{caption:^28}\n" for image, caption in zip(images, captions, strict=True)]
+        drawings = [f"{preview.draw(image)}\n{caption:^28}\n" for image, caption in zip(images, captions, strict=True)]
         stdout.print(Columns(map(Text, drawings)))
         return
     try:
-        display.contact_sheet(images, captions, columns=min(len(rows), 15)).save(to)
+        preview.contact_sheet(images, captions, columns=min(len(rows), 15)).save(to)
     except OSError as error:
         raise UsageError(f"cannot write {to}: {error.strerror}; choose another place") from None
     notify(f"Wrote {len(rows)} images to {to}.")

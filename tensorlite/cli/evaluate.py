@@ -9,32 +9,27 @@ from rich.table import Column, Table
 
 from tensorlite.cli.console import (
     JsonOption,
-    LabelBaseOption,
     ModelOption,
     OutOption,
-    TransposeOption,
+    SingleOption,
     notify,
     print_json,
     say,
     stdout,
     switch,
 )
-from tensorlite.cli.reading_options import (
-    ClassLevelOption,
-    FindLettersOption,
-    LabelColumnOption,
-    PixelRangeOption,
-    SingleOption,
-)
+from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.errors import UsageError
 from tensorlite.terminal import printable
+from tensorlite.training.config import DATA_FORM
 
 if TYPE_CHECKING:
-    from tensorlite.training.assessment import Assessment
+    from tensorlite.inference.assessment import Assessment
 
 MOST_CLASSES, MOST_CONFUSIONS = 64, 5
 
 
+@with_settings("download", "threads", *(name for name in DATA_FORM if name != "image_size"))
 def evaluate(
     state_file: Annotated[
         Path | None,
@@ -50,41 +45,34 @@ def evaluate(
         bool, switch("--all", help="Of data without a split, score the images that were trained on too.")
     ] = False,
     mistakes: Annotated[int, typer.Option(metavar="N", min=0, help="How many to list; --json has them all.")] = 10,
-    find_letters: FindLettersOption = None,
     single: SingleOption = False,
-    download: Annotated[bool, switch("--download", help="Fetch the data set if it is not here.")] = False,
-    transpose: TransposeOption = None,
-    label_base: LabelBaseOption = None,
-    label_column: LabelColumnOption = None,
-    class_level: ClassLevelOption = None,
-    pixel_range: PixelRangeOption = None,
-    threads: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=1024, help="Default: the usable cores.")
-    ] = None,
     follow: Annotated[
         bool, switch("--follow", help="Score and log each new state of a run on its validation rows, until it ends.")
     ] = False,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
+    **flags: Any,
 ) -> None:
     """Score a state on a test split, or on all of new data: in total, by class and by file."""
     from tensorlite.exchange.weights import open_state
+    from tensorlite.inference.predictor import load
     from tensorlite.store.housekeeping import find_weights
     from tensorlite.training.listeners.display import Display
-    from tensorlite.training.predictor import load
-    from tensorlite.training.start.preparing import data_to_score, preparation_for_scoring
+    from tensorlite.training.start.saved_data import data_to_score, preparation_for_scoring
 
-    form = {"label_base": label_base, "label_column": label_column, "class_level": class_level}
-    form |= {"pixel_range": pixel_range, "transpose": transpose, "download": download}
+    given = typed_settings(flags)
     if follow:
         if state_file is None or everything or single:
             raise UsageError("--follow takes a run, and scores it as its training would, without --all or --single")
-        given = form | {"data": data, "model": model, "threads": threads, "find_letters": find_letters}
+        given |= {"data": data, "model": model}
         _follow(state_file, out, {name: value for name, value in given.items() if value is not None}, as_json)
         return
     state = open_state(state_file and find_weights(state_file, out, notify))
-    preparation = preparation_for_scoring(state, find_letters, single)
-    dataset = data_to_score(state, data, preparation, notify, everything, **form)
+    threads, preparation = (
+        given.pop("threads", None),
+        preparation_for_scoring(state, given.pop("find_letters", None), single),
+    )
+    dataset = data_to_score(state, data, preparation, notify, everything, **given)
     for assumption in dataset.assumptions:
         notify(assumption)
     if not state.classes:  # plain weights from PyTorch

@@ -22,7 +22,7 @@ def export(
     from tensorlite.exchange import hello_dl, weights
     from tensorlite.store.housekeeping import find_weights
     from tensorlite.store.keeping import protect
-    from tensorlite.training.start.preparing import AS_GIVEN, NORMALISED, preparation_of
+    from tensorlite.training.start.saved_data import AS_GIVEN, NORMALISED, preparation_of
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
@@ -38,7 +38,7 @@ def export(
     else:
         with needing("onnx", "an ONNX export"):
             from tensorlite.exchange.onnx import export_onnx
-        from tensorlite.training.predictor import load
+        from tensorlite.inference.predictor import load
 
         predictor = load(state, model)
         export_onnx(predictor.model, file, predictor.image_shape, predictor.classes, preparation_of(state))

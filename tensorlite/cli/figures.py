@@ -79,7 +79,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run, or about several side by side."""
     with needing("plot", "the report"):
-        from tensorlite.report.page import write_report
+        from tensorlite.report.html import write_report
     path = to or out / "report.html"
     shown = write_report(out, wanted or [], path, model, data, notify, where or (), tag or ())
     notify(f"Wrote {path}. Open it in a browser: {path.resolve().as_uri()}")

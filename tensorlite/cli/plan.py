@@ -8,10 +8,10 @@ import typer
 
 from tensorlite.cli.console import JsonOption, notify, print_json, stdout, switch
 from tensorlite.errors import UsageError
-from tensorlite.training.start.config import Config
+from tensorlite.training.config import Config
 
 if TYPE_CHECKING:
-    from tensorlite.report.memory import Outcome
+    from tensorlite.report.memory_plan import Outcome
 
 MOST_OPS_LISTED = 30
 
@@ -41,10 +41,10 @@ def plan(
     from tensorlite.nn import build_model
     from tensorlite.recompute.budgets import format_size, parse_size
     from tensorlite.recompute.policies import POLICIES, parse_policy
-    from tensorlite.report import memory
-    from tensorlite.report.terminal import printable
+    from tensorlite.report import memory_plan
+    from tensorlite.report.text import printable
     from tensorlite.store.keeping import protect
-    from tensorlite.training.advice import advising
+    from tensorlite.training.out_of_memory import advising
 
     config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze, ensemble=ensemble)
     if max(batch_size, classes) > MOST_IMAGES:
@@ -55,16 +55,16 @@ def plan(
     shape = _parse_shape(image_shape)
     with advising("try a smaller --batch-size or --image-shape, or fewer --classes"):
         built = build_model(model, shape, classes, dropout, ensemble=ensemble)
-        count = memory.shard_count(built, config, shape)
+        count = memory_plan.shard_count(built, config, shape)
         shard, workers = (-(-batch_size // count), *shape), min(threads or usable_cores(), count)
         job = built, shard, workers, config.frozen
-        outcomes = [memory.try_policy(*job, policy, budget) for policy in policies]
-        least = memory.try_policy(*job, "auto", 1)
+        outcomes = [memory_plan.try_policy(*job, policy, budget) for policy in policies]
+        least = memory_plan.try_policy(*job, "auto", 1)
 
     title = f"{model}, shards of {'x'.join(map(str, shard))}, {workers} {'threads' if workers > 1 else 'thread'}"
     if to:
         protect(to, model)
-        memory.draw(outcomes, budget, title, to)
+        memory_plan.draw(outcomes, budget, title, to)
         notify(f"Wrote {to}.")
     if as_json:
         rows = [
@@ -109,8 +109,8 @@ def _ops(outcome: "Outcome") -> list[dict[str, Any]]:
 
 def _print_tables(title: str, outcomes: list["Outcome"], budget: int | None, all_ops: bool) -> None:
     from tensorlite.recompute.budgets import format_size
-    from tensorlite.report.memory import sparkline
-    from tensorlite.report.terminal import grid, printable
+    from tensorlite.report.memory_plan import sparkline
+    from tensorlite.report.text import grid, printable
 
     ops, width = _ops(outcomes[0]), stdout.width if stdout.is_terminal else None
     listed = all_ops or len(ops) <= MOST_OPS_LISTED

@@ -12,18 +12,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, ModelOption, OutOption, TransposeOption, notify, print_json, say, switch
-from tensorlite.cli.reading_options import FindLettersOption, LabelColumnOption, PixelRangeOption, SingleOption
+from tensorlite.cli.console import JsonOption, ModelOption, OutOption, SingleOption, notify, print_json, say, switch
+from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.errors import DataError, UsageError
-from tensorlite.terminal import printable
+from tensorlite.terminal import as_cell, printable
 
 if TYPE_CHECKING:
+    from tensorlite.inference.predictor import Predictor
     from tensorlite.reading import Letter, Reading
-    from tensorlite.training.predictor import Predictor
 
-Place = dict[str, Any]  # a "file", and perhaps a "row" in it
+Origin = dict[str, Any]  # a "file", and perhaps a "row" in it
 
 
+@with_settings("find_letters", "transpose", "label_column", "pixel_range")
 def predict(
     images: Annotated[
         list[Path],
@@ -33,11 +34,7 @@ def predict(
         Path | None, typer.Option(metavar="STATE_FILE", help="The weights to read with. Default: the shipped ones.")
     ] = None,
     model: ModelOption = None,
-    find_letters: FindLettersOption = None,
     single: SingleOption = False,
-    transpose: TransposeOption = None,
-    label_column: LabelColumnOption = None,
-    pixel_range: PixelRangeOption = None,
     quiet: Annotated[bool, switch("--quiet", "-q", help="Print the text without the guesses.")] = False,
     to: Annotated[
         Path | None,
@@ -49,28 +46,27 @@ def predict(
     ] = None,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
+    **flags: Any,
 ) -> None:
     """Read handwritten letters from photos or scans or, with a model of other things, name each picture's class."""
     from tensorlite import reading
-    from tensorlite.datasets.options import Options
+    from tensorlite.datasets.options import ReadOptions
+    from tensorlite.inference.predictor import load
     from tensorlite.store.housekeeping import find_weights
     from tensorlite.store.keeping import protect
     from tensorlite.training.listeners.display import Display
-    from tensorlite.training.predictor import load
 
     if to and to.suffix.lower() != ".csv":
         raise UsageError(f"--to writes a CSV file, so end its name with .csv, unlike {to}")
     if to:
         protect(to, *images)
         _keep_other_tables(to)
-    predictor = load(state and find_weights(state, out, notify), model, find_letters=find_letters)
+    options = ReadOptions(notify=notify, **typed_settings(flags))
+    predictor = load(state and find_weights(state, out, notify), model, find_letters=options.find_letters)
     predictor.preparation = reading.reader.preparation_for_reading(predictor)
-    if transpose is not None:
-        predictor.preparation = replace(predictor.preparation, transpose_pictures=transpose)
-    options, results = (
-        Options(transpose=transpose, label_column=label_column, pixel_range=pixel_range, notify=notify),
-        [],
-    )
+    if options.transpose is not None:
+        predictor.preparation = replace(predictor.preparation, transpose_pictures=options.transpose)
+    results = []
     with contextlib.ExitStack() as stack, Display().announcing_compiles():
         places, readings = _read(images, predictor, single, stack, options)
         files = [Path(place["file"]) for place in places]
@@ -99,12 +95,12 @@ def predict(
 
 def _read(
     paths: list[Path], predictor: "Predictor", single: bool, stack: contextlib.ExitStack, options: Any
-) -> tuple[list[Place], Iterator["Reading | DataError"]]:
+) -> tuple[list[Origin], Iterator["Reading | DataError"]]:
     """Everything at the paths, and the readings, which are made as they are asked for."""
-    from tensorlite.datasets.unlabelled import inputs_at
+    from tensorlite.datasets.discovery.unlabelled import inputs_at
     from tensorlite.reading.reader import preparation_for_reading, read_images, read_rows
 
-    places: list[Place] = []
+    places: list[Origin] = []
     groups: list[Any] = []  # the pictures of neighbouring paths share a list, and so the network's batches
     for path in paths:
         try:
@@ -143,7 +139,7 @@ def _keep_other_tables(path: Path) -> None:
 
 def _write_answers(path: Path, results: list[dict[str, Any]]) -> None:
     """The probability of a text is that of its least sure letter."""
-    from tensorlite.store.files import write_atomically
+    from tensorlite.atomic import write_atomically
 
     present = {key for each in results for key in each} | {"probability"}
     columns = [name for name in ("file", "row", "text", "probability", "error") if name in present]
@@ -151,14 +147,9 @@ def _write_answers(path: Path, results: list[dict[str, Any]]) -> None:
     for result in results:
         chances = [each["guesses"][0]["probability"] for each in (result, *result["letters"]) if "guesses" in each]
         cells = result | {"probability": f"{min(chances):.4f}" if chances else ""}
-        writer.writerow([_as_text(str(cells.get(name, ""))) for name in columns])
+        writer.writerow([as_cell(str(cells.get(name, ""))) for name in columns])
     write_atomically(path, table.getvalue().encode("utf-8", "backslashreplace"))
     notify(f"Wrote {len(results):,} answers to {path}.")
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts as a formula does."""
-    return "'" + cell if re.match(r"\s*[-+=@]", cell) and not re.fullmatch(r"[-+]?\d+", cell) else cell
 
 
 def _drawing_paths(target: Path, images: list[Path], *others: Path | str | None) -> list[Path]:

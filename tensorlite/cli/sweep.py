@@ -6,13 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from tensorlite.cli.console import JsonOption, notify, print_json, switch
-from tensorlite.cli.results import print_groups
-from tensorlite.cli.train import typed_settings, with_settings
+from tensorlite.cli.flags import typed_settings, with_settings
+from tensorlite.cli.runs import print_groups
 from tensorlite.errors import RunError, UsageError
 from tensorlite.terminal import command_line
+from tensorlite.training.config import SETTINGS
 
 
-@with_settings
+@with_settings(*SETTINGS)
 def sweep(
     state_file: Annotated[
         Path | None, typer.Argument(metavar="STATE_FILE", help="Weights that every run starts from.")

@@ -1,18 +1,18 @@
-"""`tensorlite train`. Its flags are made from the fields of `Config`."""
+"""`tensorlite train`. Its flags are the settings."""
 
 import errno
-import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tensorlite.cli.console import JsonOption, explain, notify, print_json
+from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.errors import RunError
 from tensorlite.terminal import discard, quoted
-from tensorlite.training.start.config import SETTINGS, flag, read_recipe, value_type
+from tensorlite.training.config import SETTINGS, read_recipe
 
 if TYPE_CHECKING:
     from tensorlite.training.result import Result
@@ -34,42 +34,7 @@ JSON_FIELDS = (
 )
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command a flag for each setting, in place of its `**flags`."""
-    parameters = [*list(inspect.signature(command).parameters.values())[:-1], *_flags()]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
-
-
-def typed_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    typed = {name: flags[name] for name in SETTINGS if flags[name] is not None}
-    return typed | {name: False for name in SETTINGS if flags.get(f"no_{name}")}
-
-
-def _flags() -> Iterator[inspect.Parameter]:
-    """Every flag defaults to None, which tells the ones that were typed from the others."""
-    for name, setting in SETTINGS.items():
-        kind, about = value_type(setting), setting.metadata
-        option = typer.Option(
-            flag(name),
-            *about.get("aliases", ()),
-            help=about["help"] + (f" Default: {setting.default}." if setting.default else ""),
-            metavar=about.get("metavar", {int: "N", float: "X", str: "TEXT", bool: " "}[kind]),
-            show_default=False,
-            rich_help_panel=about["group"],
-        )
-        yield _parameter(name, kind, option)
-        if kind is bool:
-            yield _parameter(f"no_{name}", bool, typer.Option(flag(name, on=False), hidden=True))
-
-
-def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-@with_settings
+@with_settings(*SETTINGS)
 def train(
     state_file: Annotated[
         Path | None,
@@ -92,7 +57,7 @@ def train(
     Ctrl-C saves and stops. On resume, only the flags that you type change.
     Every switch has an opposite, such as --no-dropout.
     """
-    from tensorlite.parallel.team import failing_together
+    from tensorlite.parallel.opening import failing_together
     from tensorlite.training.stages import Change, train_in_stages
     from tensorlite.training.start import resuming
 

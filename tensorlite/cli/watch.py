@@ -22,7 +22,7 @@ def watch(
 ) -> None:
     """Follow the live runs from another terminal, until they have ended. Ctrl-C ends only the watching."""
     from tensorlite.report.summary import live_table
-    from tensorlite.report.terminal import grid
+    from tensorlite.report.text import grid
     from tensorlite.store.database import reading
     from tensorlite.store.housekeeping import choose_runs
     from tensorlite.store.queries import records

@@ -1,10 +1,8 @@
 """`tl.compile`: a function that runs on plans, for loops written by hand."""
 
 import functools
-import itertools
 import threading
 import warnings
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,15 +11,12 @@ import numpy as np
 
 from tensorlite.autograd import Op, Tensor, versions
 from tensorlite.autograd.modes import mode
-from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, Spec, as_tensor
-from tensorlite.compiler.per_op import lying
-from tensorlite.compiler.placing import Ports
+from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, as_tensor
+from tensorlite.compiler.frame import Frame
+from tensorlite.compiler.passes.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
 from tensorlite.compiler.retracing import GraphCache, Signature
-from tensorlite.compiler.selecting import Options, sources
-from tensorlite.compiler.steps import size_of, view
-from tensorlite.cpu.runtime import helpers
-from tensorlite.cpu.runtime.kernels import Place
+from tensorlite.compiler.selecting import PlanOptions, sources
 from tensorlite.errors import UsageError
 from tensorlite.graph import context
 from tensorlite.graph.capture import Tape, Trace
@@ -67,7 +62,7 @@ def compile(
             outputs = list(graph.template(*inputs))
         else:
             call = _Call(graph, inputs, overwritten=tape.updated)
-            if unreported := [op for op in call.planned.plan.slow_ops if op not in reported]:
+            if unreported := [op for op in call.frame.plan.slow_ops if op not in reported]:
                 reported.update(unreported)
                 warnings.warn(describe_slow(unreported), stacklevel=2)
             outputs = call.outputs()
@@ -87,7 +82,7 @@ class _Graph:
         self.policy, self.budget, self.first_free = policy, budget, len(template.inputs) - len(traced.free)
         self.draws = any(template.inputs[self.first_free - 1] in node.inputs for node in template.nodes)
         self.results = [template.specs[value] for value in template.outputs]
-        self.sources, self.planned = functools.cache(self._sources), functools.cache(functools.partial(_Planned, self))
+        self.sources, self.plan = functools.cache(self._sources), functools.cache(self._plan)
         self.last_seeds: dict[tuple[int, ...], tuple[int, ...]] = {}  # by the inputs wanted
 
     def key(self) -> Tensor:
@@ -102,34 +97,15 @@ class _Graph:
         found = enumerate(sources(self.template, positions, output) for output in self.template.outputs)
         return {i: {positions[value] for value in values} for i, values in found if values}
 
+    def _plan(self, wanted: tuple[int, ...], seeds: tuple[int, ...]) -> Plan:
+        ports = Ports(tuple(sorted(set().union(*(self.sources(wanted)[i] for i in seeds)))), seeds)
+        trains_alone = bool(wanted) and wanted[0] >= self.first_free  # parameters' gradients do not depend on a tie
+        return Plan(self.template, ports, self.policy, self.budget, True, PlanOptions(exact=not trains_alone))
+
     def likely_seeds(self, wanted: tuple[int, ...]) -> tuple[int, ...]:
         """The outputs that the backward will start from: as the last did, or at first the single numbers."""
         outputs = self.sources(wanted)
         return self.last_seeds.get(wanted) or tuple(i for i in outputs if not self.results[i].shape) or tuple(outputs)
-
-
-class _Planned:
-    """A two-phase plan. Its memories are the inputs, the outputs, the gradients and the cotangents, one each."""
-
-    def __init__(self, graph: _Graph, wanted: tuple[int, ...], seeds: tuple[int, ...]) -> None:
-        template, places = graph.template, map(Place, itertools.count())
-        reached = sorted(set().union(*(graph.sources(wanted)[i] for i in seeds)))
-        self.seeds, self.gradients = seeds, {i: template.specs[template.inputs[i]] for i in reached}
-        ports = Ports(
-            inputs=[next(places) for _ in template.inputs],
-            outputs=[next(places) for _ in template.outputs],
-            gradients={i: next(places) for i in reached},
-            cotangents={i: next(places) for i in seeds},
-            memories=next(places).memory,
-        )
-        trains_alone = bool(wanted) and wanted[0] >= graph.first_free  # parameters' gradients do not depend on a tie
-        options = Options(exact=not trains_alone)
-        self.plan = Plan(template, ports, graph.policy, graph.budget, two_phase=True, options=options)
-        self.idle_arenas: list[np.ndarray] = []
-
-
-def _empty(spec: Spec) -> np.ndarray:
-    return helpers.empty(size_of(spec))
 
 
 def _refuse(*given: Any) -> Tensor:
@@ -153,27 +129,16 @@ class _Call:
         self.wanted = tuple(i for i, x in enumerate(inputs) if mode.grad_enabled and x.requires_grad)
         self.read = [x for x in inputs if x not in buffers]
         # The backward needs a buffer as it was before the call.
-        self.memories = [lying(x.data).copy("K") if x in buffers else lying(x.data) for x in inputs]
+        self.arrays = [x.data.copy("K") if x in buffers else x.data for x in inputs]
         self.cotangents: dict[int, Tensor] = {}  # of the walk that is under way
         self.last: tuple[list[Tensor], dict[int, np.ndarray]] = [], {}  # cotangents, and the gradients for them
-        self.planned = graph.planned(self.wanted, graph.likely_seeds(self.wanted))
-
-    def _forward(self) -> None:
-        plan, idle = self.planned.plan, self.planned.idle_arenas
-        try:
-            self.arena = idle.pop()
-        except IndexError:
-            self.arena = plan.new_arena()
-        self.release = weakref.finalize(self, idle.append, self.arena)
-        self.results = [_empty(spec) for spec in self.graph.results]
-        unused = [self.arena] * (plan.ports.memories - len(self.memories) - len(self.results))
-        plan.run([*self.memories, *self.results, *unused], self.arena, phase=0)
+        self.frame = Frame(graph.plan(self.wanted, graph.likely_seeds(self.wanted)), self.arrays)
 
     def outputs(self) -> list[Tensor]:
-        self._forward()
-        values = [view(memory, 0, spec) for memory, spec in zip(self.results, self.graph.results, strict=True)]
+        self.frame.run()
+        values = self.frame.outputs
         if not (reaching := self.graph.sources(self.wanted)):
-            self.release()
+            self.frame.release()
         groups = defaultdict(list)
         for position in self.wanted:
             groups[frozenset(i for i, own in reaching.items() if position in own)].append(position)
@@ -207,12 +172,11 @@ class _Call:
 
     def _backward(self, cotangents: dict[int, Tensor]) -> dict[int, np.ndarray]:
         self.graph.last_seeds[self.wanted] = seeds = tuple(cotangents)
-        if seeds != self.planned.seeds or not self.release.alive:  # an earlier backward has used up the arena
-            self.release()
-            self.planned = self.graph.planned(self.wanted, seeds)
-            self._forward()
-        specs, given = self.planned.gradients, [lying(g.data) for g in cotangents.values()]
-        gradients = {i: _empty(spec) for i, spec in specs.items()}
-        self.planned.plan.run([*self.memories, *self.results, *gradients.values(), *given], self.arena, phase=1)
-        self.release()
-        return {i: view(memory, 0, specs[i]) for i, memory in gradients.items()}
+        if seeds != self.frame.plan.ports.seeds or not self.frame.has_arena:  # an earlier backward has used it up
+            self.frame.release()
+            self.frame = Frame(self.graph.plan(self.wanted, seeds), self.arrays)
+            self.frame.run()
+        gradients = self.frame.differentiate(g.data for g in cotangents.values())
+        self.frame.run(phase=1)
+        self.frame.release()
+        return gradients

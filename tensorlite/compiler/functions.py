@@ -1,17 +1,22 @@
 """Kernels for a plain NumPy function of arrays, outside any plan: an optimizer's update, an average, a count."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlite import loops
-from tensorlite.compiler.code import Code, Constant, Name, renamed
-from tensorlite.compiler.merging import Row
-from tensorlite.compiler.plan import bind_row, optimised
-from tensorlite.compiler.symbols import Symbol, Tracer
-from tensorlite.cpu.runtime.arena import Buffer, aligned
-from tensorlite.cpu.runtime.kernels import Call, Place, Program, address_of
+from tensorlite.axes import Shape
+from tensorlite.compiler.executable import Executable
+from tensorlite.compiler.passes.fusion import Row
+from tensorlite.compiler.passes.pipeline import optimised
+from tensorlite.compiler.tracing.code import Code, ConstantArray, MemoryName, renamed
+from tensorlite.compiler.tracing.symbols import Symbol, Tracer
+from tensorlite.cpu.runtime.arena import Allocation, aligned
+from tensorlite.cpu.runtime.kernels import Call, Place, Program
+
+MOST_FORMS = 1024  # that a function keeps
 
 
 class Generated:
@@ -21,48 +26,46 @@ class Generated:
     """
 
     def __init__(self, function: Callable[..., Sequence[Any]]) -> None:
-        self.function = function
-        self._programs: dict[Any, tuple[Program, int]] = {}
+        self.function, self._lowered = function, functools.lru_cache(MOST_FORMS)(self._lower)
 
-    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Call:
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], late: Mapping[int, Place] = {}) -> Call:
+        """The inputs at the positions in `late` are only examples, of arrays that the enclosing table is given."""
         arrays = [*inputs, *outputs]
         numbers = [next(i for i, other in enumerate(arrays) if other is array) for array in arrays]
-        if (key := (*numbers, *((x.shape, x.strides, x.dtype) for x in arrays))) not in self._programs:
-            self._programs[key] = self._lower(arrays, numbers, len(inputs))
-        program, scratch_bytes = self._programs[key]
-        return program.bind(*arrays, np.empty(scratch_bytes, np.uint8))
+        forms = tuple([(number, x.shape, x.strides, x.dtype) for number, x in zip(numbers, arrays, strict=True)])
+        executable, scratch_bytes = self._lowered(forms, len(inputs))
+        return executable.bind([*(late.get(i, x) for i, x in enumerate(arrays)), np.empty(scratch_bytes, np.uint8)])
 
     def __call__(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         Program([self.bind(inputs, outputs)])()
 
-    def _lower(self, arrays: list[np.ndarray], numbers: list[int], inputs: int) -> tuple[Program, int]:
+    def _lower(self, forms: tuple[tuple[int, Shape, Shape, np.dtype], ...], inputs: int) -> tuple[Executable, int]:
         tracer, symbols = Tracer(code := Code([], "")), []
-        for array, number in zip(arrays, numbers, strict=True):
-            strides = (
-                stride // array.itemsize for size, stride in zip(array.shape, array.strides, strict=True) if size != 1
-            )
-            axes = tracer.array(None, array.shape, array.dtype, range(array.ndim)).axes
-            symbols.append(Symbol(tracer, axes, loops.load(Name("x", number), array.dtype, strides)))
+        for number, shape, steps, dtype in forms:
+            strides = (step // dtype.itemsize for size, step in zip(shape, steps, strict=True) if size != 1)
+            axes = tracer.array(None, shape, dtype, range(len(shape))).axes
+            symbols.append(Symbol(tracer, axes, loops.load(MemoryName("x", number), dtype, strides)))
         pairs = zip(symbols[inputs:], self.function(*symbols[:inputs]), strict=True)
         results = [(target, tracer.symbol(result, target.dtype).detached()) for target, result in pairs if target.size]
         tracer.read.clear()
         for target, result in results:
             target.assign(result)
-        buffers: dict[Any, Buffer] = {Name("x", i): Buffer(x.nbytes, home=Place(i)) for i, x in enumerate(arrays)}
-        buffers |= {Name("scratch", i): Buffer(size) for i, size in enumerate(code.scratch_sizes)}
+        buffers: dict[Any, Allocation] = {
+            MemoryName("x", i): Allocation(x.size * x.dtype.itemsize, home=Place(i)) for i, x in enumerate(symbols)
+        }
+        buffers |= {MemoryName("scratch", i): Allocation(size) for i, size in enumerate(code.scratch_sizes)}
 
-        def buffer(memory: Any) -> Buffer:
-            return Buffer(memory.array.nbytes, home=memory.array) if isinstance(memory, Constant) else buffers[memory]
+        def buffer(memory: Any) -> Allocation:
+            return (
+                Allocation(memory.array.nbytes, home=memory.array)
+                if isinstance(memory, ConstantArray)
+                else buffers[memory]
+            )
 
         rows, end = optimised([Row(renamed(one, buffer), 0, ()) for one in code.instructions]), 0
         for scratch in {buffer for row in rows for buffer in row.writes if buffer.home is None}:
-            scratch.home, end = Place(len(arrays), end), end + aligned(scratch.size)
-        return Program(map(bind_row, rows)), end
-
-
-def repoint(call: Call, position: int, array: np.ndarray) -> None:
-    """Have a bound function take another array that lies alike. The caller keeps it alive."""
-    call.arguments[2][1 + position] = address_of(array)
+            scratch.home, end = Place(len(forms), end), end + aligned(scratch.size)
+        return Executable(rows), end
 
 
 copy = Generated(lambda source: [source])

@@ -13,9 +13,9 @@ from tensorlite import loops
 from tensorlite.autograd.primitive import traits
 from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.chains import Chain
-from tensorlite.compiler.code import Name, Native, Unlowerable, renamed
-from tensorlite.compiler.steps import Body, Operand, count, size_of
-from tensorlite.compiler.symbols import Symbol, Tracer
+from tensorlite.compiler.steps import Body, StepOperand, count, size_of
+from tensorlite.compiler.tracing.code import MemoryName, Native, Unlowerable, renamed
+from tensorlite.compiler.tracing.symbols import Symbol, Tracer
 from tensorlite.cpu.runtime.callbacks import Array, Callback
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.graph.capture import rule_template
@@ -29,7 +29,7 @@ class Lowering:
     def __init__(self, chain: Chain, body: Body) -> None:
         self.chain, self.body = chain, body
         self.tracer, self.member = Tracer(body.forward), 0
-        self.renames: dict[Name, Name] = {}
+        self.renames: dict[MemoryName, MemoryName] = {}
         self.checked: set[loops.Expr] = set()
         for operand in reversed((body.outputs[0], *body.inputs)):
             if operand.order is not None:
@@ -40,7 +40,7 @@ class Lowering:
     def write(self, wanted: Sequence[bool] | None = None) -> None:
         """`wanted` says which inputs' gradients are to be written here, if not all that the step gives."""
         chain, body = self.chain, self.body
-        inputs = [self.operand(Name("x", i), operand) for i, operand in enumerate(body.inputs)]
+        inputs = [self.operand(MemoryName("x", i), operand) for i, operand in enumerate(body.inputs)]
         results: dict[int, Symbol] = {}
         operands = []
         for self.member, (node, slots) in enumerate(zip(chain.nodes, chain.slots(), strict=True)):
@@ -51,9 +51,9 @@ class Lowering:
         for j, value in enumerate([chain.output, *chain.side_outputs]):
             if body.outputs[j].order is None:
                 body.outputs[j] = body.outputs[j]._replace(order=results[value].order())
-            self.deliver(Name("y", j), body.outputs[j], results[value])
+            self.deliver(MemoryName("y", j), body.outputs[j], results[value])
         if traits(chain.nodes[0].op).backward_reads != "inputs":
-            results[chain.output] = self.operand(Name("y"), body.outputs[0])
+            results[chain.output] = self.operand(MemoryName("y"), body.outputs[0])
         if body.differentiated:
             self.differentiate(operands, results, wanted or [place is not None for place in body.dx])
         self.finish()
@@ -66,7 +66,7 @@ class Lowering:
             if body.scratch[leaf.detail.memory.number] <= small * leaf.dtype.itemsize
         }  # fmt: skip
         tracer.orders |= {operand.spec.shape: operand.order or () for operand in reversed(body.inputs)}
-        g = self.operand(Name("dy"), body.outputs[0])
+        g = self.operand(MemoryName("dy"), body.outputs[0])
         for self.member, (node, slots) in reversed(list(enumerate(zip(chain.nodes, chain.slots(), strict=True)))):
             needed = [i in chain.flows[node.output] and (slot is None or wanted[slot]) for i, slot in enumerate(slots)]
             if any(needed):
@@ -78,7 +78,7 @@ class Lowering:
                     if slot is None:
                         g = gradient
                     else:
-                        self.deliver(Name("dx", slot), body.inputs[slot], gradient)
+                        self.deliver(MemoryName("dx", slot), body.inputs[slot], gradient)
 
     def rule(self, node: Node, given: list[Symbol], needed: list[bool]) -> list[Symbol]:
         rule, body = rule_template(node, self.chain.specs, needed), self.body
@@ -92,7 +92,8 @@ class Lowering:
             if len(early) < len(inner.inputs):
                 for x in early if saving else ():
                     if any(
-                        isinstance(name := leaf.detail.memory, Name) and name.kind != "scratch" for leaf in x.expr.loads
+                        isinstance(name := leaf.detail.memory, MemoryName) and name.kind != "scratch"
+                        for leaf in x.expr.loads
                     ):
                         x.expr = body.forward.kept(x.factors, x.value())
                 late.add(inner.output)
@@ -105,17 +106,17 @@ class Lowering:
     def constant(self, array: np.ndarray) -> Symbol:
         return self.tracer.symbol(array) if array.size else self.tracer.empty(array.shape, array.dtype)
 
-    def operand(self, name: Name, operand: Operand) -> Symbol:
+    def operand(self, name: MemoryName, operand: StepOperand) -> Symbol:
         shape, dtype = operand.spec
         if operand.number is not None:
             return self.tracer.symbol(np.frombuffer(operand.number, dtype).reshape(shape))
         return self.tracer.array(name, shape, dtype, operand.order or ())
 
-    def deliver(self, name: Name, operand: Operand, result: Symbol) -> None:
+    def deliver(self, name: MemoryName, operand: StepOperand, result: Symbol) -> None:
         """Store a result. If it is the whole of a scratch array that lies alike, that array is given its name."""
         target = self.operand(name, operand._replace(number=None))
         source = result.expr.detail.memory if result.expr.op == "load" else None
-        is_scratch = isinstance(source, Name) and source.kind == "scratch" and source not in self.renames
+        is_scratch = isinstance(source, MemoryName) and source.kind == "scratch" and source not in self.renames
         free = is_scratch and (name.kind == "y" or source not in self.body.forward.memories())
         whole = free and self.body.scratch[source.number] == size_of(operand.spec) and result.axes == target.axes  # type: ignore[union-attr]
         if whole and result.expr is loops.load(source, result.dtype, target.expr.detail.strides):
@@ -127,7 +128,7 @@ class Lowering:
         """The scratch that the backward takes over from the forward becomes outputs of the step."""
         body, shared = self.body, self.body.forward.memories() & self.body.backward.memories()
         for name in sorted(
-            name for name in shared - self.renames.keys() if isinstance(name, Name) and name.kind == "scratch"
+            name for name in shared - self.renames.keys() if isinstance(name, MemoryName) and name.kind == "scratch"
         ):
             self.renames[name] = body.save(body.scratch[name.number], np.uint8).memory
         for code in (body.forward, body.backward):

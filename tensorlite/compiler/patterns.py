@@ -1,7 +1,7 @@
 """The chains of nodes that make one step, and the few steps that are not lowered from their ops' declarations."""
 
-from tensorlite.compiler import convolutions
 from tensorlite.compiler.chains import Chain, name_of, suits_kernels
+from tensorlite.compiler.conv import selection
 from tensorlite.compiler.lowering import Lowering
 from tensorlite.compiler.steps import Body
 from tensorlite.cpu.tuned.factors import Factors
@@ -31,7 +31,7 @@ def extend(chain: Chain) -> None:
 def write_tuned(chain: Chain, body: Body, may_factor: bool, exact: bool, lean: bool) -> bool:
     """Fill the body, if there is a faster way than the declarations' own."""
     if _name(chain) == "conv2d":
-        return convolutions.write(body, chain.settings, name_of(chain.nodes[-1]) == "max_pool2d", exact, lean)
+        return selection.write(body, chain.settings, name_of(chain.nodes[-1]) == "max_pool2d", exact, lean)
     return _name(chain) == "linear" and may_factor and _write_factored(chain, body)
 
 

@@ -13,9 +13,9 @@ from typing import Any, Generic, TypeVar, cast
 
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.tensor import Constant, Spec
-from tensorlite.compiler.code import Code, Name, renamed
-from tensorlite.compiler.code import Constant as Array
-from tensorlite.compiler.symbols import Tracer
+from tensorlite.compiler.tracing.code import Code, MemoryName, renamed
+from tensorlite.compiler.tracing.code import ConstantArray as Array
+from tensorlite.compiler.tracing.symbols import Tracer
 from tensorlite.graph.capture import Placeholder, Tape, Trace, rule_template, spec_of
 from tensorlite.graph.surroundings import PLAIN
 from tensorlite.graph.template import Node
@@ -65,10 +65,10 @@ class GraphCache(Generic[Built]):
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, _Entry[Built]] = OrderedDict()
 
-    def meet(self, signature: Signature, key: Hashable = None) -> bool:
+    def meet(self, signature: Signature) -> bool:
         """Whether this graph was met before."""
-        known = (key, signature.graph) in self._entries
-        self._entry(signature, key)
+        known = (None, signature.graph) in self._entries
+        self._entry(signature, None)
         return known
 
     def get(
@@ -133,7 +133,7 @@ def _loops(node: Node, specs: list[Spec]) -> Hashable:
         return memory.array.tobytes() if isinstance(memory, Array) else memory
 
     tracer = Tracer(code := Code([], "y"))
-    given = (tracer.array(Name("x", i), *spec, range(len(spec.shape))) for i, spec in enumerate(specs))
+    given = (tracer.array(MemoryName("x", i), *spec, range(len(spec.shape))) for i, spec in enumerate(specs))
     result = node.op.forward(*given, **node.settings)
     tracer.empty(result.shape, result.dtype).assign(result)
     return tuple(renamed(one, contents) for one in code.instructions)

@@ -15,11 +15,11 @@ from tensorlite.axes import Shape
 from tensorlite.compiler.chains import Chain, Wiring, name_of
 from tensorlite.compiler.lowering import Lowering
 from tensorlite.compiler.patterns import extend, write_tuned
-from tensorlite.compiler.steps import Body, Operand, Step, usual_order
+from tensorlite.compiler.steps import Body, Step, StepOperand, usual_order
 from tensorlite.graph.template import Node, Template
 
 
-class Options(NamedTuple):
+class PlanOptions(NamedTuple):
     factored: bool = False  # whether dense layers may leave their gradients as factors; see `Plan.factors`
     exact: bool = False  # whether convolutions must keep exact ties and the reach of a NaN; see `winograd.cheapest`
     lean: bool = False  # whether memory counts for more than speed; it changes no bit
@@ -35,7 +35,9 @@ class Selection:
     `specs` and `orders` describe the values, those that steps save too. `in_numpy` lists the nodes that are callbacks.
     """
 
-    def __init__(self, template: Template, wanted: Collection[int], seeds: Collection[int], options: Options) -> None:
+    def __init__(
+        self, template: Template, wanted: Collection[int], seeds: Collection[int], options: PlanOptions
+    ) -> None:
         self.template, self.options = template, options
         self.specs = specs = [template.specs[value] for value in range(len(template.specs))]
         self.external = {*template.inputs, *template.constants}
@@ -81,10 +83,10 @@ class Selection:
                 Lowering(chain, body).write()
         return self._bodies[key]
 
-    def _operand(self, value: int) -> Operand:
+    def _operand(self, value: int) -> StepOperand:
         constant = self.template.constants.get(value, np.empty(0))
         number = constant.tobytes() if constant.size == 1 else None
-        return Operand(self.specs[value], self.orders.get(value), value in self.external, number)
+        return StepOperand(self.specs[value], self.orders.get(value), value in self.external, number)
 
 
 def _pool_before_relu(template: Template, specs: list[Spec]) -> list[Node]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlite.autograd.tensor import Spec
 from tensorlite.axes import Shape
-from tensorlite.compiler.code import Code, Name
+from tensorlite.compiler.tracing.code import Code, MemoryName
 from tensorlite.cpu.runtime.arena import aligned
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.cpu.tuned.factors import Factors
@@ -48,7 +48,7 @@ def laid_out(array: np.ndarray) -> np.ndarray:
     return np.asarray(array.transpose(0, 2, 3, 1) if array.ndim == 4 else array, order="C")
 
 
-class Operand(NamedTuple):
+class StepOperand(NamedTuple):
     """All that a step's code may depend on of one of its inputs or outputs."""
 
     spec: Spec
@@ -60,13 +60,15 @@ class Operand(NamedTuple):
 class Body:
     """The code of a step. Equal steps, such as a recurrent network's at each time, share one."""
 
-    def __init__(self, inputs: Sequence[Operand], outputs: Sequence[Operand], differentiated: Collection[int]) -> None:
+    def __init__(
+        self, inputs: Sequence[StepOperand], outputs: Sequence[StepOperand], differentiated: Collection[int]
+    ) -> None:
         self.inputs, self.outputs, self.differentiated = inputs, list(outputs), sorted(differentiated)
         self.scratch: list[int] = []
         self.forward, self.backward = Code(self.scratch, "y"), Code(self.scratch, "dx")
-        self.x = [Place(Name("x", i)) for i in range(len(inputs))]
-        self.dx = [Place(Name("dx", i)) if i in differentiated else None for i in range(len(inputs))]
-        self.y, self.dy = Place(Name("y")), Place(Name("dy"))
+        self.x = [Place(MemoryName("x", i)) for i in range(len(inputs))]
+        self.dx = [Place(MemoryName("dx", i)) if i in differentiated else None for i in range(len(inputs))]
+        self.y, self.dy = Place(MemoryName("y")), Place(MemoryName("dy"))
         self.shapes, self.shape = [x.spec.shape for x in inputs], outputs[0].spec.shape
         self.size = count(outputs[0].spec)
         self.factors: Factors | None = None  # if the gradient of input 1 is left so
@@ -74,8 +76,8 @@ class Body:
 
     def save(self, size: int, dtype: Any = np.float32) -> Place:
         """A further output, which the forward leaves for the backward."""
-        self.outputs.append(Operand(Spec((size,), np.dtype(dtype)), (0,)))
-        return Place(Name("y", len(self.outputs) - 1))
+        self.outputs.append(StepOperand(Spec((size,), np.dtype(dtype)), (0,)))
+        return Place(MemoryName("y", len(self.outputs) - 1))
 
     def scratch_bytes(self, code: Code) -> int:
         return sum(aligned(self.scratch[name.number]) for name in _names(code, "scratch"))
@@ -104,5 +106,5 @@ class Step(NamedTuple):
         )
 
 
-def _names(code: Code, kind: str) -> list[Name]:
-    return [name for name in code.memories() if isinstance(name, Name) and name.kind == kind]
+def _names(code: Code, kind: str) -> list[MemoryName]:
+    return [name for name in code.memories() if isinstance(name, MemoryName) and name.kind == kind]

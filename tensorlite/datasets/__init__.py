@@ -7,9 +7,9 @@ from tensorlite.datasets.augmentation import DEVIATION as DEVIATION
 from tensorlite.datasets.augmentation import MEAN as MEAN
 from tensorlite.datasets.augmentation import Augmentation, prepare
 from tensorlite.datasets.dataset import Dataset, Split
-from tensorlite.datasets.display import draw as draw
 from tensorlite.datasets.loading import load
 from tensorlite.datasets.preparation import Preparation
+from tensorlite.datasets.preview import draw as draw
 from tensorlite.datasets.sampling import balanced_sample as balanced_sample
 from tensorlite.datasets.sampling import epoch_order as epoch_order
 from tensorlite.datasets.sampling import hold_out as hold_out

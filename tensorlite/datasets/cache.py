@@ -1,6 +1,6 @@
 """Images converted once into a file that is memory-mapped from then on.
 
-An entry is the pixels, the labels and other facts as NPY, a JSON trailer, the trailer's length and a CRC-32.
+An entry is a zip without compression: the pixels, the labels and other facts as NPY, and a JSON description.
 It appears whole or not at all, and is made again when it is damaged or its source has changed.
 """
 
@@ -8,12 +8,11 @@ import contextlib
 import hashlib
 import itertools
 import json
-import math
 import os
 import shutil
 import tempfile
 import time
-import zlib
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,8 +23,8 @@ import platformdirs
 from rich.console import Console
 from rich.progress import Progress
 
-from tensorlite.datasets import upkeep
-from tensorlite.datasets.dataset import CHUNK_BYTES, Chunks, Notify, Split, check_size
+from tensorlite.datasets import eviction
+from tensorlite.datasets.dataset import Chunks, Notify, Split, check_size
 from tensorlite.errors import DataError
 from tensorlite.version import __version__
 
@@ -71,12 +70,12 @@ def progress_bar(title: str, total: int | None, notify: Notify | None) -> Iterat
 def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify | None) -> tuple[Split, list[str]]:
     """What `read` yields and notes, from the cache if the entry for `slot` was made under the same `stamp`."""
     path, stamp = folder() / "converted" / _digest(slot), _digest((stamp, __version__))
-    upkeep.sweep(folder())
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, EOFError), path.open("rb") as entry:
-        if _checksum(entry, entry.seek(-4, os.SEEK_END)) == entry.read(4):
+    eviction.sweep(folder())
+    with contextlib.suppress(Exception), path.open("rb") as entry:  # a damaged zip fails in many ways
+        if zipfile.ZipFile(entry).testzip() is None:
             _note_use(path)
             return _map(entry, stamp)
-    upkeep.prune(folder())
+    eviction.prune(folder())
     journal, first, started = Journal(), [], time.monotonic()
     chunks = read(journal)
     for chunk in chunks:
@@ -88,13 +87,19 @@ def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify
         return Split(images, labels, facts=journal.arrays()), journal.notes
 
     def fill(entry: IO[bytes]) -> None:
-        with progress_bar(f"Preparing {name} (once).", journal.total, notify) as show:
-            trailer = _write(entry, itertools.chain(first, chunks), name, show)
-        for values in journal.arrays().values():
-            np.save(entry, values, allow_pickle=False)
-        ending = json.dumps(trailer | {"stamp": stamp, "notes": journal.notes, "facts": [*journal.facts]}).encode()
-        entry.write(ending + len(ending).to_bytes(8, "little"))
-        entry.write(_checksum(entry, entry.tell()))
+        with (
+            progress_bar(f"Preparing {name} (once).", journal.total, notify) as show,
+            zipfile.ZipFile(entry, "w") as zipped,
+        ):
+            with zipped.open("pixels", "w", force_zip64=True) as member:
+                about = {"offset": entry.tell(), "stamp": stamp}
+                layout, labels = _write(member, itertools.chain(first, chunks), name, show)
+            for key, values in {"labels": labels, **journal.arrays()}.items():
+                with zipped.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, values, allow_pickle=False)
+            zipped.writestr(
+                "about.json", json.dumps(about | layout | {"notes": journal.notes, "facts": [*journal.facts]})
+            )
         entry.flush()
 
     try:
@@ -110,14 +115,6 @@ def convert(name: str, slot: object, stamp: object, read: Reader, notify: Notify
 
 def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
-
-
-def _checksum(entry: IO[bytes], length: int) -> bytes:
-    """Of the first `length` bytes, after which it leaves the file."""
-    checksum = entry.seek(0)
-    for start in range(0, length, CHUNK_BYTES):
-        checksum = zlib.crc32(entry.read(min(CHUNK_BYTES, length - start)), checksum)
-    return checksum.to_bytes(4, "little")
 
 
 def _note_use(entry: Path) -> None:
@@ -138,7 +135,7 @@ def _new_entry(path: Path, fill: Callable[[IO[bytes]], None]) -> Iterator[IO[byt
             fill(entry)
             yield entry
         return
-    with upkeep.scratch_folder(path.parent) as scratch:
+    with eviction.scratch_folder(path.parent) as scratch:
         with (new := scratch / "entry").open("w+b") as entry:
             fill(entry)
             os.fsync(entry.fileno())
@@ -153,7 +150,7 @@ def _new_entry(path: Path, fill: Callable[[IO[bytes]], None]) -> Iterator[IO[byt
         yield entry
 
 
-def _write(entry: IO[bytes], chunks: Chunks, name: str, show: Callable[[int], None]) -> dict[str, Any]:
+def _write(entry: IO[bytes], chunks: Chunks, name: str, show: Callable[[int], None]) -> tuple[dict, np.ndarray]:
     digest, all_labels, count = hashlib.sha256(), [], 0
     for images, labels in chunks:
         pixels = np.ascontiguousarray(images)
@@ -163,36 +160,31 @@ def _write(entry: IO[bytes], chunks: Chunks, name: str, show: Callable[[int], No
         digest.update(pixels.data)
         all_labels.append(labels)
         show(count)
-    np.save(entry, np.concatenate(all_labels), allow_pickle=False)
-    return {"shape": [count, *pixels.shape[1:]], "digest": digest.hexdigest()}
+    return {"shape": [count, *pixels.shape[1:]], "digest": digest.hexdigest()}, np.concatenate(all_labels)
 
 
 def _map(entry: IO[bytes], stamp: object) -> tuple[Split, list[str]]:
-    entry.seek(-12, os.SEEK_END)
-    length = int.from_bytes(entry.read(8)[:4], "little")
-    entry.seek(-12 - length, os.SEEK_END)
-    trailer = json.loads(entry.read(length))
-    if trailer["stamp"] != stamp:
-        raise _OutdatedError
-    entry.seek(math.prod(trailer["shape"]))
-    labels = np.load(entry, allow_pickle=False)
-    facts = {name: np.load(entry, allow_pickle=False) for name in trailer["facts"]}
-    images = np.memmap(entry, np.uint8, "r", shape=tuple(trailer["shape"]))
-    return Split(np.asarray(images), labels, trailer["digest"], facts), trailer["notes"]
+    entry.seek(0)
+    with np.lib.npyio.NpzFile(entry) as zipped:
+        if (about := json.loads(bytes(zipped["about.json"])))["stamp"] != stamp:
+            raise _OutdatedError
+        labels, facts = zipped["labels"], {name: zipped[name] for name in about["facts"]}
+    images = np.memmap(entry, np.uint8, "r", about["offset"], tuple(about["shape"]))
+    return Split(np.asarray(images), labels, about["digest"], facts), about["notes"]
 
 
 def unpack(archive: Path, stamp: object, write: Callable[[Path], None]) -> Path:
     """A folder in the cache that `write` has filled with the files of an archive that cannot be read in place."""
     slot = folder() / "unpacked" / _digest(archive.resolve())
-    upkeep.sweep(folder())
+    eviction.sweep(folder())
     for target in slot.glob("[!.]*"):
         if target.name == _digest((stamp, _contents(target))):
             _note_use(slot)
             return target
-        upkeep.remove(target)
-    upkeep.prune(folder())
+        eviction.remove(target)
+    eviction.prune(folder())
     slot.mkdir(parents=True, exist_ok=True)
-    with upkeep.scratch_folder(slot) as scratch:
+    with eviction.scratch_folder(slot) as scratch:
         (files := scratch / "files").mkdir()
         write(files)
         target = slot / _digest((stamp, _contents(files)))

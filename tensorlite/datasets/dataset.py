@@ -65,6 +65,7 @@ class Dataset:
     assumptions: list[str] = field(default_factory=list)
     preparation: "Preparation | None" = None  # by which other pictures become images like these
     split_seed: int | None = None  # that picked the test images, where the files have no split of their own
+    split_by: str = "content"  # as in `ReadOptions`
 
     @property
     def image_shape(self) -> Shape:

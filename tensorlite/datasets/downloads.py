@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import re
-import time
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from tensorlite.datasets import cache, upkeep
+from tensorlite.datasets import cache, eviction
 from tensorlite.datasets.classes import EMNIST
 from tensorlite.datasets.dataset import CHUNK_BYTES, Notify
 from tensorlite.errors import DataError, UsageError
@@ -22,7 +21,7 @@ URL = "https://biometrics.nist.gov/cs_links/EMNIST/gzip.zip"
 SHA256 = "fb9bb67e33772a9cc0b895e4ecf36d2cf35be8b709693c3564cea2a019fcda8e"
 SIZE_BYTES = 561_753_746
 PATIENCE_SECONDS = 30
-PAUSES_SECONDS = (0.5, 2, 5)  # before each further try, counted from the last one that got further
+RETRIES, BACKOFF_SECONDS = 3, 1  # counted from the last try that got further; the pauses double
 LONGEST_PAUSE_SECONDS = 120  # that a server may ask for with Retry-After
 BUSY = (408, 429, 500, 502, 503, 504)  # the statuses that may pass
 
@@ -30,7 +29,7 @@ BUSY = (408, 429, 500, 502, 503, 504)  # the statuses that may pass
 class _Passing(OSError):
     """A failure that another try may not meet."""
 
-    pause_seconds = 0.0  # that the server asked for
+    response: Any = None  # which may ask for a pause
 
 
 def fetch(name: str, notify: Notify | None = None, *, url: str | None = None, sha256: str | None = None) -> Path:
@@ -49,7 +48,7 @@ def fetch(name: str, notify: Notify | None = None, *, url: str | None = None, sh
                         _download(url, partial, sha256, notify)
                         partial.replace(archive)
                 finally:
-                    upkeep.remove(lock)
+                    eviction.remove(lock)
     except OSError as error:
         kept = f"The first {_size(partial):,} bytes are kept for the next try" if _size(partial) else "Nothing was kept"
         raise DataError(
@@ -85,7 +84,10 @@ def _download(url: str, partial: Path, sha256: str, notify: Notify | None) -> No
 
 def _persist(url: str, partial: Path, sha256: str, show: Callable[[int], None]) -> None:
     """Ask for the rest until there is none. A server may send less than was asked for, and need not say so."""
-    furthest, failures = _size(partial), 0
+    from urllib3 import Retry
+
+    furthest = _size(partial)
+    retry = fresh = Retry(RETRIES, backoff_factor=BACKOFF_SECONDS)
     while True:
         try:
             total = _append_rest(url, partial, show)
@@ -93,14 +95,13 @@ def _persist(url: str, partial: Path, sha256: str, show: Callable[[int], None]) 
                 return
             if _size(partial) <= furthest:
                 raise _Passing("it was cut off")
-            furthest, failures = _size(partial), 0
+            furthest, retry = _size(partial), fresh
         except _Passing as failure:
             if _size(partial) > furthest:
-                furthest, failures = _size(partial), 0
-            if failures == len(PAUSES_SECONDS):
+                furthest, retry = _size(partial), fresh
+            if not retry.total:
                 raise
-            time.sleep(max(PAUSES_SECONDS[failures], failure.pause_seconds))
-            failures += 1
+            (retry := retry.increment()).sleep(failure.response)
 
 
 def _append_rest(url: str, partial: Path, show: Callable[[int], None]) -> int | None:
@@ -157,7 +158,9 @@ def _refusal(response: Any) -> OSError:
         return OSError(said)
     failure = _Passing(said)
     with contextlib.suppress(urllib3.exceptions.InvalidHeader):
-        failure.pause_seconds = urllib3.Retry().get_retry_after(response.raw) or 0
-    if failure.pause_seconds > LONGEST_PAUSE_SECONDS:
-        return OSError(f"{said}, and asks to be left alone for now (Retry-After: {response.headers['Retry-After']})")
+        if (urllib3.Retry().get_retry_after(response.raw) or 0) > LONGEST_PAUSE_SECONDS:
+            return OSError(
+                f"{said}, and asks to be left alone for now (Retry-After: {response.headers['Retry-After']})"
+            )
+        failure.response = response.raw
     return failure

@@ -81,7 +81,7 @@ SPACED_NUMBERS = re.compile(r"(?: {1,20}[-+.\d][-+.\deE]{0,30}){15}")
 ROW_OF_NAMES = re.compile(r"(?:[,;\t|][^,;\t|\r\n]{0,30}){200}")  # a header that fills the head by itself
 
 
-Line = tuple[int, str]  # its number, from 1, and its text
+NumberedLine = tuple[int, str]  # its number, from 1, and its text
 
 
 class FormError(DataError):
@@ -134,7 +134,7 @@ class File:
             start = stored.peek(8)  # type: ignore[attr-defined]
             yield next((opener(stored) for magic, opener in COMPRESSIONS.items() if re.match(magic, start)), stored)
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[NumberedLine]:
         """The lines that are not blank."""
         with self.open() as stream, io.TextIOWrapper(stream, json.detect_encoding(self.head()), "replace") as text:
             for number, line in enumerate(iter(lambda: text.readline(MOST_LINE_CHARACTERS), ""), 1):

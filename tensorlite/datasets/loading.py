@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.datasets import adapting, classes, pairing
-from tensorlite.datasets.arrays import read_array
+from tensorlite.datasets import adapting, classes
 from tensorlite.datasets.dataset import Dataset, Split, check_resized, spell
-from tensorlite.datasets.drawn import drawn_letters
+from tensorlite.datasets.discovery import pairing
+from tensorlite.datasets.discovery.folders import Labelled, label_pictures
+from tensorlite.datasets.discovery.locating import address, locate
+from tensorlite.datasets.discovery.naming import meaningful_words, words_of
+from tensorlite.datasets.discovery.sources import Source
 from tensorlite.datasets.files import File
-from tensorlite.datasets.folders import Labelled, label_pictures
-from tensorlite.datasets.locating import address, locate
-from tensorlite.datasets.naming import meaningful_words, words_of
-from tensorlite.datasets.options import Options
-from tensorlite.datasets.photographs import sample_of
+from tensorlite.datasets.formats.idx_npy import read_array
+from tensorlite.datasets.formats.picture_files import sample_of
+from tensorlite.datasets.options import ReadOptions
 from tensorlite.datasets.preparation import USUAL_SIDE, Preparation
 from tensorlite.datasets.sampling import TEST_SHARE, keys_of, split_by_content, stratified_split
-from tensorlite.datasets.sources import Source
+from tensorlite.datasets.synthetic import drawn_letters
 from tensorlite.errors import DataError
 
 SAMPLE = 32  # pictures that decide how all are prepared
@@ -33,9 +34,9 @@ def load(source: str | Path | None = None, *, download: bool = False, **choices:
     """Read a path, a name such as "emnist-balanced" or "drawn", or "PATH:NAME" for one of a folder's several data sets.
 
     Without a source, it is EMNIST Letters if they are found, else the built-in letters. `choices` are the fields of
-    `Options`, such as `seed`, `transpose`, `label_base`, `image_size`, `training` and `notify`.
+    `ReadOptions`, such as `seed`, `transpose`, `label_base`, `image_size`, `training` and `notify`.
     """
-    options = Options(**choices)
+    options = ReadOptions(**choices)
     if options.image_size:
         check_resized(1, (1, options.image_size, options.image_size))
     with contextlib.ExitStack() as stack:
@@ -54,12 +55,12 @@ def load(source: str | Path | None = None, *, download: bool = False, **choices:
     return replace(dataset, preparation=replace(preparation, find_letters=letters, **said))  # type: ignore[arg-type]
 
 
-def _shape(own: tuple[int, ...], options: Options) -> tuple[int, ...]:
+def _shape(own: tuple[int, ...], options: ReadOptions) -> tuple[int, ...]:
     shape = options.preparation.shape if options.preparation else options.shape or own
     return (shape[0], options.image_size, options.image_size) if options.image_size else shape
 
 
-def _read(source: Source, path: Path, notes: list[str], options: Options) -> Dataset:
+def _read(source: Source, path: Path, notes: list[str], options: ReadOptions) -> Dataset:
     if source.pictures:
         splits, preparation = _picture_splits(source, path, notes, options)
         origins: dict[str, object] = dict.fromkeys(splits, path)
@@ -99,7 +100,7 @@ def _chosen(parts: Any, notes: list[str]) -> dict[str, str]:
     return {split: part for split, choices in wanted.items() for part in choices if part in parts}
 
 
-def _row_splits(source: Source, path: Path, notes: list[str], options: Options) -> tuple[dict, dict]:
+def _row_splits(source: Source, path: Path, notes: list[str], options: ReadOptions) -> tuple[dict, dict]:
     """The splits with their labels as stored, and the file that each one's labels came from."""
     if model := options.preparation if not options.training else None:
         options = options.with_habits_of(model)
@@ -112,7 +113,7 @@ def _row_splits(source: Source, path: Path, notes: list[str], options: Options) 
             if not splits:
                 raise
             notes.append(f"{source.parts[part]['images'][0]} has no labels, and is left out.")
-            if part == "test" and "validation" in source.parts and not options.as_released:
+            if part == "test" and "validation" in source.parts:
                 notes[:] = [
                     note.replace("validation files are left out", "validation files are the test split")
                     for note in notes
@@ -121,14 +122,14 @@ def _row_splits(source: Source, path: Path, notes: list[str], options: Options) 
             continue
         if (first := pairing.image_files(source.parts[part])[0]).path != path and first.kind == "table":
             notes.append(f"The {name} split is {first.relative}.")
-    if len(splits) == 1 and "part" in (whole := splits[name := next(iter(splits))]).facts and not options.as_released:
+    if len(splits) == 1 and "part" in (whole := splits[name := next(iter(splits))]).facts:
         inner = pairing.by_part(whole, options)
         splits = {name: inner[part] for name, part in _chosen(inner, notes).items()}
         origins = dict.fromkeys(splits, origins[name])
     return splits, origins
 
 
-def _picture_splits(source: Source, path: Path, notes: list[str], options: Options) -> tuple[dict, Preparation]:
+def _picture_splits(source: Source, path: Path, notes: list[str], options: ReadOptions) -> tuple[dict, Preparation]:
     parts, numbers, writers = label_pictures(source.pictures, source.lists, options, notes)
     if not parts:
         raise DataError(f"the pictures in {path} have no labels; give each class a folder, or add a list of labels")
@@ -139,21 +140,18 @@ def _picture_splits(source: Source, path: Path, notes: list[str], options: Optio
     check_resized(max(map(len, chosen.values())), first.shape)
     splits = {}
     for name, labelled in chosen.items():
-        preparation = _prepare_for(labelled, options) if options.as_released else first
-        splits[name] = pairing.pair_pictures(labelled, numbers, writers, preparation, options, notes)
-    if len(splits) == 2 and splits["test"].images.shape[1:] != first.shape:
-        splits["test"] = adapting.resize_split(splits["test"], first.shape, options.notify)
+        splits[name] = pairing.pair_pictures(labelled, numbers, writers, first, options, notes)
     notes.append(
         f"{first}; --{'no-' * first.find_letters}find-letters{' or --image-size' * options.training} overrides."
     )
     return splits, first
 
 
-def _prepare_for(labelled: Labelled, options: Options) -> Preparation:
+def _prepare_for(labelled: Labelled, options: ReadOptions) -> Preparation:
     """The model's preparation, or one that suits these pictures; and either as the options change it."""
     preparation, letters = options.preparation, options.find_letters
     if preparation is None:
-        sample = [picture for _, picture in sample_of([*labelled], SAMPLE, quickly=not options.as_released)]
+        sample = [picture for _, picture in sample_of([*labelled], SAMPLE)]
         preparation = Preparation.for_pictures(sample, options.image_size)
         if letters:
             preparation = Preparation((1, USUAL_SIDE, USUAL_SIDE), "paper")
@@ -165,7 +163,9 @@ def _prepare_for(labelled: Labelled, options: Options) -> Preparation:
     )
 
 
-def _name_classes(source: Source, name: str, splits: list[Split], notes: list[str], options: Options) -> classes.Names:
+def _name_classes(
+    source: Source, name: str, splits: list[Split], notes: list[str], options: ReadOptions
+) -> classes.Names:
     if len({split.labels.dtype.kind for split in splits}) > 1:
         raise DataError("one split has numbers for labels and the other has names; write the labels alike in both")
     labels = np.concatenate([split.labels for split in splits])
@@ -175,7 +175,7 @@ def _name_classes(source: Source, name: str, splits: list[Split], notes: list[st
     elif source.mapping and options.label_base is None:
         names = classes.read_mapping(source.mapping, _lines_of(source.mapping))
         sentence = f"Labels start at {min(names)}, and are named by {source.mapping.relative.name}"
-    elif not options.as_released and (listed := _listed_names(source, labels, options.label_base)):
+    elif listed := _listed_names(source, labels, options.label_base):
         names, sentence = listed
     else:
         names, sentence = classes.name_numbers(labels, name, options.label_base)
@@ -203,7 +203,7 @@ def _listed_names(source: Source, labels: np.ndarray, base: int | None) -> tuple
     return None
 
 
-def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options: Options) -> tuple[Split, Split]:
+def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options: ReadOptions) -> tuple[Split, Split]:
     """The training split and the test split, the second cut from the first if need be."""
     if len(splits) == 2:
         train, test = splits["train"], splits["test"]
@@ -217,7 +217,7 @@ def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options
         return Split(whole.images[:0], whole.labels[:0]), whole
     if len(whole) < 2:
         raise DataError(f"{files[part]} holds one image, which is too few to train and to test on")
-    if options.as_released:
+    if options.split_by == "class":
         present = len(np.unique(whole.labels))
         count = max(1, round(len(whole) * TEST_SHARE), present if len(whole) >= 3 * present else 0)
         kept, aside = stratified_split(whole.labels, count, options.seed)

@@ -9,7 +9,7 @@ from tensorlite.datasets.preparation import Preparation
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ReadOptions:
     seed: int = 0  # picks the test images where there is no test split
     transpose: bool | None = None
     label_base: int | None = None  # the label of the first class
@@ -23,7 +23,7 @@ class Options:
     preparation: Preparation | None = None  # a model's, to be used instead of deciding on one
     shape: Shape | None = None  # of the images of a model that has no preparation
     classes: tuple[str, ...] = ()  # a model's, which show the folders that name classes
-    as_released: bool = False  # read and split as version 0.1.0 did, for the states that it wrote
+    split_by: str = "content"  # or "class": how the test images are picked, if there is no test split
     notify: Notify | None = None
 
     def with_habits_of(self, model: Preparation) -> Self:

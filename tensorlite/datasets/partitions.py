@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.choices import choose
-from tensorlite.datasets.naming import natural, part_of
+from tensorlite.datasets.discovery.naming import part_of
 from tensorlite.errors import UsageError
 from tensorlite.random import generator
+from tensorlite.terminal import natural
 
 
 @dataclass(frozen=True)
-class Rows:
+class Samples:
     """What is known of the rows to share out. `facts` are those of a `Split`."""
 
     labels: np.ndarray
@@ -44,12 +45,12 @@ class Partition(NamedTuple):
         return f"{len(sizes):,} client{'s' * (len(sizes) > 1)} with {spread} samples each"
 
 
-def iid(rows: Rows, clients: int, rng: np.random.Generator) -> np.ndarray:
+def iid(rows: Samples, clients: int, rng: np.random.Generator) -> np.ndarray:
     """Equal parts, at random. A scheme gives each row's client, or the name of a group that stays together."""
     return rng.permutation(len(rows.labels)) % clients
 
 
-def dirichlet(rows: Rows, clients: int, rng: np.random.Generator, *, alpha: float = 0.5) -> np.ndarray:
+def dirichlet(rows: Samples, clients: int, rng: np.random.Generator, *, alpha: float = 0.5) -> np.ndarray:
     """Each class is shared out in proportions from Dirichlet(alpha, …, alpha), so clients differ in size too."""
     if not 1e-6 <= alpha <= 1e6:
         raise UsageError(f"dirichlet's alpha must be from 1e-6 (few classes a client) to 1e6 (all alike), not {alpha}")
@@ -57,7 +58,7 @@ def dirichlet(rows: Rows, clients: int, rng: np.random.Generator, *, alpha: floa
     return _share_out(classes, rng.dirichlet(np.full(clients, alpha), len(classes)), rng)
 
 
-def by_class(rows: Rows, clients: int, rng: np.random.Generator, *, count: int | None = None) -> np.ndarray:
+def by_class(rows: Samples, clients: int, rng: np.random.Generator, *, count: int | None = None) -> np.ndarray:
     """Each client has `count` classes, by default as few as cover them all. A class is split evenly among its own."""
     classes = _classes(rows)
     least = -(-len(classes) // clients)
@@ -74,7 +75,7 @@ def by_class(rows: Rows, clients: int, rng: np.random.Generator, *, count: int |
     return _share_out(classes, held / holders[:, None], rng)
 
 
-def by_writer(rows: Rows, clients: int, rng: np.random.Generator) -> np.ndarray:
+def by_writer(rows: Samples, clients: int, rng: np.random.Generator) -> np.ndarray:
     """By the writers that the data names, or else by its folders."""
     if "writer" in rows.facts:
         writers = rows.facts["writer"].astype(str)
@@ -89,7 +90,7 @@ def by_writer(rows: Rows, clients: int, rng: np.random.Generator) -> np.ndarray:
     )
 
 
-def by_folder(rows: Rows, clients: int, rng: np.random.Generator, *, level: int | None = None) -> np.ndarray:
+def by_folder(rows: Samples, clients: int, rng: np.random.Generator, *, level: int | None = None) -> np.ndarray:
     """By the folder at `level`, where 1 is a picture's own. Default: the outermost that says more than the class."""
     if "file" not in rows.facts:
         raise UsageError("only pictures lie in folders; choose another partition, such as writer or dirichlet")
@@ -117,7 +118,7 @@ SCHEMES: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def partition(spec: str, rows: Rows, clients: int | None, usual: int, seed: int) -> Partition:
+def partition(spec: str, rows: Samples, clients: int | None, usual: int, seed: int) -> Partition:
     """Without a number of `clients`, there is one for each writer or folder, or else there are the `usual` number."""
     scheme, options = choose("partition", spec, SCHEMES)
     count, rng = clients or usual, generator(seed, "partition")
@@ -135,7 +136,7 @@ def partition(spec: str, rows: Rows, clients: int | None, usual: int, seed: int)
     return Partition(parts, list(map(str, range(count))))
 
 
-def _classes(rows: Rows) -> list[np.ndarray]:
+def _classes(rows: Samples) -> list[np.ndarray]:
     """The rows of each class that occurs."""
     present, numbers = np.unique(rows.labels, return_inverse=True)
     if len(present) < 2:

@@ -10,7 +10,7 @@ from PIL import Image, ImageChops, ImageOps
 from tensorlite.axes import Shape
 from tensorlite.datasets.adapting import fit_picture
 from tensorlite.datasets.dataset import MOST_SIDE, spell
-from tensorlite.datasets.letters import Cutting, Page, find_page
+from tensorlite.segmentation.page import Cutting, Page, find_page
 
 USUAL_SIDE, MOST_KEPT_SIDE = 28, 64
 PAPER, PAPER_SHARE = 150, 0.8  # a page's border is brighter than this, along this share of its length

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.atomic import write_atomically
 from tensorlite.errors import StateError
-from tensorlite.store.files import write_atomically
 from tensorlite.store.state import State, not_finite
 
 Weights = Mapping[str, np.ndarray]

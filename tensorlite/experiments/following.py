@@ -20,7 +20,7 @@ def follow(run: int | str | Path, *, out: str | Path = "runs", **settings: Any) 
     The rows are the run's own validation rows: its holdout, or else the test split. `settings` are those that this
     machine needs, such as `model`, `data` and `threads`.
     """
-    from tensorlite.training.rehearsal import assembled
+    from tensorlite.training.dry_run import assembled
 
     path = find_state(run, out)
     last = path / LAST if path.is_dir() or not path.suffix else path
@@ -36,11 +36,11 @@ def follow(run: int | str | Path, *, out: str | Path = "runs", **settings: Any) 
             state, scored = start.state, start.state.checksum
             if state.position["step"]:
                 with assembled(start, start.config.threads) as trainer:
-                    material = trainer.material
-                    if material.fingerprint != state.fingerprint:
-                        raise DataError(f"{material.name} is not the data of this run; say where that is with --data")
-                    score = trainer.judge.score(trainer.run, material.validation)
-                row = {"step": state.position["step"], "split": material.split, "count": score.count}
+                    data = trainer.data
+                    if data.fingerprint != state.fingerprint:
+                        raise DataError(f"{data.name} is not the data of this run; say where that is with --data")
+                    score = trainer.scorer.score(trainer.run, data.validation)
+                row = {"step": state.position["step"], "split": data.split, "count": score.count}
                 row |= {"loss": None if "loss" in state.code else score.loss, "accuracy": score.accuracy}
                 _log(out, state, row)
                 yield {"run_id": state.run_id} | row

@@ -15,7 +15,7 @@ from tensorlite.report.groups import group_runs, public, select_runs, sort_rows
 from tensorlite.store.database import reading
 from tensorlite.store.housekeeping import Wanted
 from tensorlite.store.keeping import protect
-from tensorlite.store.queries import Run
+from tensorlite.store.queries import RunRecord
 from tensorlite.store.series import logged
 from tensorlite.terminal import printable
 
@@ -108,7 +108,7 @@ def export_tensorboard(
 
 def _some_runs(
     database: Database, wanted: Wanted, where: Sequence[str], tags: Sequence[str], out: str | Path
-) -> list[Run]:
+) -> list[RunRecord]:
     if found := select_runs(database, wanted, where, tags, brief=True):
         return found
     raise UsageError(f"there are no {'such ' * bool(where or tags)}runs in {out}; `tensorlite runs` lists them")

@@ -9,19 +9,20 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tensorlite.errors import UsageError
-from tensorlite.training.start.config import LARGEST_COUNT, declared_as, parse_value, value_type
+from tensorlite.settings import LARGEST_COUNT
+from tensorlite.training.config import declared_as
 
-Axes = Mapping[str, Any]  # for each setting, a list of values or text such as "0.1,0.3", "1..5" or "1e-4..1:log"
+Grid = Mapping[str, Any]  # for each setting, a list of values or text such as "0.1,0.3", "1..5" or "1e-4..1:log"
 MOST_RUNS = 10_000
 RANGE = re.compile(r"([-+\d.e]*\d)\s*\.\.\s*([-+\d.e]+)(:log)?", re.IGNORECASE)
 
 
-def by_setting(axes: Axes) -> dict[str, Any]:
+def by_setting(axes: Grid) -> dict[str, Any]:
     """The same under the settings' own names, since a flag's spelling will do too."""
     return {declared_as(key.strip().removeprefix("--")).name: values for key, values in axes.items()}
 
 
-def combinations(grid: Axes, drawn: Axes, trials: int | None, seed: int) -> list[dict[str, Any]]:
+def combinations(grid: Grid, drawn: Grid, trials: int | None, seed: int) -> list[dict[str, Any]]:
     """Every point of the `grid`, for each of `trials` draws. With nothing to draw, `trials` points of the grid."""
     if both := grid.keys() & drawn.keys():
         raise UsageError(f"{both.pop()} is in both --grid and --random; leave it out of one")
@@ -43,7 +44,7 @@ def combinations(grid: Axes, drawn: Axes, trials: int | None, seed: int) -> list
     return [draw | point for draw in _draws(drawn, trials or 1, seed) for point in points]
 
 
-def _draws(axes: Axes, count: int, seed: int) -> Iterable[dict[str, Any]]:
+def _draws(axes: Grid, count: int, seed: int) -> Iterable[dict[str, Any]]:
     """Different ones, as far as there are any. Each is a function of its number, so more trials extend a search."""
     draws: dict[str, dict[str, Any]] = {}
     axes = {name: values if _range(name, values) else _values(name, values) for name, values in axes.items()}
@@ -66,10 +67,10 @@ def _draw(name: str, values: Any, share: float) -> Any:
 
 
 def _range(name: str, values: Any) -> tuple[Any, Any, bool] | None:
-    kind = int if name == "holdout" and "." not in str(values).replace("..", "") else value_type(declared_as(name))
+    kind = int if name == "holdout" and "." not in str(values).replace("..", "") else declared_as(name).kind
     if kind not in (int, float) or not isinstance(values, str) or not (match := RANGE.fullmatch(values.strip())):
         return None
-    low, high = (kind(parse_value(name, end)) for end in match.groups()[:2])
+    low, high = (kind(declared_as(name).parse(end)) for end in match.groups()[:2])
     if not -math.inf < low < high < math.inf or (match[3] and low <= 0):
         raise UsageError(f"the range {name}={values} must rise{', from above 0' * bool(match[3])}")
     return low, high, bool(match[3])
@@ -86,7 +87,7 @@ def _values(name: str, values: Any) -> Sequence[Any]:
         return values
     if isinstance(values, str):
         words = next(csv.reader([values.replace("\n", " ")], skipinitialspace=True), [])
-        values = [parse_value(name, word.strip()) for word in words if word.strip()]
+        values = [declared_as(name).parse(word.strip()) for word in words if word.strip()]
     if not isinstance(values, Collection):
         values = list(itertools.islice(values, MOST_RUNS + 1)) if isinstance(values, Iterable) else [values]
         if len(values) > MOST_RUNS:

@@ -20,14 +20,14 @@ from tensorlite.errors import DivergedError, TensorliteError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.experiments import results, space
 from tensorlite.experiments.trials import Standing, Trial, describe, trial_of
-from tensorlite.experiments.worker import Order, Worker
+from tensorlite.experiments.worker import Assignment, Worker
 from tensorlite.report.summary import share_done
 from tensorlite.store.database import changing, reading
 from tensorlite.store.housekeeping import delete, find_weights
 from tensorlite.store.queries import records
 from tensorlite.store.state import LAST
 from tensorlite.terminal import Notices, Terminal
-from tensorlite.training.start.config import read_recipe
+from tensorlite.training.config import read_recipe
 from tensorlite.training.start.resuming import names_its_data, saved_config, settle
 
 LOOK_EVERY_S, LINE_EVERY_S = 0.5, 30.0
@@ -47,9 +47,9 @@ class Sweep:
 
 
 def sweep(
-    grid: space.Axes | None = None,
+    grid: space.Grid | None = None,
     *,
-    random: space.Axes | None = None,
+    random: space.Grid | None = None,
     trials: int | None = None,
     stop_early: bool | None = None,
     jobs: int | None = None,
@@ -153,7 +153,7 @@ class Conductor:
         self.signal = 0
         self.given_up: set[str] = set()
         self.idle: list[Worker] = []
-        self.busy: dict[Future[str | None], tuple[Worker, Order, BaseFileLock]] = {}
+        self.busy: dict[Future[str | None], tuple[Worker, Assignment, BaseFileLock]] = {}
         self._line_at = time.monotonic() + LINE_EVERY_S
 
     def conduct(self, jobs: int | None) -> Sweep:
@@ -165,8 +165,8 @@ class Conductor:
         self.cores = usable_cores()
         self.jobs = jobs or max(1, self.cores // max(trial.start.config.threads or 1 for trial in self.trials))
         with reading(self.out) as database:
-            begun = "trial" in database["runs"].columns_dict and self._standing(database)
-        left = [t for t in self.trials if not begun or not (begun.has_ended(t) or t in begun.stopped)]
+            begun = self._standing(database)
+        left = [t for t in self.trials if not (begun.has_ended(t) or t in begun.stopped)]
         self._check(left)
         done = f", of which {len(self.trials) - len(left)} are done already" * (len(left) < len(self.trials))
         pace = f"; {min(self.jobs, len(left))} at a time" * bool(left)
@@ -191,8 +191,8 @@ class Conductor:
 
     def _check(self, trials: Sequence[Trial]) -> None:
         """Rehearse each combination. That also compiles its kernels, which the workers then find on the disk."""
+        from tensorlite.training.dry_run import dry_run
         from tensorlite.training.listeners.display import Display
-        from tensorlite.training.rehearsal import rehearse
 
         families = {trial.family: trial for trial in trials}
         if families:
@@ -203,7 +203,7 @@ class Conductor:
                 with _blaming(trial.point), contextlib.suppress(DivergedError):
                     for notice in trial.start.notices:
                         notify_once(notice)
-                    rehearse(trial.start, notify_once)
+                    dry_run(trial.start, notify_once)
 
     def _train(self, database: Database, show: Callable[[Standing], None]) -> None:
         while True:
@@ -238,7 +238,7 @@ class Conductor:
                     folder, _ = None, delete(run["id"], self.out)
             threads = trial.start.config.threads or max(1, self.cores // min(self.jobs, len(standing.due)))
             worker = self.idle.pop() if self.idle else Worker()
-            order = Order(trial, threads, folder, standing.share)
+            order = Assignment(trial, threads, folder, standing.share)
             self.busy[worker.begin(order)] = worker, order, lock
             unless_begun.pop_all()
 

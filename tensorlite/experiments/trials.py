@@ -14,12 +14,11 @@ from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
 from tensorlite.report.groups import spell
-from tensorlite.report.summary import SHAPING
-from tensorlite.training.start.config import SETTINGS
+from tensorlite.training.config import SETTINGS, in_scope
 from tensorlite.training.start.resuming import Start
 
 RUNGS = (0.25, 0.5)  # the shares of their length at which runs are compared, and the worse half is stopped
-TELLING = [name for name in SHAPING if name not in ("eval_every", "defer_validation", "save_every", "log_weights")]
+TELLING = in_scope("weights", "length")
 ENDED = ("finished", "diverged")
 
 

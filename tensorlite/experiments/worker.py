@@ -21,14 +21,14 @@ from tensorlite.training.start.resuming import Start, settle
 
 if TYPE_CHECKING:
     from tensorlite.store.metrics import Metrics
-    from tensorlite.training.listeners.recording import Judge
+    from tensorlite.training.listeners.recording import Scorer
     from tensorlite.training.run import Run
 
 # Ctrl-C reaches every process of the terminal. A worker heeds it only while it trains, and otherwise waits to be told.
 PROGRAM = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import {__name__} as w; w.serve()"
 
 
-class Order(NamedTuple):
+class Assignment(NamedTuple):
     trial: Trial
     threads: int
     folder: Path | None  # of the run to go on with
@@ -46,7 +46,7 @@ class Worker:
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self._reader = ThreadPoolExecutor(1)
 
-    def begin(self, order: Order) -> Future[str | None]:
+    def begin(self, order: Assignment) -> Future[str | None]:
         self._send(order)
         return self._reader.submit(self._answer)
 
@@ -59,7 +59,7 @@ class Worker:
         with contextlib.suppress(OSError), self.process:
             pass
 
-    def _send(self, message: Order | None) -> None:
+    def _send(self, message: Assignment | None) -> None:
         assert self.process.stdin
         with contextlib.suppress(OSError):  # the answer tells that it has died
             pickle.dump(message, self.process.stdin)
@@ -74,7 +74,7 @@ class Worker:
 
 
 def serve() -> None:
-    orders, stopping = queue.SimpleQueue[Order](), threading.Event()
+    orders, stopping = queue.SimpleQueue[Assignment](), threading.Event()
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # for what a model prints
 
@@ -93,15 +93,15 @@ def serve() -> None:
     os._exit(128 + signal.SIGINT)
 
 
-def carry_out(order: Order, stopping: threading.Event) -> str | None:
-    from tensorlite.training.start.own import OwnParts
+def carry_out(order: Assignment, stopping: threading.Event) -> str | None:
+    from tensorlite.training.start.user_parts import UserParts
     from tensorlite.training.trainer import train
 
-    def listener(metrics: "Metrics", judge: "Judge") -> Callable[["Run"], None]:
+    def listener(metrics: "Metrics", scorer: "Scorer") -> Callable[["Run"], None]:
         def after_step(run: "Run") -> None:
             step, horizon = run.position.step, run.progress.horizon or 0
             if order.share in RUNGS and (step >= math.ceil(order.share * horizon) or run.finished):
-                merit = (run.score or judge.score(run, judge.material.validation)).merit
+                merit = (run.score or scorer.score(run, scorer.data.validation)).merit
                 metrics.log("rungs", [{"share": order.share, "step": step, "merit": merit}])
                 run.signal = run.signal or signal.SIGTERM
             if stopping.is_set():
@@ -111,7 +111,7 @@ def carry_out(order: Order, stopping: threading.Event) -> str | None:
 
     labels = {"sweep": order.trial.sweep, "trial": order.trial.key}
     try:
-        train(_start(order), OwnParts(labels=labels, listener=listener), quiet=True)
+        train(_start(order), UserParts(labels=labels, listener=listener), quiet=True)
     except DivergedError:
         pass  # a result like any other
     except Exception as error:  # the other runs go on, whatever this one's model does
@@ -119,7 +119,7 @@ def carry_out(order: Order, stopping: threading.Event) -> str | None:
     return None
 
 
-def _start(order: Order) -> Start:
+def _start(order: Assignment) -> Start:
     start = order.trial.start
     local = {"threads": order.threads, "out": start.config.out}
     if order.folder:

@@ -4,27 +4,32 @@ from typing import TYPE_CHECKING
 
 from tensorlite.errors import lacking
 from tensorlite.nn import functional, init, utils
-from tensorlite.nn.activations import GELU, LeakyReLU, LogSoftmax, ReLU, Sigmoid, Softmax, Tanh
-from tensorlite.nn.attention import MultiheadAttention
-from tensorlite.nn.composed_activations import (
+from tensorlite.nn.activations import (
     ELU,
+    GELU,
     GLU,
     SELU,
     Hardsigmoid,
     Hardswish,
     Hardtanh,
+    LeakyReLU,
     LogSigmoid,
+    LogSoftmax,
     Mish,
     PReLU,
+    ReLU,
     ReLU6,
+    Sigmoid,
     SiLU,
+    Softmax,
     Softplus,
+    Tanh,
 )
+from tensorlite.nn.attention import MultiheadAttention
 from tensorlite.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from tensorlite.nn.convolution import Conv2d
 from tensorlite.nn.dropout import Dropout, Dropout2d
 from tensorlite.nn.linear import Embedding, Flatten, Identity, Linear, Unflatten
-from tensorlite.nn.loading import build_model
 from tensorlite.nn.losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -36,6 +41,7 @@ from tensorlite.nn.losses import (
     NLLLoss,
     SmoothL1Loss,
 )
+from tensorlite.nn.model_files import build_model
 from tensorlite.nn.module import Module, Parameter
 from tensorlite.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from tensorlite.nn.pooling import AdaptiveAvgPool2d, AdaptiveMaxPool2d, AvgPool2d, MaxPool2d
@@ -62,21 +68,7 @@ from tensorlite.nn.transformer import (
 )
 from tensorlite.nn.transposed import ConvTranspose1d, ConvTranspose2d
 
-__all__ = [
-    "ELU", "GELU", "GLU", "GRU", "LSTM", "RNN", "SELU", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d", "AvgPool1d", "AvgPool2d", "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d",
-    "ConstantPad2d", "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "CrossEntropyLoss", "Dropout",
-    "Dropout2d", "Embedding", "Flatten", "GRUCell", "GroupNorm", "Hardsigmoid", "Hardswish", "Hardtanh", "HuberLoss",
-    "Identity", "InstanceNorm1d", "InstanceNorm2d", "KLDivLoss", "L1Loss", "LSTMCell", "LayerNorm", "LeakyReLU",
-    "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict",
-    "ModuleList", "MultiheadAttention", "NLLLoss", "PReLU", "Parameter", "ParameterList", "PixelShuffle",
-    "PixelUnshuffle", "RMSNorm", "RNNCell", "ReLU", "ReLU6", "ReflectionPad2d", "ReplicationPad2d", "Sequential",
-    "SiLU", "Sigmoid", "SmoothL1Loss", "Softmax", "Softplus", "Tanh", "Transformer", "TransformerDecoder",
-    "TransformerDecoderLayer", "TransformerEncoder", "TransformerEncoderLayer", "Unflatten", "Upsample",
-    "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad2d", "build_model", "functional", "init", "utils",
-]  # fmt: skip
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> None:
-        raise lacking("module 'tensorlite.nn'", name, __all__)
+        raise lacking("module 'tensorlite.nn'", name, globals())

@@ -15,7 +15,7 @@ from tensorlite.errors import ShapeError
 from tensorlite.nn import resampling
 from tensorlite.nn.linear import add_bias
 from tensorlite.nn.module import Module, uniform_parameter
-from tensorlite.nn.windows import Size, Windows, fold, pair, unfold
+from tensorlite.nn.windows import IntOrPair, Windows, fold, pair, unfold
 
 
 def _columns(x: Any, groups: int) -> Any:
@@ -68,9 +68,9 @@ def conv2d(
     input: Operand,
     weight: Operand,
     bias: Operand | None = None,
-    stride: Size = 1,
-    padding: Size | str = 0,
-    dilation: Size = 1,
+    stride: IntOrPair = 1,
+    padding: IntOrPair | str = 0,
+    dilation: IntOrPair = 1,
     groups: int = 1,
 ) -> Tensor:
     """input (N, C, H, W) or (C, H, W), weight (O, C / groups, height, width), bias (O,).
@@ -104,7 +104,9 @@ class Filters(Module):
 
     axes: int
 
-    def __init__(self, in_channels: int, out_channels: int, kernel_size: Size, stride: Size, groups: int) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: IntOrPair, stride: IntOrPair, groups: int
+    ) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ShapeError(f"{in_channels} and {out_channels} channels cannot both be cut into {groups} groups")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -123,10 +125,10 @@ class Convolution(Filters):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
+        kernel_size: IntOrPair,
+        stride: IntOrPair = 1,
+        padding: IntOrPair | str = 0,
+        dilation: IntOrPair = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",

@@ -1,7 +1,7 @@
 """Several copies of a model, trained side by side as one: `--ensemble`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.ops.joining import concatenate
@@ -38,3 +38,8 @@ class Ensemble(Module):
 def members_in(names: Iterable[str]) -> int:
     """How many models the weights of these names are for."""
     return len({found[0] for name in names if (found := MEMBER.match(name))}) or 1
+
+
+def in_each_member(layers: Sequence[str], members: int) -> tuple[str, ...]:
+    """The names that these layers of a model have in an ensemble of it."""
+    return tuple(layers if members == 1 else (f"member-{at}.{layer}" for at in range(members) for layer in layers))

@@ -1,8 +1,6 @@
 """Losses. Each takes `reduction`: "mean", "sum", or "none" for the loss of every sample."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +13,8 @@ from tensorlite.autograd.ops.exponentials import log, onnx_log1p
 from tensorlite.autograd.primitive import Elementwise, Primitive
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError, UsageError
+from tensorlite.nn.function_layer import FunctionLayer
 from tensorlite.nn.linear import check_indices
-from tensorlite.nn.module import Module
 
 LEAST_LOG = -100.0
 
@@ -214,49 +212,37 @@ def kl_div(input: Operand, target: Operand, *, reduction: str = "mean", log_targ
     return losses.reshape(len(x), -1).sum(1).mean() if reduction == "batchmean" else _reduce(losses, reduction)
 
 
-class _Loss(Module):
-    """A loss function as a module, which is given that function's options when it is made."""
-
-    function: Callable[..., Tensor]
-
-    def __init__(self, *weight: Operand | None, **options: Any) -> None:
-        self.weight, self.options = weight, options
-
-    def forward(self, input: Operand, target: Operand) -> Tensor:
-        return type(self).function(input, target, *self.weight, **self.options)
+class CrossEntropyLoss(FunctionLayer, function=cross_entropy, inputs=2):
+    pass
 
 
-class CrossEntropyLoss(_Loss):
-    function = cross_entropy
+class NLLLoss(FunctionLayer, function=nll_loss, inputs=2):
+    pass
 
 
-class NLLLoss(_Loss):
-    function = nll_loss
+class MSELoss(FunctionLayer, function=mse_loss, inputs=2):
+    pass
 
 
-class MSELoss(_Loss):
-    function = mse_loss
+class BCEWithLogitsLoss(FunctionLayer, function=binary_cross_entropy_with_logits, inputs=2):
+    pass
 
 
-class BCEWithLogitsLoss(_Loss):
-    function = binary_cross_entropy_with_logits
+class L1Loss(FunctionLayer, function=l1_loss, inputs=2):
+    pass
 
 
-class L1Loss(_Loss):
-    function = l1_loss
+class HuberLoss(FunctionLayer, function=huber_loss, inputs=2):
+    pass
 
 
-class HuberLoss(_Loss):
-    function = huber_loss
+class SmoothL1Loss(FunctionLayer, function=smooth_l1_loss, inputs=2):
+    pass
 
 
-class SmoothL1Loss(_Loss):
-    function = smooth_l1_loss
+class BCELoss(FunctionLayer, function=binary_cross_entropy, inputs=2):
+    pass
 
 
-class BCELoss(_Loss):
-    function = binary_cross_entropy
-
-
-class KLDivLoss(_Loss):
-    function = kl_div
+class KLDivLoss(FunctionLayer, function=kl_div, inputs=2):
+    pass

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+from tabulate import tabulate
 
 from tensorlite import random
 from tensorlite.autograd import Tensor, no_grad, versions
@@ -279,9 +280,9 @@ class Module:
             weights = ", ".join("×".join(map(str, x.shape)) or "1" for x in own)
             rows.append((path, kind, outputs.get(path, ""), weights, f"{sum(x.size for x in own):,}" if own else ""))
         rows.append(("total", "", "", "", f"{sum(x.size for x in self.parameters()):,}"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        layout = "  ".join(f"{{{n}:{'>' if n == 4 else '<'}{width}}}" for n, width in enumerate(widths) if width)
-        return "\n".join(layout.format(*row).rstrip() for row in rows)
+        *left, counts = (column for column in zip(*rows, strict=True) if any(column))
+        sides = ["left"] * len(left) + ["right"]
+        return tabulate(zip(*left, counts, strict=True), tablefmt="plain", disable_numparse=True, colalign=sides)
 
     def _output_shapes(self, examples: Iterable[Operand]) -> dict[str, str]:
         shapes: dict[str, str] = {}

@@ -14,8 +14,8 @@ from tensorlite.autograd.primitive import Primitive
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.axes import Shape, along
 from tensorlite.errors import ShapeError
-from tensorlite.nn.module import Module
-from tensorlite.nn.windows import Size, Windows, fold, pair, unfold
+from tensorlite.nn.function_layer import FunctionLayer
+from tensorlite.nn.windows import IntOrPair, Windows, fold, pair, unfold
 
 
 def _shape(x: Shape, **geometry: Any) -> Shape:
@@ -98,7 +98,9 @@ def _images(input: Operand) -> Tensor:
     return x
 
 
-def _pool(op: Op, input: Operand, kernel_size: Size, stride: Size | None, padding: Size, ceil_mode: bool) -> Tensor:
+def _pool(
+    op: Op, input: Operand, kernel_size: IntOrPair, stride: IntOrPair | None, padding: IntOrPair, ceil_mode: bool
+) -> Tensor:
     x, kernel_size, padding = _images(input), pair("kernel_size", kernel_size), pair("padding", padding, least=0)
     if x.ndim == 3:
         return _pool(op, x[None], kernel_size, stride, padding, ceil_mode)[0]
@@ -109,7 +111,12 @@ def _pool(op: Op, input: Operand, kernel_size: Size, stride: Size | None, paddin
 
 
 def max_pool2d(
-    input: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *, ceil_mode: bool = False
+    input: Operand,
+    kernel_size: IntOrPair,
+    stride: IntOrPair | None = None,
+    padding: IntOrPair = 0,
+    *,
+    ceil_mode: bool = False,
 ) -> Tensor:
     """The largest value of each window. In a tie the first position gets the gradient, and a NaN beats all."""
     return _pool(_max_pool2d, input, kernel_size, stride, padding, ceil_mode)
@@ -117,9 +124,9 @@ def max_pool2d(
 
 def avg_pool2d(
     input: Operand,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
+    kernel_size: IntOrPair,
+    stride: IntOrPair | None = None,
+    padding: IntOrPair = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
@@ -129,7 +136,7 @@ def avg_pool2d(
     return means if count_include_pad else means / _pool(_avg_pool2d, np.ones((1, *x.shape[-2:]), x.dtype), *geometry)
 
 
-def adaptive_avg_pool2d(input: Operand, output_size: Size) -> Tensor:
+def adaptive_avg_pool2d(input: Operand, output_size: IntOrPair) -> Tensor:
     """The means of windows that are chosen to give an output of `output_size`, whatever the input's size."""
     x, counts = _images(input), pair("output_size", output_size)
     if counts == (1, 1):
@@ -139,7 +146,7 @@ def adaptive_avg_pool2d(input: Operand, output_size: Size) -> Tensor:
     return x
 
 
-def adaptive_max_pool2d(input: Operand, output_size: Size) -> Tensor:
+def adaptive_max_pool2d(input: Operand, output_size: IntOrPair) -> Tensor:
     """The largest values of the same windows. In a tie the first position gets the gradient."""
     x, counts = _images(input), pair("output_size", output_size)
     for axis, count in zip((x.ndim - 1, x.ndim - 2), counts[::-1], strict=True):
@@ -151,45 +158,25 @@ def _spans(size: int, count: int) -> list[slice]:
     return [slice(n * size // count, ((n + 1) * size + count - 1) // count) for n in range(count)]
 
 
-class _Pool2d(Module):
-    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *, ceil_mode: bool = False):
-        self.kernel_size, self.stride, self.padding, self.ceil_mode = kernel_size, stride, padding, ceil_mode
+class _Pool2d(FunctionLayer):
+    kernel_size: IntOrPair
 
     def extra_repr(self) -> str:
         given = [f", {name}={value}" for name in ("stride", "padding", "ceil_mode") if (value := getattr(self, name))]
         return f"{self.kernel_size}{''.join(given)}"
 
 
-class MaxPool2d(_Pool2d):
-    def forward(self, x: Operand) -> Tensor:
-        return max_pool2d(x, self.kernel_size, self.stride, self.padding, ceil_mode=self.ceil_mode)
+class MaxPool2d(_Pool2d, function=max_pool2d):
+    pass
 
 
-class AvgPool2d(_Pool2d):
-    count_include_pad = True
-
-    def __init__(
-        self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> None:  # fmt: skip
-        super().__init__(kernel_size, stride, padding, ceil_mode=ceil_mode)
-        self.count_include_pad = count_include_pad
-
-    def forward(self, x: Operand) -> Tensor:
-        return avg_pool2d(x, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad)
+class AvgPool2d(_Pool2d, function=avg_pool2d):
+    pass
 
 
-class AdaptiveAvgPool2d(Module):
-    def __init__(self, output_size: Size) -> None:
-        self.output_size = output_size
-
-    def forward(self, x: Operand) -> Tensor:
-        return adaptive_avg_pool2d(x, self.output_size)
+class AdaptiveAvgPool2d(FunctionLayer, function=adaptive_avg_pool2d):
+    pass
 
 
-class AdaptiveMaxPool2d(Module):
-    def __init__(self, output_size: Size) -> None:
-        self.output_size = output_size
-
-    def forward(self, x: Operand) -> Tensor:
-        return adaptive_max_pool2d(x, self.output_size)
+class AdaptiveMaxPool2d(FunctionLayer, function=adaptive_max_pool2d):
+    pass

@@ -17,7 +17,7 @@ from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import linear
 from tensorlite.nn.module import Module, uniform_parameter
 
-State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
+HiddenState = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
 
 class _Recurrence(Module):
@@ -27,7 +27,7 @@ class _Recurrence(Module):
     hidden_size: int
     nonlinearity = "tanh"
 
-    def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    def _step(self, from_input: Tensor, state: HiddenState, weight: Tensor, bias: Tensor | None) -> HiddenState:
         if self.nonlinearity not in ("tanh", "relu"):
             raise UsageError(f'the nonlinearity is "tanh" or "relu", not {self.nonlinearity!r}')
         return ((tanh if self.nonlinearity == "tanh" else relu)(from_input + linear(state[0], weight, bias)),)
@@ -40,7 +40,7 @@ class _Recurrence(Module):
     def _weights(self, name: str) -> tuple[Tensor, Tensor | None]:
         return getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}", None)
 
-    def _first(self, x: Tensor, hx: Any, shape: Shape) -> State:
+    def _first(self, x: Tensor, hx: Any, shape: Shape) -> HiddenState:
         given = [np.zeros(shape, x.dtype)] * self.states if hx is None else hx if self.states > 1 else [hx]
         first = tuple(map(as_tensor, given))
         if [one.shape for one in first] != [shape] * self.states:
@@ -54,7 +54,7 @@ class _Recurrence(Module):
 class _Gru(_Recurrence):
     gates = 3
 
-    def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    def _step(self, from_input: Tensor, state: HiddenState, weight: Tensor, bias: Tensor | None) -> HiddenState:
         reset_x, update_x, new_x = split_at(from_input, 3, -1)
         reset_h, update_h, new_h = split_at(linear(state[0], weight, bias), 3, -1)
         new = tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
@@ -64,7 +64,7 @@ class _Gru(_Recurrence):
 class _Lstm(_Recurrence):
     gates, states = 4, 2
 
-    def _step(self, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    def _step(self, from_input: Tensor, state: HiddenState, weight: Tensor, bias: Tensor | None) -> HiddenState:
         admit, forget, new, emit = split_at(linear(state[0], weight, bias) + from_input, 4, -1)
         c = sigmoid(forget) * state[1] + sigmoid(admit) * tanh(new)
         return sigmoid(emit) * tanh(c), c
@@ -104,7 +104,7 @@ class _Layers(_Recurrence):
             raise ShapeError(f"this {type(self).__name__} needs an input of shape {layout} with T ≥ 1, not {x.shape}")
         batch = x.shape[1 - time_axis : 2 - time_axis] if x.ndim == 3 else ()
         first = self._first(x, hx, (self.num_layers * len(self.directions), *batch, self.hidden_size))
-        finals: list[State] = []
+        finals: list[HiddenState] = []
         for layer in range(self.num_layers):
             x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
             for direction in self.directions:
@@ -116,7 +116,7 @@ class _Layers(_Recurrence):
         last = tuple(map(stack, zip(*finals, strict=True)))
         return x, last if self.states > 1 else last[0]
 
-    def _scan(self, x: Tensor, first: State, name: str, time_axis: int, reverse: bool) -> Sequence[Tensor]:
+    def _scan(self, x: Tensor, first: HiddenState, name: str, time_axis: int, reverse: bool) -> Sequence[Tensor]:
         """The outputs of one layer and direction, and then its final state."""
         from_inputs, weights = linear(x, *self._weights(f"ih_{name}")), self._weights(f"hh_{name}")
 

@@ -12,6 +12,7 @@ from tensorlite.autograd.ops.joining import repeat
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.axes import along, integers
 from tensorlite.errors import ShapeError, UsageError
+from tensorlite.nn.function_layer import FunctionLayer
 from tensorlite.nn.module import Module
 
 MODES = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area")
@@ -90,14 +91,8 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
     return x[crops] if (widths < 0).any() else x
 
 
-class Upsample(Module):
-    def __init__(
-        self, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool | None = None
-    ) -> None:
-        self.size, self.scale_factor, self.mode, self.align_corners = size, scale_factor, mode, align_corners
-
-    def forward(self, x: Operand) -> Tensor:
-        return interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)
+class Upsample(FunctionLayer, function=interpolate):
+    pass
 
 
 class UpsamplingNearest2d(Upsample):
@@ -109,20 +104,12 @@ class UpsamplingBilinear2d(Upsample):
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 
-class PixelShuffle(Module):
-    def __init__(self, upscale_factor: int) -> None:
-        self.upscale_factor = upscale_factor
-
-    def forward(self, x: Operand) -> Tensor:
-        return pixel_shuffle(x, self.upscale_factor)
+class PixelShuffle(FunctionLayer, function=pixel_shuffle):
+    pass
 
 
-class PixelUnshuffle(Module):
-    def __init__(self, downscale_factor: int) -> None:
-        self.downscale_factor = downscale_factor
-
-    def forward(self, x: Operand) -> Tensor:
-        return pixel_unshuffle(x, self.downscale_factor)
+class PixelUnshuffle(FunctionLayer, function=pixel_unshuffle):
+    pass
 
 
 class ConstantPad2d(Module):

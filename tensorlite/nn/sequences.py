@@ -6,9 +6,9 @@ from tensorlite.autograd import Tensor
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError
 from tensorlite.nn.convolution import Convolution, conv2d
-from tensorlite.nn.module import Module
+from tensorlite.nn.function_layer import FunctionLayer
 from tensorlite.nn.pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
-from tensorlite.nn.windows import Size, pair
+from tensorlite.nn.windows import IntOrPair, pair
 
 
 def _flat(input: Operand) -> Tensor:
@@ -25,9 +25,9 @@ def conv1d(
     input: Operand,
     weight: Operand,
     bias: Operand | None = None,
-    stride: Size = 1,
-    padding: Size | str = 0,
-    dilation: Size = 1,
+    stride: IntOrPair = 1,
+    padding: IntOrPair | str = 0,
+    dilation: IntOrPair = 1,
     groups: int = 1,
 ) -> Tensor:
     geometry = _across(stride), _across(padding, 0), _across(dilation)
@@ -35,23 +35,32 @@ def conv1d(
 
 
 def max_pool1d(
-    input: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *, ceil_mode: bool = False
+    input: Operand,
+    kernel_size: IntOrPair,
+    stride: IntOrPair | None = None,
+    padding: IntOrPair = 0,
+    *,
+    ceil_mode: bool = False,
 ) -> Tensor:
     geometry = _across(kernel_size), _across(stride), _across(padding, 0)
     return max_pool2d(_flat(input), *geometry, ceil_mode=ceil_mode).squeeze(-2)
 
 
 def avg_pool1d(
-    input: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0, ceil_mode: bool = False
+    input: Operand,
+    kernel_size: IntOrPair,
+    stride: IntOrPair | None = None,
+    padding: IntOrPair = 0,
+    ceil_mode: bool = False,
 ) -> Tensor:
     return avg_pool2d(_flat(input), _across(kernel_size), _across(stride), _across(padding, 0), ceil_mode).squeeze(-2)
 
 
-def adaptive_avg_pool1d(input: Operand, output_size: Size) -> Tensor:
+def adaptive_avg_pool1d(input: Operand, output_size: IntOrPair) -> Tensor:
     return adaptive_avg_pool2d(_flat(input), _across(output_size)).squeeze(-2)
 
 
-def adaptive_max_pool1d(input: Operand, output_size: Size) -> Tensor:
+def adaptive_max_pool1d(input: Operand, output_size: IntOrPair) -> Tensor:
     return adaptive_max_pool2d(_flat(input), _across(output_size)).squeeze(-2)
 
 
@@ -61,33 +70,17 @@ class Conv1d(Convolution):
     axes, function = 1, staticmethod(conv1d)
 
 
-class MaxPool1d(Module):
-    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *, ceil_mode: bool = False):
-        self.kernel_size, self.stride, self.padding, self.ceil_mode = kernel_size, stride, padding, ceil_mode
-
-    def forward(self, x: Operand) -> Tensor:
-        return max_pool1d(x, self.kernel_size, self.stride, self.padding, ceil_mode=self.ceil_mode)
+class MaxPool1d(FunctionLayer, function=max_pool1d):
+    pass
 
 
-class AvgPool1d(Module):
-    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, ceil_mode: bool = False):
-        self.kernel_size, self.stride, self.padding, self.ceil_mode = kernel_size, stride, padding, ceil_mode
-
-    def forward(self, x: Operand) -> Tensor:
-        return avg_pool1d(x, self.kernel_size, self.stride, self.padding, self.ceil_mode)
+class AvgPool1d(FunctionLayer, function=avg_pool1d):
+    pass
 
 
-class AdaptiveAvgPool1d(Module):
-    def __init__(self, output_size: Size) -> None:
-        self.output_size = output_size
-
-    def forward(self, x: Operand) -> Tensor:
-        return adaptive_avg_pool1d(x, self.output_size)
+class AdaptiveAvgPool1d(FunctionLayer, function=adaptive_avg_pool1d):
+    pass
 
 
-class AdaptiveMaxPool1d(Module):
-    def __init__(self, output_size: Size) -> None:
-        self.output_size = output_size
-
-    def forward(self, x: Operand) -> Tensor:
-        return adaptive_max_pool1d(x, self.output_size)
+class AdaptiveMaxPool1d(FunctionLayer, function=adaptive_max_pool1d):
+    pass

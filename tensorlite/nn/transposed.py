@@ -11,7 +11,7 @@ from tensorlite.nn.convolution import Filters, conv2d
 from tensorlite.nn.linear import add_bias
 from tensorlite.nn.module import uniform_parameter
 from tensorlite.nn.resampling import pad
-from tensorlite.nn.windows import Size, pair
+from tensorlite.nn.windows import IntOrPair, pair
 
 
 def _dilated(weight: Tensor, dilation: Pair) -> Tensor:
@@ -28,11 +28,11 @@ def conv_transpose2d(
     input: Operand,
     weight: Operand,
     bias: Operand | None = None,
-    stride: Size = 1,
-    padding: Size = 0,
-    output_padding: Size = 0,
+    stride: IntOrPair = 1,
+    padding: IntOrPair = 0,
+    output_padding: IntOrPair = 0,
     groups: int = 1,
-    dilation: Size = 1,
+    dilation: IntOrPair = 1,
 ) -> Tensor:
     """input (N, C, H, W) or (C, H, W), weight (C, O / groups, height, width), bias (O,)."""
     x, weight = as_tensor(input), as_tensor(weight)
@@ -70,11 +70,11 @@ def conv_transpose1d(
     input: Operand,
     weight: Operand,
     bias: Operand | None = None,
-    stride: Size = 1,
-    padding: Size = 0,
-    output_padding: Size = 0,
+    stride: IntOrPair = 1,
+    padding: IntOrPair = 0,
+    output_padding: IntOrPair = 0,
     groups: int = 1,
-    dilation: Size = 1,
+    dilation: IntOrPair = 1,
 ) -> Tensor:
     x, weight = as_tensor(input)[..., None, :], as_tensor(weight)[..., None, :]
     stride, dilation = (1, pair("stride", stride)[1]), (1, pair("dilation", dilation)[1])
@@ -89,13 +89,13 @@ class _Transposed(Filters):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size = 0,
-        output_padding: Size = 0,
+        kernel_size: IntOrPair,
+        stride: IntOrPair = 1,
+        padding: IntOrPair = 0,
+        output_padding: IntOrPair = 0,
         groups: int = 1,
         bias: bool = True,
-        dilation: Size = 1,
+        dilation: IntOrPair = 1,
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, groups)
         self.padding, self.output_padding, self.dilation = padding, output_padding, dilation

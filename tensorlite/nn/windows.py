@@ -13,10 +13,10 @@ from tensorlite.autograd.primitive import Primitive
 from tensorlite.axes import Pair, Shape, integers
 from tensorlite.errors import ShapeError
 
-Size = int | Sequence[int]
+IntOrPair = int | Sequence[int]
 
 
-def pair(name: str, value: Size, least: int = 1) -> Pair:
+def pair(name: str, value: IntOrPair, least: int = 1) -> Pair:
     """A setting for (height, width), from one integer or two."""
     values = integers(value)
     if len(values) not in (1, 2) or min(values) < least:

@@ -10,7 +10,7 @@ from typing import Any
 from tensorlite import portable
 from tensorlite.errors import UsageError
 from tensorlite.optim import schedules
-from tensorlite.optim.optimizers import Optimizer
+from tensorlite.optim.optimizer import Optimizer
 
 __all__ = [
     "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR", "LRScheduler", "LambdaLR",

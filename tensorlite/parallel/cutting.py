@@ -89,7 +89,7 @@ def _kinds(
 ) -> list[Kind]:  # fmt: skip
     """Of the outputs, the loss if there are targets, and the buffers' new values."""
     try:
-        tapes = [eager.tape(training, *(_spec(x, size) for x in examples)) for size in sizes]
+        tapes = [eager.tape(training, *(spec_for(x, size) for x in examples)) for size in sizes]
     except Exception as error:
         return [UNCAPTURED if isinstance(error, CaptureError) else BY_SIZE] * len(examples)
     found = kinds(tapes, sizes, pooling)
@@ -97,7 +97,7 @@ def _kinds(
     return found[: len(examples)] + [kind for buffer, kind in buffers if buffer not in eager.frozen_buffers]
 
 
-def _spec(example: np.ndarray, size: int) -> Spec:
+def spec_for(example: np.ndarray, size: int) -> Spec:
     return Spec((size, *example.shape[1:]), example.dtype)
 
 
@@ -117,7 +117,7 @@ class _Probe(NamedTuple):
         """The kind of the loss by itself, on outputs that lie sample after sample."""
         try:
             pairs = zip(self.outputs, SIZES, strict=True)
-            tapes = [eager.tape(True, outputs, _spec(targets, size), function=eager.loss) for outputs, size in pairs]
+            tapes = [eager.tape(True, outputs, spec_for(targets, size), function=eager.loss) for outputs, size in pairs]
         except Exception:
             return UNCAPTURED
         return kinds(tapes, SIZES, pooling)[0]
@@ -139,7 +139,7 @@ def _probe(eager: Eager, training: bool, inputs: np.ndarray, targets: np.ndarray
     for size in SIZES:
         with suppress(Exception):
             try:
-                eager.tape(training, *(_spec(x, size) for x in examples), function=look)
+                eager.tape(training, *(spec_for(x, size) for x in examples), function=look)
             except CaptureError:
                 passing = eager.at(np.zeros(2, np.int64), eager.weights(), training, lasting=False)
                 with passing, eager.surroundings.noting_entropy() as unseeded:

@@ -23,7 +23,7 @@ from tensorlite.graph.context import ShardContext, shard_context
 from tensorlite.graph.surroundings import Snapshot, Surroundings
 from tensorlite.nn import Module
 from tensorlite.nn.module import in_mode
-from tensorlite.parallel.flat import Flat, flatten, frozen_modules
+from tensorlite.parallel.flat_tensors import flatten, frozen_modules
 
 
 class Eager:
@@ -59,11 +59,15 @@ class Eager:
         """Whether a parameter or a buffer has been replaced, added, frozen or thawed."""
         return _tensors_of(self.model) != self._tensors
 
-    def home(self, buffer: Tensor) -> Flat:
-        for flat in (self.buffers, self.exact):
-            if id(buffer) in flat.offsets:
-                return flat
-        raise UsageError("a training step updates a tensor that is no buffer of the model; use register_buffer")
+    def part_of(self, weights: list[np.ndarray], tensor: Tensor) -> np.ndarray:
+        """A tensor's values in vectors like those of `weights`; or its own, if it is none of the model's."""
+        if (home := self.homes.get(id(tensor))) is None:
+            return tensor.data
+        return self.flats[home[0]].view([*weights, self.frozen.vector][home[0]], tensor)
+
+    def check_buffer(self, tensor: Tensor) -> None:
+        if id(tensor) not in self.buffers.offsets and id(tensor) not in self.exact.offsets:
+            raise UsageError("a training step updates a tensor that is no buffer of the model; use register_buffer")
 
     def tape(
         self, training: bool, *examples: np.ndarray | Spec, function: Callable[..., Any] | None = None,
@@ -121,8 +125,8 @@ class Eager:
                 self.parameters.view(rows[0], tensor)[...] = gradients.get(tensor, 0)
             for buffer, value in context.updates.items():
                 if buffer not in self.frozen_buffers:
-                    flat = self.home(buffer)
-                    flat.view(rows[1 if flat is self.buffers else 2], buffer)[...] = value.data
+                    self.check_buffer(buffer)
+                    self.part_of(rows, buffer)[...] = value.data
         return [result.data for result in results], [tensor in gradients for tensor in tensors]
 
     @contextmanager

@@ -18,7 +18,7 @@ from tensorlite.cpu.runtime.cores import Allowance, allowance
 from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import RunError, TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as, stop_signals
-from tensorlite.parallel.team import Task, Team
+from tensorlite.parallel.team import Team, TeamTask
 from tensorlite.version import __version__
 
 DISMISSED = -1  # in place of a task's number
@@ -57,7 +57,7 @@ class Ranks(Team):
         }
         return list(differing.values())
 
-    def run(self, task: Task, count: int, step: int, rows: np.ndarray) -> None:
+    def run(self, task: TeamTask, count: int, step: int, rows: np.ndarray) -> None:
         self._pass_order(self.tasks.index(task), count, step, len(rows))
         self._work(task, count, step, np.ascontiguousarray(rows, np.int64))
 
@@ -91,7 +91,7 @@ class Ranks(Team):
         self.talking = not self.dismissed
         return self.talking
 
-    def _work(self, task: Task, count: int, step: int, rows: np.ndarray) -> None:
+    def _work(self, task: TeamTask, count: int, step: int, rows: np.ndarray) -> None:
         for array in (rows, *task.shared):
             if array.size:
                 self.world.Bcast(array)
@@ -111,7 +111,7 @@ class Ranks(Team):
             rank = next(rank for rank, failure in enumerate(failures) if failure)
             raise error or RunError(f"rank {rank} failed: {failures[rank]}")
 
-    def _gather(self, task: Task, bounds: np.ndarray) -> None:
+    def _gather(self, task: TeamTask, bounds: np.ndarray) -> None:
         for matrix in (matrix for matrix in task.results if matrix.size):
             if self.rank:
                 self.world.Gatherv(matrix[bounds[self.rank] : bounds[self.rank + 1]], None)

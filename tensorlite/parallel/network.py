@@ -3,7 +3,7 @@
 import itertools
 import operator
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -12,16 +12,17 @@ import numpy as np
 
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.tensor import Spec
+from tensorlite.compiler.executable import Timer
+from tensorlite.compiler.frame import Frame
 from tensorlite.compiler.functions import Generated, copy
-from tensorlite.compiler.hoisting import BEFOREHAND
-from tensorlite.compiler.placing import Ports
-from tensorlite.compiler.plan import Plan, SlowOp, Timer, describe_slow
+from tensorlite.compiler.passes.hoisting import BEFOREHAND
+from tensorlite.compiler.passes.placing import Ports
+from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
 from tensorlite.compiler.retracing import GraphCache, Signature
-from tensorlite.compiler.selecting import Options, sources
-from tensorlite.compiler.steps import lies_as_usual, size_of, view
+from tensorlite.compiler.selecting import PlanOptions, sources
 from tensorlite.cpu.runtime.arena import HEAD, TAIL, allocate
 from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
-from tensorlite.cpu.runtime.kernels import Call, Place, Program, address_of
+from tensorlite.cpu.runtime.kernels import Call, Program, address_of
 from tensorlite.cpu.tuned.factors import Factored
 from tensorlite.errors import CaptureError, ShapeError, UsageError
 from tensorlite.graph.capture import Trace
@@ -29,13 +30,10 @@ from tensorlite.nn import Module, functional
 from tensorlite.nn.normalization import BatchNorm
 from tensorlite.parallel import cutting
 from tensorlite.parallel.eager import Eager
-from tensorlite.parallel.following import Follower
+from tensorlite.parallel.guard import Guard
 from tensorlite.recompute.budgets import BudgetError, parse_size
 
 EVALUATION_ROWS = 64  # at a time: more would leave the cache, fewer would lay out the filters more often
-# The memories that a plan runs on. Any other tensors that the model reads follow them.
-INPUTS, TARGETS, KEY, PARAMETERS, BUFFERS, EXACT, FROZEN = range(7)
-GRADIENT, NEW_BUFFERS, NEW_EXACT, OUTPUTS, LOSS_VALUE, COTANGENT, OTHERS = range(7, 14)
 LOSS, ACCURACY = 0, 1  # the first columns of a report
 _NOTHING, _ZERO = np.zeros(2, np.int64), np.zeros((), np.float32)
 Found = TypeVar("Found")
@@ -45,11 +43,17 @@ Pass = Literal["evaluate", "loss", "outputs", "cotangent"]
 
 
 class Prepared(NamedTuple):
+    """A plan whose inputs are the batch's arrays, the random key and the `free` tensors."""
+
     plan: Plan
-    one: np.ndarray  # the loss's cotangent
-    reached: np.ndarray  # for each parameter, 1 if it gets a gradient
+    updated: dict[int, Tensor]  # the buffers whose new values are outputs, by position
+    free: Sequence[Tensor] = ()
     hoisted: np.ndarray = _NOTHING  # only while it is in use, since many plans may be kept
-    others: Sequence[Tensor] = ()  # the memories from OTHERS on
+
+    @property
+    def trained(self) -> dict[int, Tensor]:
+        """The parameters that get a gradient, by their position among the inputs."""
+        return {at: self.free[at - len(self.plan.template.inputs)] for at in self.plan.ports.wanted}
 
 
 class Network:
@@ -103,7 +107,7 @@ class Network:
 
     def _lay_out(self) -> None:
         self.eager = Eager(self.model, self.loss, self._own_loss, self._frozen_layers, self._lock, self._call)
-        self.follower = Follower(self.eager, self._void)
+        self.guard = Guard(self.eager, self._void)
         self._parameters, self._buffers, self.exact, self._frozen = self.eager.flats
         self.parameters, self.parameter_views = self._parameters.vector, self._parameters.views
         self.buffers, self.buffer_views = self._buffers.vector, self._buffers.views
@@ -125,9 +129,9 @@ class Network:
             flat.hold()
 
     def begin_step(self, step: int, *examples: Spec) -> None:
-        """See `Follower.begin_step`."""
-        self.follower.begin_step(step, *examples)
-        if not self.follower.settled:
+        """See `Guard.begin_step`."""
+        self.guard.begin_step(step, *examples)
+        if not self.guard.settled:
             self.review_evaluation()
 
     def review_evaluation(self) -> None:
@@ -186,23 +190,27 @@ class Network:
                 report[self.reached] = reached
 
             return [*calls, Callback(run_eagerly).bind()]
-        for tensor in itertools.compress(self._parameters.tensors.values(), prepared.reached == 0):
-            calls.append(copy.bind([_ZERO], [self._parameters.view(gradient_row, tensor)]))
-        calls.append(copy.bind([prepared.reached], [report[self.reached]]))
-        own, (outputs, *loss) = self._bind(prepared, [inputs, targets, position], weights, rows, cotangent)
-        loss_and_accuracy = _report.bind(
-            [outputs, targets, loss[0] if loss else _ZERO], [report[LOSS, ...], report[ACCURACY, ...]]
+        trained, tensors = prepared.trained, self._parameters.tensors.values()
+        reached = set(trained.values())
+        calls += [copy.bind([_ZERO], [self._parameters.view(gradient_row, x)]) for x in tensors if x not in reached]
+        calls.append(copy.bind([np.array([x in reached for x in tensors], np.float32)], [report[self.reached]]))
+        new_values = {at: self.eager.part_of(rows, buffer) for at, buffer in prepared.updated.items()}
+        frame = self._frame(
+            prepared, [inputs, targets, position] if by_loss else [inputs, position], weights, new_values
         )
-        return [*calls, *own, loss_and_accuracy]
+        outputs, loss = frame.outputs[0], frame.outputs[1] if by_loss else _ZERO
+        if cotangent is not None:
+            _check_alike(outputs, cotangent)
+        gradients = {at: self._parameters.view(gradient_row, x) for at, x in trained.items()}
+        frame.differentiate([np.ones_like(loss) if cotangent is None else cotangent], gradients)
+        scoring = _report.bind([outputs, targets, loss], [report[LOSS, ...], report[ACCURACY, ...]])
+        return [*calls, *frame.calls(timer=self.timer), scoring]
 
     def bind_beforehand(self, inputs: np.ndarray, targets: np.ndarray) -> list[Call]:
         """What must run once, after the parameters have changed, before any `factored` gradient of such a shard."""
-        if not (prepared := self._ready("loss", inputs, targets, True)):
+        if not (prepared := self._ready("loss", inputs, targets, True)) or prepared.plan.hoisted_bytes <= TAIL:
             return []
-        memories = [_NOTHING] * prepared.plan.ports.memories + [prepared.hoisted]
-        memories[PARAMETERS], memories[FROZEN] = self.parameters, self._frozen.vector
-        program = prepared.plan.program(BEFOREHAND, self.timer)
-        return [program.bind(*memories)] if prepared.plan.hoisted_bytes > TAIL else []
+        return self._frame(prepared, [inputs, targets, _NOTHING], self.eager.weights()).calls(BEFOREHAND, self.timer)
 
     def bind_outputs(
         self, inputs: np.ndarray, position: np.ndarray, out: np.ndarray, **vectors: np.ndarray
@@ -216,9 +224,9 @@ class Network:
                     out[...] = self._call(Tensor(inputs)).data
 
             return [Callback(run_eagerly).bind()]
-        calls, (outputs,) = self._bind(prepared, [inputs, _NOTHING, position], weights, [_NOTHING] * 3)
-        _check_alike(outputs, out)
-        return [*calls, copy.bind([outputs], [out])]
+        frame = self._frame(prepared, [inputs, position], weights)
+        _check_alike(frame.outputs[0], out)
+        return [*frame.calls(timer=self.timer), copy.bind(frame.outputs, [out])]
 
     def run(self, worker: int, calls: list[Call]) -> None:
         arena = self._arenas[worker]
@@ -244,8 +252,10 @@ class Network:
 
     def factors(self, inputs: np.ndarray, targets: np.ndarray) -> Factored:
         """Where a factored gradient of a shard like this one holds factors."""
-        prepared = self._ready("loss", inputs, targets, True)
-        return tuple(sorted((place.offset // 4, f) for place, f in prepared.plan.factors.items())) if prepared else ()
+        if not (prepared := self._ready("loss", inputs, targets, True)):
+            return ()
+        offsets, trained = self._parameters.offsets, prepared.trained
+        return tuple(sorted((offsets[id(trained[at])] // 4, own) for at, own in prepared.plan.factors.items()))
 
     def follow_model(self) -> None:
         """Outside training the model is the caller's, who may have changed anything since the last evaluation."""
@@ -257,12 +267,15 @@ class Network:
                     flat.refresh()
                 self._void(new_graph=True)
 
+    def bounds(self, count: int, size: int) -> list[int]:
+        """Where so many rows are cut to be evaluated `size` at a time. No row is left alone that needs others."""
+        return [*range(0, max(1, count + 1 - self.least_evaluated), size), count]
+
     def pieces(self, inputs: np.ndarray, count: int, size: int) -> tuple[list[slice], Callable[..., np.ndarray]]:
         """How `count` rows like these are evaluated, `size` at a time if they can be; and what joins the outputs."""
-        starts = range(0, max(1, count + 1 - self.least_evaluated), size)  # no row is left alone
-        if len(starts) == 1 or not (rows := self.finding(cutting.layout, inputs)):
+        bounds = self.bounds(count, size)
+        if len(bounds) == 2 or not (rows := self.finding(cutting.layout, inputs)):
             return [slice(0, count)], operator.itemgetter(0)
-        bounds = [*starts, count]
         return [*itertools.starmap(slice, itertools.pairwise(bounds))], partial(
             rows.join, counts=np.diff(bounds).tolist()
         )
@@ -273,47 +286,25 @@ class Network:
         pieces, join = self.pieces(inputs, len(inputs), self._evaluation_rows)
         for piece in map(inputs.__getitem__, pieces):
             if prepared := self._ready("evaluate", piece):
-                calls, (outputs,) = self._bind(prepared, [piece, _NOTHING, _NOTHING], weights, [_NOTHING] * 3)
-                self.run(worker, calls)
-                results.append(outputs)
+                frame = self._frame(prepared, [piece, _NOTHING], weights)
+                self.run(worker, frame.calls(timer=self.timer))
+                results += frame.outputs
             else:
                 results += self.eager.evaluate(piece, **vectors)
         return join(results)
 
-    def _bind(
-        self, prepared: Prepared, given: list[np.ndarray], weights: list[np.ndarray], rows: list[np.ndarray],
-        cotangent: np.ndarray | None = None,
-    ) -> tuple[list[Call], list[np.ndarray]]:  # fmt: skip
-        """A plan's calls, and the arrays in which they leave the outputs and, if the plan has one, the loss."""
-        plan, calls = prepared.plan, []
-        ports = zip(plan.template.outputs, plan.ports.outputs, strict=True)
-        results = [
-            _empty(plan.specs[value]) for value, place in ports if place and place.memory in (OUTPUTS, LOSS_VALUE)
-        ]
-        if cotangent is not None:
-            _check_alike(results[0], cotangent)
-        arrays = [*given, prepared.one if cotangent is None else cotangent, *(x.data for x in prepared.others)]
-        for at, array in enumerate(arrays):
-            if not lies_as_usual(array):
-                arrays[at] = _empty(Spec(array.shape, array.dtype))
-                calls.append(copy.bind([array], [arrays[at]]))
-        memories = [
-            *arrays[:3],
-            *weights,
-            self._frozen.vector,
-            *rows,
-            results[0],
-            results[-1],
-            *arrays[3:],
-            prepared.hoisted,
-        ]
-        return [*calls, plan.program(timer=self.timer).bind(*memories)], results
+    def _frame(
+        self, prepared: Prepared, given: list[np.ndarray], weights: list[np.ndarray],
+        outputs: Mapping[int, np.ndarray] | None = None,
+    ) -> Frame:  # fmt: skip
+        free = [self.eager.part_of(weights, x) for x in prepared.free]
+        return Frame(prepared.plan, [*given, *free], outputs, prepared.hoisted)
 
     def _make_room(self, plan: Plan) -> None:
         """A worker may be running on its old arena, which `run` keeps alive."""
         for worker, arena in enumerate(self._arenas):
             if arena.size < plan.arena_bytes:
-                self._arenas[worker] = plan.new_arena()
+                self._arenas[worker] = allocate(plan.arena_bytes)
                 self.arena_addresses[worker] = address_of(self._arenas[worker])
 
     def _ready(
@@ -349,42 +340,31 @@ class Network:
             signature = Signature(self.eager.tape(kind != "evaluate", *examples))
             key = kind, factored, *(homes.get(id(x)) for x in signature.leaves)
             prepared, free = self._plans.get(signature, partial(self._plan, kind, len(examples), factored), key)
-        others = [x for x in free if id(x) not in homes]
-        return prepared._replace(hoisted=allocate(prepared.plan.hoisted_bytes), others=others)
+        return prepared._replace(free=free, hoisted=allocate(prepared.plan.hoisted_bytes))
 
     def _plan(self, kind: Pass, arguments: int, factored: bool, traced: Trace) -> Prepared:
-        template, backward, others = traced.template, kind in ("loss", "cotangent"), itertools.count(OTHERS)
-        homes = (self.eager.homes.get(id(x)) for x in traced.free)
-        places = [*map(Place, (INPUTS, TARGETS)[:arguments]), Place(KEY)]
-        places += [Place(PARAMETERS + home[0], home[1]) if home else Place(next(others)) for home in homes]
-        kept = dict(enumerate(map(Place, (OUTPUTS, LOSS_VALUE)[:arguments])))  # the outputs' places, by position
-        for at, buffer in enumerate(traced.updated if backward else (), arguments):
-            if buffer not in self.eager.frozen_buffers:
-                kept[at] = self._new_value(buffer)
-        template, result = replace(template, outputs=tuple(template.outputs[at] for at in kept)), arguments - 1
-        trained = {template.inputs[i]: i for i, place in enumerate(places) if backward and place.memory == PARAMETERS}
-        reached = sorted(map(trained.__getitem__, sources(template, trained, template.outputs[result])))
-        ports = Ports(
-            inputs=places,
-            outputs=list(kept.values()),
-            gradients={i: Place(GRADIENT, places[i].offset) for i in reached},
-            cotangents={result: Place(COTANGENT)} if backward else {},
-            memories=next(others),
-            steady=(PARAMETERS, FROZEN) if factored and not (self._budget or self._recompute) else (),
+        template, backward, free = (
+            traced.template,
+            kind in ("loss", "cotangent"),
+            dict(enumerate(traced.free, arguments + 1)),
         )
+        updated = dict(enumerate(traced.updated if backward else (), arguments))
+        updated = {at: buffer for at, buffer in updated.items() if buffer not in self.eager.frozen_buffers}
+        for buffer in updated.values():
+            self.eager.check_buffer(buffer)
+        template = replace(template, outputs=tuple(template.outputs[at] for at in (*range(arguments), *updated)))
+        trained = {template.inputs[at]: at for at, x in free.items() if backward and id(x) in self._parameters.offsets}
+        reached = sorted(map(trained.__getitem__, sources(template, trained, template.outputs[arguments - 1])))
+        steady = [at for at, x in free.items() if id(x) in self._parameters.offsets or id(x) in self._frozen.offsets]
+        hoists = factored and not (self._budget or self._recompute)
+        ports = Ports(tuple(reached), (arguments - 1,) * backward, steady=tuple(steady) if hoists else ())
         share = self._budget and self._budget // self.workers
-        options = Options(factored and not self._budget)  # factors may take room that `plan` has not counted
+        options = PlanOptions(factored and not self._budget)  # factors may take room that `plan` has not counted
         try:
             plan = Plan(template, ports, self._recompute if backward else None, share, options=options)
         except BudgetError as error:
             raise BudgetError(self._budget or 0, error.least * self.workers, error.policy) from None
-        with_gradient = {traced.free[i - arguments - 1] for i in reached}
-        flags = np.array([x in with_gradient for x in self._parameters.tensors.values()], np.float32)
-        return Prepared(plan, np.ones(1, plan.specs[template.outputs[result]].dtype), flags)
-
-    def _new_value(self, buffer: Tensor) -> Place:
-        flat = self.eager.home(buffer)
-        return Place(NEW_EXACT if flat is self.exact else NEW_BUFFERS, flat.offsets[id(buffer)])
+        return Prepared(plan, dict(enumerate(updated.values(), arguments)))
 
 
 def _accuracy(outputs: Any, targets: Any) -> Any:
@@ -393,10 +373,6 @@ def _accuracy(outputs: Any, targets: Any) -> Any:
 
 
 _report = Generated(lambda outputs, targets, loss: [loss.reshape(()), _accuracy(outputs, targets)])
-
-
-def _empty(spec: Spec) -> np.ndarray:
-    return view(np.empty(size_of(spec), np.uint8), 0, spec)
 
 
 def _check_alike(outputs: np.ndarray, expected: np.ndarray) -> None:

@@ -3,20 +3,18 @@
 Every rank registers the same tasks in the same order. Rank 0 then runs them, while the others `serve`.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tensorlite.cpu.runtime.pool import Pool, usable_cores
-from tensorlite.parallel.launcher import launched_as
+from tensorlite.cpu.runtime.pool import Pool
 
 Work = Callable[[range, int, np.ndarray], None]
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class TeamTask:
     """Work that comes in numbered items, each of which may run on any thread of any rank.
 
     `function(items, step, rows)` does one rank's items. It may read the `shared` arrays, which rank 0 sends to the
@@ -37,14 +35,16 @@ class Team:
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.tasks: list[Task] = []
+        self.tasks: list[TeamTask] = []
 
-    def register(self, function: Work, shared: Sequence[np.ndarray] = (), results: Sequence[np.ndarray] = ()) -> Task:
+    def register(
+        self, function: Work, shared: Sequence[np.ndarray] = (), results: Sequence[np.ndarray] = ()
+    ) -> TeamTask:
         """Make a task known, on every rank, before rank 0 runs it."""
-        self.tasks.append(Task(function, shared, results))
+        self.tasks.append(TeamTask(function, shared, results))
         return self.tasks[-1]
 
-    def run(self, task: Task, count: int, step: int, rows: np.ndarray) -> None:
+    def run(self, task: TeamTask, count: int, step: int, rows: np.ndarray) -> None:
         """Do items 0 to `count` - 1 of a task. `step` and the batch's int64 `rows` are handed to each."""
         task.function(range(count), step, rows)
 
@@ -57,26 +57,3 @@ class Team:
 
     def serve(self) -> None:
         """On the ranks other than 0: do their share of each task, until rank 0 leaves the team."""
-
-
-@contextmanager
-def open_team(threads: int | None = None) -> Iterator[Team]:
-    """Start the workers: `threads` in each rank, by default its share of the machine's usable cores."""
-    if launched_as()[1] > 1:
-        from tensorlite.parallel.mpi import open_ranks
-
-        with open_ranks(threads) as ranks:
-            yield ranks
-    else:
-        with Pool(threads or usable_cores()) as pool:
-            yield Team(pool)
-
-
-@contextmanager
-def failing_together() -> Iterator[None]:
-    """For what comes before `open_team`: a rank that just left would keep the others waiting for ever."""
-    try:
-        yield
-    except Exception:
-        with open_team(1):
-            raise

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tensorlite.datasets.cuts import find_parts, with_shared_ink
-from tensorlite.datasets.letters import Page
-from tensorlite.datasets.lines import follow_lines
-from tensorlite.datasets.marks import Mark
-from tensorlite.reading.context import is_slender
 from tensorlite.reading.judging import judge
+from tensorlite.reading.neighbours import is_slender
+from tensorlite.segmentation.cuts import find_parts, with_shared_ink
+from tensorlite.segmentation.lines import follow_lines
+from tensorlite.segmentation.marks import Mark
+from tensorlite.segmentation.page import Page
 
 if TYPE_CHECKING:
-    from tensorlite.training.predictor import Predictor
+    from tensorlite.inference.predictor import Predictor
 
 # Costs are negative log-probabilities.
 CUT, ROOMY = 1.0, 5.0  # of a cut; and more for each letter's size of usual gap
@@ -28,7 +28,7 @@ UNLIKE = 1.0  # the least oddness of a hole
 MOST_TRIED = 1500  # crops of a page's cuts and joins
 
 
-class View(NamedTuple):
+class Glimpse(NamedTuple):
     """What the model makes of a mark."""
 
     chances: np.ndarray  # of each class, if it is a letter
@@ -46,7 +46,7 @@ class Span(NamedTuple):
     cost: float
 
 
-class Viewer(dict[Mark, View]):
+class Viewer(dict[Mark, Glimpse]):
     """The views of marks. They are asked for in batches."""
 
     def __init__(self, predictor: "Predictor") -> None:
@@ -72,7 +72,7 @@ class Viewer(dict[Mark, View]):
                 plain = chances * ~self.marked
                 chances = dotted * self.marked + plain / max(plain.sum(), 1e-9) * dotted[~self.marked].sum()
                 shown = images[len(mark.dots) == 1 or bool(self.marked.any())]
-            self[mark] = View(chances, float(clutter), shown, images[-1])
+            self[mark] = Glimpse(chances, float(clutter), shown, images[-1])
 
     def doubt(self, mark: Mark, size: float) -> float:
         """The cost of taking a mark for one letter."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from tensorlite.training.predictor import Predictor
+    from tensorlite.inference.predictor import Predictor
 
 KNOWS_CLUTTER = "knows_clutter"  # the key in such a state's preprocessing
 

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from tensorlite.datasets.cropping import draw_letter
-from tensorlite.datasets.drawn import pen_path
-from tensorlite.datasets.marks import Mark
+from tensorlite.datasets.synthetic import pen_path
+from tensorlite.segmentation.cropping import draw_letter
+from tensorlite.segmentation.marks import Mark
 
 LETTERS = string.ascii_lowercase
 CLUTTER = len(LETTERS)  # the label of what is no letter, as are all higher ones
@@ -23,7 +23,7 @@ THINNEST, THICKEST = 0.035, 0.17  # pens, as shares of a letter's size
 ACCENTED = "aeouncs"
 
 
-class Writer:
+class Hand:
     """Makes up ink. With `scans`, (N, H, W) letters as light on black, and their `labels`, it copies those too."""
 
     def __init__(

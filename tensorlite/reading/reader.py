@@ -11,20 +11,20 @@ from PIL import Image
 from tensorlite.datasets import Preparation
 from tensorlite.datasets.adapting import to_picture
 from tensorlite.datasets.files import File
-from tensorlite.datasets.letters import Cutting, Page
-from tensorlite.datasets.photographs import open_any
+from tensorlite.datasets.formats.picture_files import open_any
 from tensorlite.errors import DataError, UsageError
 from tensorlite.reading.choosing import Viewer, choose_letters
-from tensorlite.reading.context import in_context
 from tensorlite.reading.judging import judge
+from tensorlite.reading.neighbours import in_context
+from tensorlite.segmentation.page import Cutting, Page
 
 if TYPE_CHECKING:
-    from tensorlite.training.predictor import Predictor
+    from tensorlite.inference.predictor import Predictor
 
 SURE = 0.8  # a best guess below this probability is marked
 BATCH, BATCH_PIXELS = 1024, 20_000_000  # the most pictures that wait for the network together
 
-Source = str | Path | File | Image.Image
+PictureSource = str | Path | File | Image.Image
 Surveyed = tuple[Image.Image, Page | Cutting] | DataError
 
 
@@ -57,7 +57,7 @@ class Reading:
     whole: bool = False  # then `text` is the name of its class, and it is its own one letter
 
 
-def read_image(path: Source, predictor: "Predictor", *, single: bool = False) -> Reading:
+def read_image(path: PictureSource, predictor: "Predictor", *, single: bool = False) -> Reading:
     """Read the letters in a picture, or name its class. With `single`, all of its ink is one letter."""
     (reading,) = read_images([path], predictor, single=single)
     if isinstance(reading, DataError):
@@ -66,7 +66,7 @@ def read_image(path: Source, predictor: "Predictor", *, single: bool = False) ->
 
 
 def read_images(
-    sources: Iterable[Source], predictor: "Predictor", *, single: bool = False
+    sources: Iterable[PictureSource], predictor: "Predictor", *, single: bool = False
 ) -> Iterator[Reading | DataError]:
     """As `read_image`, but faster for many. A picture that cannot be read gives its error, and the rest go on."""
     preparation = preparation_for_reading(predictor)
@@ -101,7 +101,7 @@ def preparation_for_reading(predictor: "Predictor") -> Preparation:
     return getattr(predictor, "preparation", None) or Preparation.unrecorded(predictor.image_shape)
 
 
-def _survey(source: Source, picture: Image.Image, preparation: Preparation) -> Page | Cutting:
+def _survey(source: PictureSource, picture: Image.Image, preparation: Preparation) -> Page | Cutting:
     try:
         return preparation.survey(picture)
     except DataError as error:

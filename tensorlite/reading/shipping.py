@@ -10,12 +10,12 @@ from scipy.optimize import minimize_scalar
 
 from tensorlite import datasets
 from tensorlite.errors import UsageError
+from tensorlite.inference.predictor import Predictor, load
 from tensorlite.random import generator
-from tensorlite.reading.practice import CLUTTER, LETTERS, Writer
+from tensorlite.reading.practice import CLUTTER, LETTERS, Hand
 from tensorlite.reading.tuning import tune
 from tensorlite.store.keeping import protect
 from tensorlite.store.state import State, save_state
-from tensorlite.training.predictor import Predictor, load
 from tensorlite.training.scoring import log_probabilities
 
 HELD_OUT = 5200  # the last training rows, which serve to calibrate
@@ -47,7 +47,7 @@ def practice(images: np.ndarray, labels: np.ndarray, count: int, purpose: str) -
     """Crops of letters, some of them copies of these, and of clutter; and their labels."""
     rng = generator(0, purpose, 0)
     wanted = np.where(rng.random(count) < CLUTTER_SHARE, CLUTTER, rng.integers(CLUTTER, size=count))
-    return Writer(rng, images[:, 0], labels).crops(wanted, images.shape[1:], COPIED_SHARE), wanted
+    return Hand(rng, images[:, 0], labels).crops(wanted, images.shape[1:], COPIED_SHARE), wanted
 
 
 def distorted(images: np.ndarray) -> np.ndarray:

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from tensorlite.datasets.letters import Cutting
-from tensorlite.datasets.photographs import open_any
+from tensorlite.datasets.formats.picture_files import open_any
 from tensorlite.errors import DataError, UsageError
 from tensorlite.random import generator
+from tensorlite.reading.alignment import PLAUSIBLE, FoundLetter, Pairing, base_letter, pair, symbols_of
 from tensorlite.reading.judging import KNOWS_CLUTTER, judge
-from tensorlite.reading.pairing import PLAUSIBLE, Found, Pairing, base_letter, pair, symbols_of
-from tensorlite.reading.reader import Source, preparation_for_reading, read_image
+from tensorlite.reading.reader import PictureSource, preparation_for_reading, read_image
+from tensorlite.segmentation.page import Cutting
 from tensorlite.store.keeping import keep_copy
 from tensorlite.store.state import State, save_state
 
 if TYPE_CHECKING:
-    from tensorlite.training.predictor import Predictor
+    from tensorlite.inference.predictor import Predictor
 
 CROPS, LABELS = "taught/crops", "taught/labels"  # a taught state keeps its letters, for the next lesson to rehearse
 STEPS, BATCH, OWN_SHARE, RATE, HASTE = 200, 64, 0.3, 0.0002, 100
@@ -42,7 +42,7 @@ class Lesson:
 
 
 def teach(
-    photos: Source | Sequence[Source],
+    photos: PictureSource | Sequence[PictureSource],
     text: str | Sequence[str],
     to: str | Path,
     *,
@@ -58,7 +58,7 @@ def teach(
     `text` is what they say: one text for all of them in order, one that each of them shows, or a text for each.
     Where a photo has more or fewer letters than its text, a DataError says so, unless `skip_unpaired`.
     """
-    from tensorlite.training.predictor import load  # late: it imports Numba
+    from tensorlite.inference.predictor import load  # late: it imports Numba
 
     base, to = load(state, model, threads), Path(to).expanduser()
     if steps < 1:
@@ -92,12 +92,12 @@ def learn(
     threads: int | None = None,
 ) -> State:
     """Train on these crops and those of earlier lessons, among made-up ones on which the base's answers are to stay."""
-    from tensorlite.reading.practice import CLUTTER, Writer
+    from tensorlite.reading.practice import CLUTTER, Hand
     from tensorlite.reading.tuning import tune
 
     classes, rng = list(dict.fromkeys([*base.classes, *names])), generator(0, "teaching", len(crops))
     crops, labels = _with_earlier(base.state, crops, np.array([classes.index(name) for name in names]))
-    writer = Writer(rng, accents=all(base_letter(name) == name for name in classes))
+    writer = Hand(rng, accents=all(base_letter(name) == name for name in classes))
     made = writer.crops(np.arange(steps * BATCH // 4) % (CLUTTER + 3), base.image_shape)
     chances, clutter = judge(base, made)
     width = len(classes) + bool(base.state.preprocessing.get(KNOWS_CLUTTER))
@@ -137,14 +137,14 @@ def _check_target(to: Path, state: State) -> None:
 
 
 def _pairs(
-    photos: list[Source], texts: list[str], base: "Predictor", skip_unpaired: bool
-) -> tuple[list[tuple[Found, str]], list[str]]:
+    photos: list[PictureSource], texts: list[str], base: "Predictor", skip_unpaired: bool
+) -> tuple[list[tuple[FoundLetter, str]], list[str]]:
     if not photos or len(texts) not in (1, len(photos)):
         raise UsageError(f"there are {len(photos)} photos and {len(texts)} texts; give one text, or one for each photo")
     symbols = [symbols_of(text, base.classes) for text in texts]
     views = [_views(photo, number, base) for number, photo in enumerate(photos, 1)]
 
-    def best(photos: list[list[list[Found]]], text: int) -> Pairing:
+    def best(photos: list[list[list[FoundLetter]]], text: int) -> Pairing:
         ways = ([each for photo in photos for each in photo[way]] for way in range(2))
         return min((pair(found, symbols[text], base.classes) for found in ways), key=lambda each: each.cost)
 
@@ -173,16 +173,16 @@ def _pairs(
     return pairs, mismatches
 
 
-def _views(photo: Source, number: int, base: "Predictor") -> list[list[Found]]:
+def _views(photo: PictureSource, number: int, base: "Predictor") -> list[list[FoundLetter]]:
     """The letters as the model reads them, and as the gaps alone part them: it may cut or drop what it never saw."""
     name, picture = f"photo {number}" if isinstance(photo, Image.Image) else str(photo), open_any(photo)
 
-    def found(cuttings: Sequence[Cutting], accented: Sequence[np.ndarray | None]) -> list[Found]:
+    def found(cuttings: Sequence[Cutting], accented: Sequence[np.ndarray | None]) -> list[FoundLetter]:
         if not cuttings:
             return []
         rows, lines = judge(base, np.stack([each.image for each in cuttings]))[0], [0, *(c.line for c in cuttings)]
         return [
-            Found(image, image if dotted is None else dotted, chances, name, line, box, line != previous)
+            FoundLetter(image, image if dotted is None else dotted, chances, name, line, box, line != previous)
             for (image, box, line, _), dotted, chances, previous in zip(cuttings, accented, rows, lines, strict=False)
         ]
 

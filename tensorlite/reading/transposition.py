@@ -12,7 +12,7 @@ def transposition_warning(dataset: datasets.Dataset) -> str | None:
     names = np.array([name.lower() for name in dataset.classes])
     if not any(len(name) == 1 and "a" <= name <= "z" for name in names):
         return None
-    from tensorlite.training.predictor import load  # late: it imports Numba
+    from tensorlite.inference.predictor import load  # late: it imports Numba
 
     predictor = load()
     split = dataset.train if len(dataset.train) else dataset.test

@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.inference.predictor import Predictor
 from tensorlite.nn import Module
 from tensorlite.nn import functional as F
 from tensorlite.nn.ensemble import members_in
-from tensorlite.nn.loading import build_model
+from tensorlite.nn.model_files import build_model
 from tensorlite.optim import Adam
 from tensorlite.reading.judging import KNOWS_CLUTTER
 from tensorlite.store.state import State
 from tensorlite.training.fit import fit
-from tensorlite.training.predictor import Predictor
-from tensorlite.training.start.preparing import NORMALISED
+from tensorlite.training.start.saved_data import NORMALISED
 
 
 class Settled(Module):

@@ -17,8 +17,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 from sqlite_utils import Database
 
-from tensorlite.store.queries import Curve, curves
+from tensorlite.store.queries import Columns, curves
 from tensorlite.store.scores import EARLIER, FIGURES, FINAL_TEST
+from tensorlite.terminal import natural
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#444444")  # colour-blind safe
 INK, GREY = "#1d2430", "#8a93a0"
@@ -97,7 +98,7 @@ def own_metrics(database: Database, run_id: int) -> str | None:
     """A chart for each number of the user's, with a line for each split that has it."""
     drawn = curves(database, "scalars", run_id, by="name", value="avg(value)") if database["scalars"].exists() else {}
     drawn = {series: curve for series, curve in drawn.items() if not _is_tabulated(series)}
-    names = sorted({series.partition("/")[2] for series in drawn}, key=in_natural_order)
+    names = sorted({series.partition("/")[2] for series in drawn}, key=natural)
     if not names:
         return None
     rows = math.ceil(len(names) / 2)
@@ -125,7 +126,7 @@ def layers(database: Database, run_id: int) -> str | None:
     """The size of each layer's weights and of its gradient."""
     sizes = {"weight": "avg(weight_std)", "gradient": "avg(grad_norm)"}
     drawn = curves(database, "layer_stats", run_id, by="name", points=100, **sizes)
-    names = sorted([name for name in drawn if not name.endswith("bias")] or drawn, key=in_natural_order)
+    names = sorted([name for name in drawn if not name.endswith("bias")] or drawn, key=natural)
     if not names:
         return None
     figure = Figure(figsize=(5, 2.4))
@@ -177,7 +178,7 @@ def candidates(database: Database, run_id: int, colour: str) -> str | None:
         **{f"{name}_{end}": f"{end}({name})" for name in ("rate", "fitness") for end in ("min", "max")},
         **{name: f"avg(case when won then {name} end)" for name in ("rate", "fitness")},
     }
-    curve: Curve | None = curves(database, "candidates", run_id, points=200, **aggregates).get("")
+    curve: Columns | None = curves(database, "candidates", run_id, points=200, **aggregates).get("")
     if not curve:
         return None
     figure = Figure(figsize=(5, 2.4))
@@ -214,11 +215,6 @@ def rejections(database: Database, run_id: int) -> str | None:
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(False)
     return svg(figure)
-
-
-def in_natural_order(name: str) -> list[int | str]:
-    """A sort key that puts block2 before block10."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", name))]
 
 
 def _look(split: str, points: int) -> dict[str, Any]:

@@ -17,12 +17,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from sqlite_utils import Database
 
+from tensorlite.atomic import write_atomically
 from tensorlite.errors import UsageError
 from tensorlite.report import charts
 from tensorlite.report.groups import Group, best_first, spelled_settings
 from tensorlite.store import series
-from tensorlite.store.files import write_atomically
-from tensorlite.terminal import printable
+from tensorlite.terminal import natural, printable
 
 DASHES: Any = (
     "-",
@@ -120,7 +120,7 @@ def effects(groups: Sequence[Group]) -> Figure | None:
     for axes, name in zip(panels.flat, names, strict=False):
         values = {words[name]: group["settings"][name] for group, words in scored}
         numeric = all(type(value) in (int, float) for value in values.values())
-        levels = sorted(values, key=values.__getitem__ if numeric else charts.in_natural_order)
+        levels = sorted(values, key=values.__getitem__ if numeric else natural)
         scattered, means = numeric and len(levels) > MOST_LEVELS, []
         for place, level in enumerate(levels):
             here = [group for group, words in scored if words[name] == level]

@@ -12,14 +12,14 @@ from sqlite_utils import Database
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tensorlite.atomic import write_atomically
 from tensorlite.errors import RunError
 from tensorlite.report.summary import differing_settings, setting_of
 from tensorlite.store import series
-from tensorlite.store.files import write_atomically
-from tensorlite.store.queries import Run
+from tensorlite.store.queries import RunRecord
 
 
-def write_events(database: Database, runs: Sequence[Run], folder: Path) -> list[Path]:
+def write_events(database: Database, runs: Sequence[RunRecord], folder: Path) -> list[Path]:
     """A folder for each run, named after its settings, with every point of every series. An earlier one is updated."""
     differing, paths = [name for name in differing_settings(runs) if name not in ("adam", "alpha", "data")], []
     for run in runs:

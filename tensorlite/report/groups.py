@@ -14,9 +14,9 @@ from sqlite_utils import Database
 from tensorlite.errors import UsageError
 from tensorlite.report.summary import LENGTH, SHAPING, differing_settings, outcome, setting_of, spans_its_length
 from tensorlite.store.housekeeping import Wanted, choose_runs
-from tensorlite.store.queries import Run, records, summaries
+from tensorlite.store.queries import RunRecord, records, summaries
 from tensorlite.store.scores import data_name
-from tensorlite.training.start.config import SETTINGS
+from tensorlite.training.config import SETTINGS
 
 Group = dict[str, Any]
 # The optimizer and lr say what adam and alpha do.
@@ -30,7 +30,7 @@ WORDS = {"true": True, "on": True, "false": False, "off": False, "none": None}
 
 def select_runs(
     database: Database, wanted: Wanted = (), where: Iterable[str] = (), tags: Iterable[str] = (), brief: bool = False
-) -> list[Run]:
+) -> list[RunRecord]:
     """The `wanted` runs, or all, that have the `tags` and meet each condition, such as "lr<0.1" or "seed=1,2".
 
     They are `summaries`, unless the `brief` records will do.
@@ -46,7 +46,7 @@ def select_runs(
     return runs
 
 
-def sort_rows(rows: Sequence[Run | Group], keys: str | None) -> list[Run | Group]:
+def sort_rows(rows: Sequence[RunRecord | Group], keys: str | None) -> list[RunRecord | Group]:
     """Sort by "lr,-mean": upwards, or downwards after a minus. Rows without a value come last."""
     rows = list(rows)
     for key in reversed(keys.split(",") if keys else []):
@@ -57,7 +57,7 @@ def sort_rows(rows: Sequence[Run | Group], keys: str | None) -> list[Run | Group
     return rows
 
 
-def group_runs(database: Database, runs: Sequence[Run], metric: str = "accuracy") -> list[Group]:
+def group_runs(database: Database, runs: Sequence[RunRecord], metric: str = "accuracy") -> list[Group]:
     """A group for each set of settings, with the mean and sample deviation of its finished runs' final `metric`."""
     if metric not in ("accuracy", "loss"):
         raise UsageError(f"--metric is accuracy or loss here, not {metric!r}")
@@ -131,9 +131,9 @@ def caption(groups: Sequence[Group]) -> str:
     return text + " Choose by the holdout, and report Test, the same on the test split." * tested
 
 
-def _statistics(runs: Sequence[Run], metric: str) -> Group:
+def _statistics(runs: Sequence[RunRecord], metric: str) -> Group:
     """A run that repeats another's seed and result is no second sample, and would only shrink the deviation."""
-    counted: dict[object, Run] = {}
+    counted: dict[object, RunRecord] = {}
     left_out = collections.Counter[str]()
     for run in runs:
         identity = (run["seed"], run["final_accuracy"], run["final_loss"])

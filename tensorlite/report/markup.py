@@ -3,32 +3,37 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from tabulate import tabulate
+
 from tensorlite.terminal import printable
 
-Rows = Sequence[Mapping[str, str]]
+TextRows = Sequence[Mapping[str, str]]
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
 LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}"}
 
 
-def markdown(rows: Rows) -> str:
+def markdown(rows: TextRows) -> str:
     """A GitHub table."""
     cells = [[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in line] for line in _lines(rows)]
-    cells.insert(1, ["--:" if right else "---" for right in _numeric(rows)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+    return _table(cells, "pipe")
 
 
-def latex(rows: Rows) -> str:
+def latex(rows: TextRows) -> str:
     """A tabular that needs no package."""
     escaped = [[re.sub("-(?=-)", "-{}", cell.translate(str.maketrans(LATEX))) for cell in ln] for ln in _lines(rows)]
-    titles, *body = (" & ".join(line) + r" \\" for line in escaped)
-    opening = r"\begin{tabular}{" + "".join("r" if right else "l" for right in _numeric(rows)) + "}"
-    return "\n".join([opening, r"\hline", titles, r"\hline", *body, r"\hline", r"\end{tabular}"])
+    return _table(escaped, "latex_raw")
 
 
-def _lines(rows: Rows) -> list[list[str]]:
+def _lines(rows: TextRows) -> list[list[str]]:
     return [[printable(cell) for cell in line] for line in (rows[0], *(row.values() for row in rows))]
 
 
-def _numeric(rows: Rows) -> list[bool]:
-    return [all(re.fullmatch(r"[-\d.,e%± ]*", row[title]) for row in rows) for title in rows[0]]
+def _table(lines: list[list[str]], style: str) -> str:
+    numeric = [
+        all(re.fullmatch(r"([-\d.,e%± ]|\\|\$\\pm\$)*", cell) for cell in column)
+        for column in zip(*lines[1:], strict=True)
+    ]
+    return tabulate(
+        lines[1:], lines[0], style, disable_numparse=True, colalign=["right" if one else "left" for one in numeric]
+    )

@@ -1,7 +1,6 @@
 """The command that trains a run's weights again, bit for bit, from the settings of its start and of each resume."""
 
 import contextlib
-import json
 from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
@@ -19,11 +18,13 @@ from tensorlite.report.summary import (
     settings_between,
     spans_its_length,
 )
+from tensorlite.settings import flag
 from tensorlite.store.metrics import START
-from tensorlite.store.queries import Run
+from tensorlite.store.queries import RunRecord
+from tensorlite.store.scores import starts_of
 from tensorlite.terminal import quoted
+from tensorlite.training.config import DATA_FORM
 from tensorlite.training.stages import Change
-from tensorlite.training.start.config import DATA_FORM, flag
 
 
 class Stage(NamedTuple):
@@ -31,11 +32,10 @@ class Stage(NamedTuple):
     config: dict[str, Any]
 
 
-def reproduction(database: Database, run: Run, out: Path) -> tuple[str, list[str]]:
+def reproduction(database: Database, run: RunRecord, out: Path) -> tuple[str, list[str]]:
     """The command, and a sentence for each resume that changed the run's settings or its data on the way."""
     starts = list(database.query("select * from starts where run_id = ? order by step", [run["id"]]))
-    saved = [(start["step"], json.loads(start["config"])) for start in starts] or [(0, run["config"])]
-    stages = [Stage(step, _complete(each)) for step, config in saved for each in (*config.get("replaced", ()), config)]
+    stages = [Stage(step, _complete(config)) for step, config in starts_of(database, run["id"]) or [(0, run["config"])]]
     sentences = [sentence for pair in pairwise(stages) for sentence in _told(*pair)]
     first, *later = _fewest(stages)
     words, settings = ["tensorlite train"], least_settings(first.config)

@@ -6,12 +6,13 @@ from typing import Any
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
-from tensorlite.store.queries import Run
-from tensorlite.store.scores import earlier_scores, unfiled_until
+from tensorlite.settings import flag
+from tensorlite.store.queries import RunRecord
+from tensorlite.store.scores import data_name, earlier_scores, unfiled_until
 from tensorlite.terminal import quoted
-from tensorlite.training.start.config import ADAMS, MIGRATED, SETTINGS, Config, flag, migrated
+from tensorlite.training.config import INHERITED, SETTINGS, Config
 
-SHAPING = [name for name, declared in SETTINGS.items() if not declared.metadata.get("local") and name != "name"]
+SHAPING = [name for name in INHERITED if name != "name"]
 LENGTH = ("epochs", "steps")
 CAVEAT = "Report the last weights' accuracy: Test, or else Final. Best is a peak, picked on the images that score it."
 RECENT_STEPS = 50
@@ -19,7 +20,7 @@ RECENT_STEPS = 50
 
 def setting_of(run: Mapping[str, Any], name: str) -> Any:
     """A run from before a setting existed had its default. `lr` is the rate in use, which is `alpha` for Adam."""
-    config = migrated(run["config"]) if name in MIGRATED else run["config"]
+    config = run["config"]
     name = "alpha" if name == "lr" and str(config.get("optimizer")).lower().startswith("adam") else name
     return config.get(name, SETTINGS[name].default)
 
@@ -29,33 +30,28 @@ def spans_its_length(settings: Mapping[str, Any]) -> bool:
     return bool(settings["schedule"] != "fixed" or settings["augment_until"] < 1)
 
 
-def outcome(run: Run) -> str:
+def outcome(run: RunRecord) -> str:
     return "stopped early" if run["stopped_early"] else run["status"]
 
 
-def differing_settings(runs: Sequence[Run]) -> list[str]:
+def differing_settings(runs: Sequence[RunRecord]) -> list[str]:
     """The names of the settings on which the runs do not all agree."""
-    saved = [run["config"] for run in runs]
-    all_old = not any("split_seed" in each for each in saved)  # then what migrating adds only repeats other settings
-    repeats = [name for name in MIGRATED if all_old and len({each.get(name) for each in saved}) == 1]
-    names = [name for name in SHAPING if name not in repeats]
-    return [name for name in names if any(setting_of(run, name) != setting_of(runs[0], name) for run in runs)]
+    return [name for name in SHAPING if any(setting_of(run, name) != setting_of(runs[0], name) for run in runs)]
 
 
-def table(runs: Sequence[Run]) -> list[dict[str, str]]:
+def table(runs: Sequence[RunRecord]) -> list[dict[str, str]]:
     """A row of text for each run. Columns that are empty throughout are left out."""
     differing = differing_settings(runs)
     rows = []
     for run in runs:
         own = {name: value for name, value in least_settings(run["config"]).items() if name in differing}
         own.pop("data", None)  # a path; the data's name has a column
-        data = f"{run['dataset']}{' (synthetic)' if run['synthetic'] else ''}"
         rows.append(
             {
                 "Run": f"{run['id']}" + (f" (from {run['parent_id']})" if run["parent_id"] else ""),
                 "Name": run["name"] or "",
                 "Status": outcome(run),
-                "Data": data,
+                "Data": data_name(run["dataset"], run["synthetic"]),
                 "Final": "" if run["final_accuracy"] is None else f"{run['final_accuracy']:.2%}",
                 "Best": "" if run["best_accuracy"] is None else f"{run['best_accuracy']:.2%}",
                 "Split": run["best_split"] or "",
@@ -71,11 +67,11 @@ def table(runs: Sequence[Run]) -> list[dict[str, str]]:
     return _without_empty_columns(rows)
 
 
-def _has_own_test_score(run: Run) -> bool:
+def _has_own_test_score(run: RunRecord) -> bool:
     return run["test_accuracy"] is not None and run["final_split"] != "test"
 
 
-def live_table(database: Database, runs: Sequence[Run]) -> list[dict[str, str]]:
+def live_table(database: Database, runs: Sequence[RunRecord]) -> list[dict[str, str]]:
     """A row of text for each run, on how it is doing now."""
     rows, differing = [], [name for name in differing_settings(runs) if name not in ("adam", "alpha", "data")]
     for run in runs:
@@ -163,7 +159,7 @@ def settings_between(before: Mapping[str, Any], after: Mapping[str, Any]) -> dic
         fewer = {key: value for key, value in kept.items() if key != name}
         if name in kept and not missed(base.overlaid(fewer)):
             kept = fewer
-    if base.optimizer_name in ADAMS and wanted.optimizer_name not in ADAMS:
+    if (base.rate_name, wanted.rate_name) == ("alpha", "lr"):
         kept["lr"] = wanted.lr  # what is implied here depends on how Adam's rate was typed
     return {name: kept[name] for name in SHAPING if name in kept}
 

@@ -21,17 +21,17 @@ from tensorlite.robust.matrix import Matrix
 
 __all__ = ["aggregate"]
 
-Rule = Callable[..., list[int] | None]
-RULES: dict[str, Rule] = {}
-NEEDS: dict[Rule, Callable[[int], int]] = {}
+AggregationRule = Callable[..., list[int] | None]
+RULES: dict[str, AggregationRule] = {}
+NEEDS: dict[AggregationRule, Callable[[int], int]] = {}
 ENTRIES_PER_THREAD = 500_000  # fewer are done sooner than a thread is started
 MDA_MOST_FAULTY = 12  # its search doubles with each
 
 
-def rule(needs: Callable[[int], int]) -> Callable[[Rule], Rule]:
+def rule(needs: Callable[[int], int]) -> Callable[[AggregationRule], AggregationRule]:
     """Declare a rule, with the least n for a given f."""
 
-    def declare(function: Rule) -> Rule:
+    def declare(function: AggregationRule) -> AggregationRule:
         RULES[function.__name__.replace("_", "-")], NEEDS[function] = function, needs
         return function
 
@@ -245,7 +245,7 @@ class Aggregator:
         return chosen if chosen is None or members is None else members[chosen].nonzero()[1].tolist()
 
 
-def _foreign(function: Callable[..., Any]) -> Rule:
+def _foreign(function: Callable[..., Any]) -> AggregationRule:
     def apply(matrix: Matrix, f: int) -> None:
         result = np.asarray(function(matrix.rows))
         if result.shape != matrix.out.shape:

@@ -11,7 +11,7 @@ from tensorlite.compiler.functions import Generated
 from tensorlite.errors import UsageError
 
 Forgery = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray | float]
-Line = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Ray = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Corruption = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 # Box and Muller's method in a kernel: the generator's own normal numbers depend on libm.
 _to_normal = Generated(lambda sizes, turns: [np.sqrt(-2 * np.log(1 - sizes)) * np.cos(math.tau * turns)])
@@ -30,7 +30,7 @@ class Attack:
     corrupt: Corruption | None = None
     forge: Forgery | None = None
     report: float | None = None
-    line: Line | None = None
+    line: Ray | None = None
 
 
 def sign_flip() -> Attack:

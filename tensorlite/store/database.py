@@ -67,7 +67,7 @@ def open_for_writing(out: Path) -> Database:
 
 @contextlib.contextmanager
 def reading(out: Path) -> Iterator[Database]:
-    """The database in `out`, read-only. Where no run has made one yet, an empty one in memory stands in."""
+    """The database in `out`, read-only and in today's format: for an older one or none, a migrated copy stands in."""
     path = out / FILE_NAME
     if out.is_file():
         raise UsageError(f"{out} is a file; --out names the folder that holds {FILE_NAME}")
@@ -78,11 +78,14 @@ def reading(out: Path) -> Iterator[Database]:
             frozen = not os.access(out, os.W_OK) and not path.with_name(FILE_NAME + "-wal").exists()
             database = stack.enter_context(Database(_connect_to_read(path, "immutable=1" if frozen else "mode=ro")))
             _check_version(database, out)
-        if database is None or not migrations.applied(database):
-            database = stack.enter_context(Database(memory=True))
+            if migrations.applied(database):
+                mark_killed_runs(database, out)
+        if database is None or migrations.pending(database):
+            stored, database = database, stack.enter_context(Database(sqlite3.connect("")))  # a temporary file
+            if stored:
+                stored.conn.backup(database.conn)
             migrations.apply(database)
         _hide_deleted(database, out)
-        mark_killed_runs(database, out)
         yield database
 
 

@@ -12,15 +12,15 @@ from filelock import Timeout
 from tensorlite.errors import StateError, UsageError
 from tensorlite.store.database import changing, explained, lacks_room, mark_deleted, open_for_writing, reading, run_lock
 from tensorlite.store.metrics import LOCK_PATIENCE_S
-from tensorlite.store.queries import Run, records
+from tensorlite.store.queries import RunRecord, records
 from tensorlite.store.state import BEST, LAST, load_state
 
 Wanted = int | str | Sequence[int | str]
 
 
-def choose_runs(runs: Sequence[Run], wanted: Wanted) -> list[Run]:
+def choose_runs(runs: Sequence[RunRecord], wanted: Wanted) -> list[RunRecord]:
     """The runs with these ids or names. A sweep's name stands for all of its runs."""
-    chosen: dict[int, Run] = {}
+    chosen: dict[int, RunRecord] = {}
     for word in map(str, [wanted] if isinstance(wanted, int | str) else wanted):
         found = [run for run in runs if str(run["id"]) == word]
         found = found or [run for run in runs if word in (run["name"], run["sweep"])]
@@ -30,7 +30,7 @@ def choose_runs(runs: Sequence[Run], wanted: Wanted) -> list[Run]:
     return list(chosen.values())
 
 
-def find_runs(wanted: Wanted, out: str | Path) -> list[Run]:
+def find_runs(wanted: Wanted, out: str | Path) -> list[RunRecord]:
     with reading(Path(out)) as database:
         return choose_runs(records(database), wanted)
 

@@ -5,9 +5,9 @@ import itertools
 import tempfile
 from pathlib import Path
 
+from tensorlite.atomic import write_atomically
 from tensorlite.errors import StateError, TensorliteError, UsageError
 from tensorlite.store.database import FILE_NAME
-from tensorlite.store.files import write_atomically
 from tensorlite.store.state import LAST, PREFIX, State, load_state, save_state
 
 

@@ -32,7 +32,7 @@ from tensorlite.store.scores import data_name, file_under_data
 from tensorlite.store.state import BEST, LAST, State, load_state, save_state, to_json, token_in
 from tensorlite.version import __version__
 
-Row = Mapping[str, Any]
+Record = Mapping[str, Any]
 START = "start.safetensors"  # the state that a run began from, if its own run may replace it
 COMMIT_EVERY_S = 1.0
 MOST_PENDING = 4  # jobs; past that, training waits for the disk rather than fill the memory
@@ -58,7 +58,7 @@ class Metrics:
         self.parent_id: int | None = None
         self.continued = False  # whether `start` took up an existing run
         self._token = uuid.uuid4().hex
-        self._rows: list[tuple[str, Iterable[Row]]] = []
+        self._rows: list[tuple[str, Iterable[Record]]] = []
         self._pending: collections.deque[Future[None]] = collections.deque()
         self._failure: BaseException | None = None
         self._commit_at = 0.0
@@ -81,7 +81,7 @@ class Metrics:
 
     def start(
         self,
-        config: Row,
+        config: Record,
         *,
         model: str,
         dataset: str,
@@ -90,7 +90,7 @@ class Metrics:
         fingerprint: str = "",
         resume: State | None = None,
         weights_from: State | None = None,
-        labels: Row | None = None,
+        labels: Record | None = None,
     ) -> None:
         """Continue the run whose newest state is `resume`; otherwise begin a run, as a child if `resume`'s is here.
 
@@ -123,7 +123,7 @@ class Metrics:
         if not self.continued and source and source.position and source.path and source.path.name in (LAST, BEST):
             self._commit(then=lambda: save_state(self.folder / START, source))
 
-    def log(self, table: str, rows: Iterable[Row]) -> None:
+    def log(self, table: str, rows: Iterable[Record]) -> None:
         """Add rows, each with its `step` and without `run_id`. A generator is run later, on the writer's thread."""
         if table == "steps":
             rows = [{"time": time.time(), **row} for row in rows]
@@ -216,7 +216,7 @@ class Metrics:
             self._resources.push(lock.pop_all())
         return True
 
-    def _continue(self, run: Row, facts: dict[str, Any], step: int) -> None:
+    def _continue(self, run: Record, facts: dict[str, Any], step: int) -> None:
         self.run_id, self.parent_id, self._token = run["id"], run["parent_id"], run["token"]
         if facts["name"] == json.loads(run["config"]).get("name"):  # no new --name, so a renaming holds
             facts["name"] = run["name"]
@@ -224,7 +224,7 @@ class Metrics:
         for table in STEP_TABLES:
             self._database.table(table).delete_where("run_id = ? and step > ?", [self.run_id, step])
 
-    def _with_replaced(self, config: Row, step: int) -> str:
+    def _with_replaced(self, config: Record, step: int) -> str:
         """`config` as JSON, with those of earlier starts at this step, which may have reset the optimizer."""
         sql = "select config from starts where run_id = ? and step = ?"
         (text,) = self._database.execute(sql, [self.run_id, step]).fetchone() or [to_json(config)]
@@ -232,7 +232,7 @@ class Metrics:
         replaced = before.pop("replaced", []) + [before] * (to_json(before) != to_json(config))
         return to_json({**config, "replaced": replaced} if replaced else config)
 
-    def _begin(self, parent: Row | None, facts: dict[str, Any]) -> None:
+    def _begin(self, parent: Record | None, facts: dict[str, Any]) -> None:
         (highest,) = self._database.execute("select max(seq) from sqlite_sequence where name = 'runs'").fetchone()
         self.run_id, self.parent_id = (highest or 0) + 1, parent["id"] if parent else None
         while self.folder.exists():  # of a run whose database is gone
@@ -255,10 +255,10 @@ class Metrics:
         while self._pending and (self._pending[0].done() or len(self._pending) > MOST_PENDING):
             self._pending.popleft().result()
 
-    def _write(self, logged: list[tuple[str, Iterable[Row]]], then: Callable[[], object] | None) -> None:
+    def _write(self, logged: list[tuple[str, Iterable[Record]]], then: Callable[[], object] | None) -> None:
         if self._failure:  # a state must never appear ahead of its rows
             raise self._failure
-        tables = collections.defaultdict[str, list[Row]](list)
+        tables = collections.defaultdict[str, list[Record]](list)
         try:
             for table, rows in logged:
                 tables[table].extend(rows)
@@ -287,7 +287,7 @@ class Metrics:
             raise RunError(f"{path} was replaced by the state of another run, which is left as it is")
         save_state(path, state)
 
-    def _insert(self, table: str, rows: Sequence[Row]) -> None:
+    def _insert(self, table: str, rows: Sequence[Record]) -> None:
         """One prepared statement, since this thread takes the GIL from the workers while it runs Python."""
         columns = list(dict.fromkeys(name for row in rows for name in row if name != "run_id"))
         if columns:

@@ -14,13 +14,13 @@ import numpy as np
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
+from tensorlite.store.migrations import current_settings
 from tensorlite.store.scores import final_test_score, unfiled_until
 
-Run = dict[str, Any]  # as `records` and `summaries` make them
-Curve = dict[str, np.ndarray]
+RunRecord = dict[str, Any]  # as `records` and `summaries` make them
+Columns = dict[str, np.ndarray]
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 READING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "integrity_check", "quick_check"}
-SINCE_VERSION_2 = ("tags", "note", "sweep", "trial", "stopped_early", "checksum")
 RECENT_STEPS = 1000  # a run's speed is taken over these, so that a long run is summarised as fast as a short one
 
 
@@ -92,14 +92,14 @@ def describe_schema(database: Database) -> str:
     return "\n".join(lines)
 
 
-def records(database: Database) -> list[Run]:
+def records(database: Database) -> list[RunRecord]:
     """Every run, oldest first: its row in `runs` and, if it has finished, its last scores on whole splits."""
     last = "select * from evaluations where run_id = ? and split not like '%-sample' order by step desc limit 1"
     runs = list(database.query("select * from runs order by id"))
     for run in runs:
         del run["token"]
         run |= {name: json.loads(run[name]) for name in ("config", "classes")} | {"synthetic": bool(run["synthetic"])}
-        run |= {name: run.get(name) for name in SINCE_VERSION_2}
+        run["config"] = current_settings(run["config"])
         run["tags"] = json.loads(run["tags"] or "[]")
         (final,) = (run["status"] == "finished" and list(database.query(last, [run["id"]]))) or [{}]
         run |= {f"final_{key}": final.get(key) for key in ("accuracy", "loss", "split")}
@@ -108,7 +108,7 @@ def records(database: Database) -> list[Run]:
     return runs
 
 
-def summaries(database: Database, runs: list[Run] | None = None) -> list[Run]:
+def summaries(database: Database, runs: list[RunRecord] | None = None) -> list[RunRecord]:
     """The `records`, or those given, with how far and how fast each run went, and its best evaluation on its data."""
     ranked = (
         "select * from evaluations where run_id = ? and step > ? "
@@ -128,7 +128,7 @@ def summaries(database: Database, runs: list[Run] | None = None) -> list[Run]:
 
 def curves(
     database: Database, table: str, run_id: int, *, by: str = "''", points: int = 300, **aggregates: str
-) -> dict[Any, Curve]:
+) -> dict[Any, Columns]:
     """Aggregate a run's rows over at most `points` equal ranges of steps: one curve for each value of `by`.
 
     A curve holds "step" and each of `aggregates`, such as loss="avg(loss)", with NaN for NULL. A query a range

@@ -9,6 +9,8 @@ from typing import Any
 
 from sqlite_utils import Database
 
+from tensorlite.store.migrations import current_settings
+
 FINAL_TEST, EARLIER = "final-test", "earlier"  # how the names of their series begin
 SPLITS = ("test", "test-sample", "holdout", "holdout-sample", FINAL_TEST)
 FIGURES = ("accuracy", "loss", "count")
@@ -39,8 +41,6 @@ def file_under_data(database: Database, run_id: int, name: str) -> None:
 
 def earlier_scores(database: Database, run_id: int) -> list[tuple[str, int, float]]:
     """The data and split, the step and the value of the last accuracy on each whole split that a run has left."""
-    if not database["scalars"].exists():
-        return []
     rows = database.execute(
         "select name, max(step), value from scalars where run_id = ? and name glob ? and name not glob '*-sample/*' "
         "group by name order by 2",
@@ -51,7 +51,7 @@ def earlier_scores(database: Database, run_id: int) -> list[tuple[str, int, floa
 
 def final_test_score(database: Database, run_id: int, final: dict[str, Any]) -> dict[str, Any]:
     """The accuracy and the loss on the test split that go with a run's `final` evaluation, as far as there are any."""
-    if final.get("split") != "holdout" or not database["scalars"].exists():
+    if final.get("split") != "holdout":
         return final if final.get("split") == "test" else {}
     rows = database.execute("select name, value from scalars where run_id = ? and step = ?", [run_id, final["step"]])
     return {name.removeprefix(f"{FINAL_TEST}/"): value for name, value in rows}
@@ -62,9 +62,14 @@ def unfiled_until(database: Database, run_id: int) -> int:
 
     A start without a fingerprint left them there. For it, data with another file name counts as other data.
     """
-    rows = database.execute("select step, config from starts where run_id = ? order by step", [run_id])
-    saved = [(step, json.loads(config)) for step, config in rows]
-    starts = [(step, each) for step, config in saved for each in (*config.get("replaced", ()), config)]
+    starts = starts_of(database, run_id)
     names = [Path(config.get("data") or "").name for _, config in starts]
     changes = zip(starts[1:], names, names[1:], strict=False)
     return max((step for (step, config), old, new in changes if old != new and "fingerprint" not in config), default=0)
+
+
+def starts_of(database: Database, run_id: int) -> list[tuple[int, dict[str, Any]]]:
+    """The step and the settings of a run's start and of each resume, in order."""
+    rows = database.execute("select step, config from starts where run_id = ? order by step", [run_id])
+    saved = [(step, json.loads(config)) for step, config in rows]
+    return [(step, current_settings(each)) for step, config in saved for each in (*config.get("replaced", ()), config)]

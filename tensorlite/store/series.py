@@ -35,8 +35,7 @@ def logged(database: Database, run_id: int) -> dict[str, Series]:
         found |= {f"winner/{c}": Series("candidates", f"avg(case when won then {c} end)") for c in ("rate", "fitness")}
     if keys("rejections", "''"):
         found["train/rejected_shards"] = Series("rejections", "1.0 * count(*) / count(distinct step)")
-    if database["scalars"].exists():
-        found |= {name: Series("scalars", "avg(value)", "name", name) for name in keys("scalars", "name")}
+    found |= {name: Series("scalars", "avg(value)", "name", name) for name in keys("scalars", "name")}
     return found
 
 
@@ -68,7 +67,7 @@ def thinned(database: Database, run_id: int, series: Series, points: int) -> tup
 
 def along(database: Database, run_id: int, axis: str, steps: np.ndarray) -> np.ndarray:
     """Where `steps` lie on one of the `AXES`."""
-    epochs = "coalesce(epochs_done, epoch)" if "epochs_done" in database["steps"].columns_dict else "epoch"
+    epochs = "coalesce(epochs_done, epoch)"
     wanted: dict[str, Any] = {
         "first": "min(step)",
         "last": "max(step)",

@@ -4,21 +4,23 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 
+from tensorlite.atomic import write_atomically
 from tensorlite.errors import DivergedError, StateError
-from tensorlite.store.files import write_atomically
+from tensorlite.store.migrations import current_facts
 
 FORMAT_VERSION = 1
 LAST, BEST = "last.safetensors", "best.safetensors"
 PREFIX = "tensorlite."  # of every metadata key; each value is JSON
-FACTS = {
+FACTS: dict[str, Any] = {
     "model": str,
-    "image_shape": list,
-    "classes": list,
+    "image_shape": tuple[Annotated[int, msgspec.Meta(gt=0)], ...],
+    "classes": tuple[str, ...],
     "preprocessing": dict,
     "run_id": int,
     "run_token": str,
@@ -26,7 +28,7 @@ FACTS = {
     "config": dict,
     "fingerprint": str,
     "progress": dict,
-    "code": dict,
+    "code": dict[str, dict | str],
     "installation": dict,
     "layouts": dict,
     "own": dict,
@@ -158,14 +160,6 @@ def _what_else(start: bytes) -> str:
     return "not a state file" + next((f" but {text}" for text in known), f", or is damaged; name a run's {LAST}")
 
 
-def _well_formed(name: str, value: Any) -> bool:
-    if name == "image_shape":
-        return all(type(size) is int and size > 0 for size in value)
-    if name == "code":
-        return all(isinstance(part, dict) for role, part in value.items() if role != "python")
-    return name != "classes" or all(isinstance(each, str) for each in value)
-
-
 def _checked_facts(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> dict[str, Any]:
     stored = metadata.pop(PREFIX + "checksum", None)
     checksum = _checksum(tensors, metadata)
@@ -182,12 +176,10 @@ def _checked_facts(path: Path, tensors: dict[str, np.ndarray], metadata: dict[st
     for name, kind in FACTS.items():
         if PREFIX + name in metadata:
             try:
-                value = json.loads(metadata[PREFIX + name])
-            except ValueError:
-                value = None
-            if not isinstance(value, kind):
-                raise StateError(f"{path} is damaged: its {name} is not a JSON {kind.__name__}; use another copy")
-            if not _well_formed(name, value):
-                raise StateError(f"{path} is damaged: its {name} cannot be {value!r:.60}; use another copy")
-            facts[name] = tuple(value) if isinstance(value, list) else value
-    return facts
+                facts[name] = msgspec.convert(json.loads(metadata[PREFIX + name]), kind)
+            except ValueError as error:
+                raise StateError(f"{path} is damaged: its {name} cannot be used ({error}); use another copy") from None
+    try:
+        return current_facts(facts)
+    except (TypeError, ArithmeticError, ValueError) as error:
+        raise StateError(f"{path} is damaged: its settings cannot be used ({error}); use another copy") from None

@@ -13,15 +13,15 @@ import numpy as np
 from tensorlite.errors import UsageError
 from tensorlite.nn import Module
 from tensorlite.optim.rules import Rule
-from tensorlite.parallel.team import failing_together
-from tensorlite.training.listeners.callbacks import Step
+from tensorlite.parallel.opening import failing_together
+from tensorlite.training.config import read_recipe
+from tensorlite.training.listeners.user_callbacks import StepReport
 from tensorlite.training.result import Result
 from tensorlite.training.run import UNREAD
 from tensorlite.training.scoring import Loss
-from tensorlite.training.start.config import read_recipe
 from tensorlite.training.start.fingerprints import name_of
-from tensorlite.training.start.own import OwnParts
 from tensorlite.training.start.resuming import settle
+from tensorlite.training.start.user_parts import UserParts
 from tensorlite.training.trainer import train
 
 __all__ = ["fit"]
@@ -38,7 +38,7 @@ def fit(
     schedule: Callable[[int], float] | str | None = None,
     augment: Callable[..., Any] | str | EllipsisType | None = ...,
     metrics: Mapping[str, Callable[[Any, Any], Any]] | None = None,
-    callbacks: Sequence[Callable[[Step], object]] | Callable[[Step], object] = (),
+    callbacks: Sequence[Callable[[StepReport], object]] | Callable[[StepReport], object] = (),
     resume: str | Path | None = None,
     config: str | Path | None = None,
     quiet: bool = False,
@@ -52,7 +52,8 @@ def fit(
     `aggregator(gradients)` maps (shards, d) to (d,), and `attack(honest_gradients)` gives what the attackers send.
     `optimizer` is a name, a Rule, an optimizer, its class, or a function that makes one from the parameters.
     `schedule(step)` gives the rate, and `augment(inputs, targets, generator)` a shard's new inputs and targets.
-    Each of `metrics` is called like the loss, at every validation, and each of `callbacks` with a `Step` after each.
+    Each of `metrics` is called like the loss, at every validation, and each of `callbacks` with a report after
+    each step.
     `partition` is a name, or an array that has each training sample's client.
     Inputs, targets and outputs may each be a tuple or a dict of several.
     `resume` is a state file, `config` a TOML file, and `settings` are the flags: `batch_size=128, adam=True`.
@@ -78,7 +79,7 @@ def fit(
         own["writers"], settings["partition"] = settings["partition"], "writer"
     own |= {"metrics": metrics or {}, "callbacks": [callbacks] if callable(callbacks) else list(callbacks)}
     with failing_together():
-        parts_given = OwnParts(loss=loss, **own)
+        parts_given = UserParts(loss=loss, **own)
         if own.get("optimizer") is not None:
             takes_rate = isinstance(optimizer, Rule | type)
             for name in sorted(

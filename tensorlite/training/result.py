@@ -12,8 +12,8 @@ from tensorlite.nn import Module
 from tensorlite.store.database import reading
 from tensorlite.store.series import every_point, logged
 from tensorlite.terminal import command_line
+from tensorlite.training.config import Config
 from tensorlite.training.run import Run
-from tensorlite.training.start.config import Config
 
 __all__ = ["Result"]
 
@@ -52,7 +52,7 @@ class Result:
 
     @cached_property
     def history(self) -> dict[str, Curve]:
-        """Every series, such as "train/loss", over all sittings so far. It is read from the database on first use."""
+        """Every series, such as "train/loss", with any resumes. It is read from the database on first use."""
         history = {}
         with reading(self.out) as database:
             if self.run_id is None or not database["runs"].count_where("id = ?", [self.run_id]):
@@ -69,10 +69,4 @@ def next_command(run: Run, state: Path) -> str:
     config, words = run.config, ["tensorlite", "train", str(state)]
     if config.model.endswith(".py"):
         words += ["--model", config.model]
-    if 0 < (config.steps or 0) <= run.position.step:
-        words += ["--steps", str(2 * run.position.step)]
-    elif 0 < config.epochs <= run.position.epoch:
-        words += ["--epochs", str(run.position.epoch + 1)]
-    if run.out_of_patience:
-        words += ["--patience", str(2 * run.progress.stale_epochs)]
-    return command_line(words)
+    return command_line(words + config.extension(run.position, run.progress))

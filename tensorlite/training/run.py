@@ -11,33 +11,12 @@ import numpy as np
 
 from tensorlite.datasets import epoch_order
 from tensorlite.parallel.launcher import stop_signals
+from tensorlite.training.config import Config
+from tensorlite.training.position import Position, Progress
 from tensorlite.training.scoring import Score
-from tensorlite.training.start.config import Config
 from tensorlite.training.steps.strategy import Job, StepResult, Strategy
 
 UNREAD = 13  # SIGPIPE, which Python turns into an exception and Windows lacks
-
-
-@dataclass
-class Position:
-    """The next batch. Since randomness is a function of position, this is all that a resume must know of the past."""
-
-    batch_size: int
-    step: int = 0  # steps done
-    epoch: int = 0  # epochs done
-    offset: int = 0  # samples done in this epoch
-
-
-@dataclass
-class Progress:
-    """What a run has come to so far, over all its sittings."""
-
-    horizon: int | None = None
-    elapsed_s: float = 0.0
-    cpu_s: float = 0.0
-    best: float | None = None  # the highest merit on the held-out rows at the end of an epoch
-    stale_epochs: int = 0  # since then
-    saved_best: float | None = None  # the merit of the best state in this run's folder
 
 
 @dataclass
@@ -62,17 +41,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        config = self.job.config
-        return (
-            0 < config.epochs <= self.position.epoch
-            or 0 < (config.steps or 0) <= self.position.step
-            or self.out_of_patience
-            or bool(self.stopped)
-        )
-
-    @property
-    def out_of_patience(self) -> bool:
-        return 0 < (self.job.config.patience or 0) <= self.progress.stale_epochs
+        return self.job.config.is_finished(self.position, self.progress) or bool(self.stopped)
 
     @property
     def sample_is_due(self) -> bool:
@@ -116,16 +85,6 @@ class Run:
         position.batch_size = max(position.batch_size, self.result.next_batch_size or 0)
         if self.job.train_count - position.offset < self.strategy.least_batch:
             position.epoch, position.offset = position.epoch + 1, 0
-
-
-def steps_left(config: Config, position: Position, train_count: int) -> int | None:
-    """The steps to the end of the run if the batch size stays, or None if it has no end."""
-    limits = [config.steps - position.step] if config.steps else []
-    if config.epochs:
-        samples = position.batch_size * (config.local_steps or 1)
-        in_this_epoch = -(-(train_count - position.offset) // samples)
-        limits.append(in_this_epoch + (config.epochs - position.epoch - 1) * -(-train_count // samples))
-    return max(0, min(limits)) if limits else None
 
 
 class Stoppable(Protocol):

@@ -12,7 +12,7 @@ from tensorlite.nn import Module
 from tensorlite.store.keeping import protect
 from tensorlite.store.state import State, save_state
 from tensorlite.training.start.fingerprints import name_of
-from tensorlite.training.start.preparing import AS_GIVEN
+from tensorlite.training.start.saved_data import AS_GIVEN
 
 __all__ = ["save"]
 

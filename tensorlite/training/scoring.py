@@ -11,7 +11,7 @@ from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import UsageError
 from tensorlite.parallel import cutting
 from tensorlite.parallel.network import Network
-from tensorlite.training.start.material import Examples
+from tensorlite.training.start.examples import Examples
 
 PIECE = 256  # rows; fixed, so that the outputs do not depend on the number of threads
 
@@ -79,8 +79,7 @@ def score_by_batches(
 ) -> tuple[Score, Parts]:
     """The same as a plain loop would have it, for a loss that sets the samples of a batch against each other."""
     parts, losses = [], []
-    starts = range(size, len(examples) + 1 - network.least_evaluated, size)  # no row is left alone
-    for rows in np.split(np.arange(len(examples)), starts):
+    for rows in np.split(np.arange(len(examples)), network.bounds(len(examples), size)[1:-1]):
         inputs, targets = examples.take(rows, key, int(rows[0]))
         outputs, loss = network.eager.evaluate(inputs, targets, **weights)
         parts.append((outputs, targets))

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tensorlite.errors import UsageError
 from tensorlite.parallel.launcher import launched_as
-from tensorlite.training.start.config import SETTINGS, Config, declared_as, flag, parse_value
+from tensorlite.settings import flag, spell
+from tensorlite.training.config import Config, declared_as, in_scope
 
 if TYPE_CHECKING:
     from tensorlite.training.result import Result
     from tensorlite.training.start.resuming import Start
-
-LOCAL = [name for name, declared in SETTINGS.items() if declared.metadata.get("local")]
 
 
 class Change(NamedTuple):
@@ -31,14 +30,14 @@ class Change(NamedTuple):
             number, words = -1, {}
         if number < 0 or not words:
             raise UsageError(f"--change takes a step and settings, as in '500: lr=0.001 dropout=on', not {text!r}")
-        settings = {declared_as(name).name: parse_value(name, word) for name, word in words.items()}
-        if fixed := settings.keys() & {*LOCAL, "ensemble"}:
+        settings = {declared_as(name).name: declared_as(name).parse(word) for name, word in words.items()}
+        if fixed := settings.keys() & {*in_scope("start"), "ensemble"}:
             raise UsageError(f"{flag(min(fixed))} holds for the whole run, so give it as a flag and not in --change")
         Config().overlaid(settings)  # so that a value out of range shows before any training
         return cls(number, settings)
 
     def __str__(self) -> str:
-        return f"{self.step}: " + " ".join(f"{name}={shlex.quote(_spell(x))}" for name, x in self.settings.items())
+        return f"{self.step}: " + " ".join(f"{name}={shlex.quote(spell(x))}" for name, x in self.settings.items())
 
 
 def train_in_stages(start: "Start", changes: Sequence[Change]) -> "Result | None":
@@ -49,14 +48,10 @@ def train_in_stages(start: "Start", changes: Sequence[Change]) -> "Result | None
 
     if changes and launched_as()[1] > 1:
         raise UsageError("--change works in one process; run it without MPI, which gives the same weights")
-    local = {name: getattr(start.config, name) for name in LOCAL if name != "weights_only"}
+    local = {name: getattr(start.config, name) for name in in_scope("start") if name != "weights_only"}
     for change in sorted(changes, key=lambda change: change.step):
         result = train(replace(start, pause_at=change.step))
         if not result or result.signal not in (0, PAUSED):
             return result
         start = settle(result.state, local | {"model": result.config.model}, change.settings)
     return train(start)
-
-
-def _spell(value: object) -> str:
-    return {None: "none", True: "on", False: "off"}[value] if value is None or isinstance(value, bool) else str(value)

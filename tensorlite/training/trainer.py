@@ -13,44 +13,52 @@ from tensorlite.cpu.runtime.helpers import MOST_WORKERS
 from tensorlite.cpu.runtime.pool import usable_cores
 from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
-from tensorlite.nn.loading import blame, build_model
+from tensorlite.nn.model_files import blame, build_model
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.network import EVALUATION_ROWS, Network
-from tensorlite.parallel.team import Team, open_team
+from tensorlite.parallel.opening import open_team
+from tensorlite.parallel.team import Team
 from tensorlite.random import generator, manual_seed
+from tensorlite.settings import flag
 from tensorlite.store.keeping import keep_copy, rescue
 from tensorlite.store.metrics import Metrics, left_unfinished
 from tensorlite.store.state import BEST, LAST, State
-from tensorlite.training.advice import advising, memory_advice
-from tensorlite.training.listeners.callbacks import Callbacks
+from tensorlite.training.config import INHERITED, Config
+from tensorlite.training.determinism import changed_installation, installation, outside_the_promise
+from tensorlite.training.federated.rounds import Federated
+from tensorlite.training.genetic.race import Genetic
+from tensorlite.training.kept_weights import KeptWeights, load_weights, start_from_weights
+from tensorlite.training.listeners.checkpoints import Saver
 from tensorlite.training.listeners.display import Display
 from tensorlite.training.listeners.profiling import profiling
-from tensorlite.training.listeners.recording import Evaluator, Judge, Logger, log_test_score
-from tensorlite.training.listeners.saving import Saver
+from tensorlite.training.listeners.recording import Evaluator, Logger, Scorer, log_test_score
+from tensorlite.training.listeners.user_callbacks import Callbacks
+from tensorlite.training.out_of_memory import advising, memory_advice
 from tensorlite.training.result import Result, next_command
 from tensorlite.training.run import Run, stopping_on_signals
-from tensorlite.training.sameness import changed_installation, installation, outside_the_promise
 from tensorlite.training.scoring import Score
-from tensorlite.training.start.checking import fitted
-from tensorlite.training.start.config import SETTINGS, Config, flag
-from tensorlite.training.start.continuing import changed_code, merit_to_beat, restore_position, trains_differently
-from tensorlite.training.start.material import Material, gather, share_out
-from tensorlite.training.start.memory import Memory
-from tensorlite.training.start.own import OwnParts, settle_optimizer
-from tensorlite.training.start.packing import Forward, OnParts
-from tensorlite.training.start.resuming import Start, method
-from tensorlite.training.start.weighting import training_loss
+from tensorlite.training.start.class_weights import training_loss
+from tensorlite.training.start.examples import TrainingData, gather, share_out
+from tensorlite.training.start.model_check import fitted
+from tensorlite.training.start.multiple_io import OnParts, PackedModel
+from tensorlite.training.start.resuming import (
+    Start,
+    changed_code,
+    merit_to_beat,
+    method,
+    restore_position,
+    trains_differently,
+)
+from tensorlite.training.start.user_parts import UserParts, settle_optimizer
+from tensorlite.training.start.user_state import UserState
 from tensorlite.training.steps.data_parallel import DataParallel
-from tensorlite.training.steps.federated import Federated
 from tensorlite.training.steps.feeding import Feed
-from tensorlite.training.steps.genetic import Genetic
 from tensorlite.training.steps.strategy import Job, Strategy
-from tensorlite.training.weights import KeptWeights, load_weights, start_from_weights
 
 PAUSED = -1  # in place of a signal, for a run that has reached `Start.pause_at`
 
 
-def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Result | None:
+def train(start: Start, own: UserParts | None = None, quiet: bool = False) -> Result | None:
     """Run to the end, or to a signal. Under MPI, the ranks other than 0 say nothing and return None."""
     display = Display(quiet or launched_as()[0] > 0)
     for notice in start.notices:
@@ -61,7 +69,7 @@ def train(start: Start, own: OwnParts | None = None, quiet: bool = False) -> Res
         display.announcing_compiles(),
         blame(),
     ):
-        trainer = Trainer(start, own or OwnParts(), team, display)
+        trainer = Trainer(start, own or UserParts(), team, display)
         if team.rank:
             team.serve()
             return None
@@ -83,41 +91,41 @@ def _threads(config: Config, display: Display) -> int | None:
 
 
 class Trainer:
-    """The parts of one sitting of a run. Every MPI rank builds them, and rank 0 trains."""
+    """The parts of a run, from one start or resume to its stop. Every MPI rank builds them, and rank 0 trains."""
 
-    def __init__(self, start: Start, own: OwnParts, team: Team, display: Display) -> None:
+    def __init__(self, start: Start, own: UserParts, team: Team, display: Display) -> None:
         self.start, self.own, self.display = start, own, display
         if own.model is not None and start.config.ensemble > 1:
             raise UsageError("ensemble= builds the model several times, so give its name or its file, not a Module")
-        material = gather(start, own.data, display.notify, own.augment)
-        partition, config = share_out(material, replace(start.config, **material.settings), own.writers)
-        self.model = self._build_model(material) if own.model is None else own.model
+        data = gather(start, own.data, display.notify, own.augment)
+        partition, config = share_out(data, replace(start.config, **data.settings), own.writers)
+        self.model = self._build_model(data) if own.model is None else own.model
         self.code = own.code(self.model)
-        self.material = material = material if own.model is None else fitted(material, own.model, own.loss)
+        self.data = data = data if own.model is None else fitted(data, own.model, own.loss)
         if start.resumed:
             load_weights(self.model, start.resumed)
         elif start.state:
-            start_from_weights(self.model, start.state, material.classes, display.notify)
+            start_from_weights(self.model, start.state, data.classes, display.notify)
         if own.loss and config.label_smoothing:
             raise UsageError("label_smoothing belongs to the default loss; smooth the labels inside your own")
         options = {name: getattr(config, name) for name in ("label_smoothing", "frozen", "recompute", "memory_budget")}
         optimizer, config = settle_optimizer(own.optimizer, self.model, config, start)
-        self.memory = Memory(own, self.model, optimizer, display.notify)
-        own_loss = own.loss and _on_parts(own.loss, material)
-        loss = training_loss(config, material, own_loss)
-        options["call"] = Forward(self.model, material.layouts.get("inputs", [])) if material.layouts else None
+        self.memory = UserState(own, self.model, optimizer, display.notify)
+        own_loss = own.loss and _on_parts(own.loss, data)
+        loss = training_loss(config, data, own_loss)
+        options["call"] = PackedModel(self.model, data.layouts.get("inputs", [])) if data.layouts else None
         network = Network(self.model, loss, workers=team.pool.size, notify=display.notify, **options)
         if not network.parameters.size:
             raise UsageError("the model has no parameter left to train; freeze fewer layers")
         self.memory.watch_model(network)
-        position, progress = restore_position(start, config, material, display.notify)
+        position, progress = restore_position(start, config, data.fingerprint, len(data.train), display.notify)
         job = Job(
             config=config,
             network=network,
             team=team,
-            feed=Feed(material.train, config, progress.horizon),
+            feed=Feed(data.train, config, progress.horizon),
             horizon=progress.horizon,
-            classes=len(material.classes),
+            classes=len(data.classes),
             aggregator=own.aggregator,
             attack=own.attack,
             notify=display.notify,
@@ -127,8 +135,8 @@ class Trainer:
         )
         self.run = Run(job, _strategy(job), position, progress)
         self.kept = KeptWeights(self.model, network, config.average_weights)
-        metrics = {name: _on_parts(metric, material) for name, metric in own.metrics.items()}
-        self.judge = Judge(material, self.kept, own_loss, metrics)
+        metrics = {name: _on_parts(metric, data) for name, metric in own.metrics.items()}
+        self.scorer = Scorer(data, self.kept, own_loss, metrics)
         self.out, self.facts = Path(config.out).expanduser(), self._describe()
         if start.resumed and start.earlier:
             self._restore(start.resumed, same_method=method(start.earlier) == method(config))
@@ -138,10 +146,8 @@ class Trainer:
         if not self.run.finished:
             largest = max(position.batch_size, config.max_batch_size * config.adaptive_batch)  # a budget must hold then
             self.run.strategy.prepare(min(largest, job.train_count))
-            if material.split != "train" and not team.rank:  # a model that cannot be evaluated shows now, too
-                network.forward(
-                    0, material.validation.take(np.arange(min(EVALUATION_ROWS, len(material.validation))))[0]
-                )
+            if data.split != "train" and not team.rank:  # a model that cannot be evaluated shows now, too
+                network.forward(0, data.validation.take(np.arange(min(EVALUATION_ROWS, len(data.validation))))[0])
 
     def train(self) -> Result:
         run, display = self.run, self.display
@@ -163,7 +169,7 @@ class Trainer:
                 raise
         if run.stopped:
             display.notify(f"Stopping after step {run.position.step:,}: {run.stopped}.")
-        if run.out_of_patience:
+        if run.config.out_of_patience(run.progress):
             display.notify(
                 f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old. "
                 "evaluate, predict and export take that best state."
@@ -171,10 +177,10 @@ class Trainer:
         return self._result(metrics.run_id, metrics.folder / LAST)
 
     def _take_steps(self, metrics: Metrics, saver: Saver) -> None:
-        run, material, display = self.run, self.material, self.display
-        evaluator = Evaluator(metrics, self.judge, lambda run, score: display.evaluation(run, score, material))
+        run, data, display = self.run, self.data, self.display
+        evaluator = Evaluator(metrics, self.scorer, lambda run, score: display.evaluation(run, score, data))
         if run.finished:
-            if material.split != "train":
+            if data.split != "train":
                 evaluator.score_split(run)
                 saver(run)
             return
@@ -182,14 +188,14 @@ class Trainer:
         if self.own.callbacks:
             listeners.insert(-1, Callbacks(run, self.own.callbacks, evaluator, self.memory))
         if self.own.listener:
-            listeners.insert(-1, self.own.listener(metrics, self.judge))
+            listeners.insert(-1, self.own.listener(metrics, self.scorer))
         if self.start.pause_at is not None:
             listeners.append(self._pause)
             self._pause(run)
         if self.kept.decay:
             listeners.insert(0, lambda run: self.kept.update(run.position.step))
         with (
-            display.meter(run, "images" if material.train.are_images else "samples") as meter,
+            display.meter(run, "images" if data.train.are_images else "samples") as meter,
             profiling(run, [meter, *listeners], display.notify) as timed,
         ):
             run.train(timed)
@@ -199,7 +205,7 @@ class Trainer:
     @cached_property
     def _test_score(self) -> Score | None:
         """That of the final weights, if they were validated on a holdout and there is a test split."""
-        return self.judge.score(self.run, self.material.test) if self.material.test else None
+        return self.scorer.score(self.run, self.data.test) if self.data.test else None
 
     def _pause(self, run: Run) -> None:
         if run.position.step >= (self.start.pause_at or 0):
@@ -247,16 +253,14 @@ class Trainer:
         self.display.notify(f"This run had already finished, at step {self.run.position.step:,}.")
         return self._result(state.run_id, state.path)
 
-    def _build_model(self, material: Material) -> Module:
+    def _build_model(self, data: TrainingData) -> Module:
         config = self.start.config
-        if material.layouts:
+        if data.layouts:
             raise UsageError(f"{config.model} is built for one input and one target; for several, pass a Module")
-        if not material.classes:
+        if not data.classes:
             raise UsageError(f"{config.model} is built for a number of classes; for other targets, pass a Module")
         manual_seed(config.seed)
-        return build_model(
-            config.model, material.shape, len(material.classes), config.dropout, ensemble=config.ensemble
-        )
+        return build_model(config.model, data.shape, len(data.classes), config.dropout, ensemble=config.ensemble)
 
     def _restore(self, state: State, same_method: bool) -> None:
         for sentence in changed_code(state, self.facts).values():
@@ -280,42 +284,40 @@ class Trainer:
         model = hashlib.sha256(source.read_bytes() if source.is_file() else config.model.encode())
         for name, weight in weights.items():
             model.update(f"{name} {weight.shape}".encode() + (b"" if name in sent else weight.tobytes()))
-        shared = [
-            name for name in SETTINGS if name not in ("data", "model") and not SETTINGS[name].metadata.get("local")
-        ]
+        shared = [name for name in INHERITED if name not in ("data", "model")]
         return {
-            "data": self.material.fingerprint,
+            "data": self.data.fingerprint,
             "model": model.hexdigest()[:16],
             "state": self.start.state and self.start.state.checksum,
             **{flag(name): getattr(config, name) for name in shared},
         }
 
     def _describe(self) -> State:
-        """What every state of this sitting says about itself."""
-        material, config = self.material, self.run.config
+        """What every state from this start on says about itself."""
+        data, config = self.data, self.run.config
         return State(
             weights={},
             model=Path(config.model).name,
-            image_shape=material.shape,
-            classes=material.classes,
-            preprocessing=material.preprocessing,
+            image_shape=data.shape,
+            classes=data.classes,
+            preprocessing=data.preprocessing,
             config=config.as_json(),
-            fingerprint=material.fingerprint,
+            fingerprint=data.fingerprint,
             code=self.code,
             installation=installation(),
-            layouts=material.layouts,
+            layouts=data.layouts,
         )
 
     def _enter(self, metrics: Metrics) -> Path | None:
         """Begin or continue the run in the store, and say which. Return the copy of its state, if one is called for."""
-        run, material, state, facts, copy = self.run, self.material, self.start.resumed, self.facts, None
+        run, data, state, facts, copy = self.run, self.data, self.start.resumed, self.facts, None
         metrics.start(
             facts.config,
             model=facts.model,
-            dataset=material.name,
-            classes=material.classes,
-            synthetic=material.synthetic,
-            fingerprint=material.fingerprint,
+            dataset=data.name,
+            classes=data.classes,
+            synthetic=data.synthetic,
+            fingerprint=data.fingerprint,
             resume=state,
             weights_from=self.start.state,
             labels=self.own.labels,
@@ -330,18 +332,18 @@ class Trainer:
             origin = f"run {metrics.parent_id}" if metrics.parent_id else "a run that this database does not know"
             self.display.notify(f"Going on from step {run.position.step:,} of {origin}, as a new run.")
             run.progress.saved_best = None
-        self.display.settings(run, material, metrics.run_id)
+        self.display.settings(run, data, metrics.run_id)
         return copy
 
     def _result(self, run_id: int | None, state: Path) -> Result:
-        run, material, score, test = self.run, self.material, None, None
+        run, data, score, test = self.run, self.data, None, None
         if run.finished:
-            score = run.score or self.judge.score(run, material.validation)
-            test = score if material.split == "test" else self._test_score
-            if material.train.are_images and material.classes and not self.display.console.quiet:
-                row = generator(run.config.seed, "sample", run.position.step).integers(len(material.validation), size=1)
-                sample = material.validation.only(row)
-                self.display.sample(material, sample, self.judge.outputs(run, sample))
+            score = run.score or self.scorer.score(run, data.validation)
+            test = score if data.split == "test" else self._test_score
+            if data.train.are_images and data.classes and not self.display.console.quiet:
+                row = generator(run.config.seed, "sample", run.position.step).integers(len(data.validation), size=1)
+                sample = data.validation.only(row)
+                self.display.sample(data, sample, self.scorer.outputs(run, sample))
         self.kept.adopt()
         best, checksum = state.with_name(BEST), self.kept.checksum()
         caveats = outside_the_promise(run.job, bool(self.own.augment)) + ("the ranks differ",) * bool(self.unlike)
@@ -352,11 +354,11 @@ class Trainer:
             step=run.position.step,
             state=state,
             best_state=best if run.config.holdout and best.exists() else None,
-            split=material.split,
-            count=len(material.validation),
+            split=data.split,
+            count=len(data.validation),
             accuracy=score.accuracy if score else None,
             loss=score.loss if score else None,
-            synthetic=material.synthetic,
+            synthetic=data.synthetic,
             model=self.model,
             config=run.config,
             signal=0 if run.finished else run.signal,
@@ -372,14 +374,12 @@ class Trainer:
         )
 
 
-def _on_parts(function: Callable[..., Any], material: Material) -> Callable[..., Any]:
-    outputs, targets = (material.layouts.get(role, []) for role in ("outputs", "targets"))
+def _on_parts(function: Callable[..., Any], data: TrainingData) -> Callable[..., Any]:
+    outputs, targets = (data.layouts.get(role, []) for role in ("outputs", "targets"))
     return OnParts(function, outputs, targets) if outputs or targets else function
 
 
 def _strategy(job: Job) -> Strategy:
-    if job.config.genetic and (job.optimizer or job.schedule):
-        raise UsageError("genetic SGD has its own update and finds its own rates; leave out optimizer= and schedule=")
     strategy: Strategy = Genetic(job) if job.config.genetic else (Federated if job.partition else DataParallel)(job)
     if job.train_count < strategy.least_batch:
         raise UsageError(

@@ -17,8 +17,8 @@ from unittest import mock
 import tensorlite as tl
 from tensorlite import datasets
 from tensorlite.optim.schedules import Schedule
+from tensorlite.training.config import read_recipe
 from tensorlite.training.listeners.recording import Evaluator
-from tensorlite.training.start.config import read_recipe
 from tests import twins
 from tests.benchmarks import speedrun
 from tests.benchmarks.steps import emnist
@@ -87,7 +87,7 @@ def race():
         if run.position.step % TURN:
             return
         seconds = time.perf_counter() - start
-        turns["tensorlite"].append((seconds, evaluator.judge.score(run, evaluator.material.validation).accuracy))
+        turns["tensorlite"].append((seconds, evaluator.judge.score(run, evaluator.data.validation).accuracy))
         turns["PyTorch"].append(process.submit(peer_turn).result())
         latest = (f"{name} {own[-1][0]:.1f} s, {own[-1][1]:.2%}" for name, own in turns.items())
         print(f"to step {run.position.step}:", "; ".join(latest), flush=True)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tensorlite import nn
-from tensorlite.parallel.team import open_team
+from tensorlite.parallel.opening import open_team
 from tensorlite.robust.aggregation import RULES, Aggregator, aggregate
 from tensorlite.robust.matrix import Matrix
 from tensorlite.training.steps.data_parallel import DataParallel

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tensorlite import nn
-from tensorlite.compiler.sealing import Bundle
+from tensorlite.compiler.conv.bundles import Bundle
 from tensorlite.cpu.runtime.kernels import Program, address_of
 from tensorlite.parallel.network import Network
 from tensorlite.training.listeners.profiling import sgemm_gflops

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import tensorlite as tl
-from tensorlite.datasets.partitions import Rows, partition
+from tensorlite.datasets.partitions import Samples, partition
 from tests import twins
 from tests.benchmarks.steps import emnist
 from tests.benchmarks.timing import interleaved
@@ -51,7 +51,7 @@ def run():
         def ask(*call):
             return peer.submit(_ask, *call, parts_file=Path(folder, "parts.npz")).result()
 
-        np.savez(Path(folder, "parts.npz"), *partition(PARTITION, Rows(data.train.labels), CLIENTS, 0, 0).parts)
+        np.savez(Path(folder, "parts.npz"), *partition(PARTITION, Samples(data.train.labels), CLIENTS, 0, 0).parts)
         setups, measures = {case: ask("fastest_setup", *case) for case in CASES}, {}
         for case in CASES:
             measures["ours", case] = partial(our_round_ms, data, *case)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorlite.parallel.team import open_team
+from tensorlite.parallel.opening import open_team
 from tensorlite.robust.matrix import Matrix
 from tests.benchmarks.aggregation import letters_strategy, median_seconds
 from tests.parallel.test_mpi import LOOPBACK, find_mpiexec

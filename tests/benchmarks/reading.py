@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image
 
 from tensorlite import datasets
+from tensorlite.inference.predictor import load
 from tensorlite.reading import read_image
-from tensorlite.training.predictor import load
 from tests.benchmarks.timing import interleaved, seconds
 from tests.reading.hands import SampledHand, held_fonts
 from tests.reading.pages import compose, mistakes, photograph

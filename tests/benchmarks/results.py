@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorlite.store.metrics import Metrics
-from tensorlite.training.start.config import Config
+from tensorlite.training.config import Config
 from tests.benchmarks.timing import interleaved, seconds
 
 LAYERS = [f"{layer}.{part}" for layer in ("c1", "c2", "c3", "fc1", "fc2", "fc3") for part in ("weight", "bias")]

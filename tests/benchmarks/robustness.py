@@ -9,7 +9,7 @@ import tempfile
 import tensorlite as tl
 from tensorlite.errors import DivergedError
 from tensorlite.robust.aggregation import RULES
-from tensorlite.training.start.config import read_recipe
+from tensorlite.training.config import read_recipe
 
 SETTING = {"shards": 11, "batch_size": 176, "faulty": 2, "eval_every": 0}
 SEEDS, ALLOWED_LOSS = range(3), 0.03

@@ -10,8 +10,8 @@ from tensorlite import nn
 from tensorlite.cli import main
 from tensorlite.exchange.hello_dl import SHAPES
 from tensorlite.exchange.weights import open_state
+from tensorlite.inference.predictor import load
 from tensorlite.store.state import State, load_state, save_state
-from tensorlite.training.predictor import load
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 1, 28, 28), np.uint8)
 

@@ -3,7 +3,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from tensorlite.compiler import compiled, plan, steps
+from tensorlite.compiler import plan
 from tensorlite.cpu.runtime import arena, dispatch, helpers, kernels
 from tensorlite.cpu.runtime.pool import Pool
 
@@ -32,12 +32,13 @@ def plans(monkeypatch):
         assert all((output.base[:GUARD] == 255).all() and (output.base[-GUARD:] == 255).all() for output in outputs)
         ran.append(self)
 
-    def guarded_empty(spec):
-        outputs.append(np.full(steps.size_of(spec) + 2 * GUARD, 255, np.uint8)[GUARD:-GUARD])
+    def guarded_empty(size):
+        outputs.append(np.full(size + 2 * GUARD, 255, np.uint8)[GUARD:-GUARD])
         return outputs[-1]
 
     monkeypatch.setattr(plan, "pack", spread_out)
-    monkeypatch.setattr(compiled, "_empty", guarded_empty)
+    monkeypatch.setattr(helpers, "empty", guarded_empty)
+    monkeypatch.setattr(helpers, "borrow_arena", arena.allocate)
     monkeypatch.setattr(plan.Plan, "run", checked_run)
     return ran
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.compiler import blocking, plan
-from tensorlite.compiler.merging import Row
-from tensorlite.cpu.runtime.arena import Buffer
+from tensorlite.compiler import executable, plan
+from tensorlite.compiler.passes import blocking
+from tensorlite.compiler.passes.fusion import Row
+from tensorlite.cpu.runtime.arena import Allocation
 from tensorlite.loops import FLOAT, Loop, Store, load
 from tensorlite.nn import functional as F
 from tests.compiler.comparing import agree, outcome
@@ -17,11 +18,11 @@ from tests.compiler.test_random_graphs import COUNT, inputs_for
 @pytest.fixture
 def by_turns(monkeypatch):
     """Makes plans take so many turns however small their loops are, and lists the blocks of several rows."""
-    found, bind = [], plan._bind_block
+    found, bind = [], executable._bind_block
 
     def begin(turns):
         monkeypatch.setattr(plan, "turns_for", lambda batch: turns)
-        monkeypatch.setattr(plan, "_bind_block", lambda block, n: found.extend(block.rows[1:]) or bind(block, n))
+        monkeypatch.setattr(executable, "_bind_block", lambda block, n: found.extend(block.rows[1:]) or bind(block, n))
         monkeypatch.setattr(blocking, "LEAST_BYTES", 0)
         monkeypatch.setattr(blocking, "LEAST_ROWS", 1)
         return found
@@ -68,7 +69,7 @@ def test_a_large_batch_matches_eager_mode_and_turns_change_no_bit(plans, by_turn
 
 
 def test_loops_whose_buffers_share_a_part_of_the_arena_do_not_take_turns():
-    first, middle, last = (Buffer(1 << 20, offset=at << 20) for at in (0, 1, 2))
+    first, middle, last = (Allocation(1 << 20, offset=at << 20) for at in (0, 1, 2))
     rows = [
         Row(Loop((1 << 18,), (Store(load(target, FLOAT, [1]), -load(source, FLOAT, [1])),)), 0, ())
         for source, target in ((first, middle), (middle, last))

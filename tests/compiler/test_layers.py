@@ -7,7 +7,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
-from tensorlite.compiler import winograd
+from tensorlite.compiler.conv import winograd
 from tensorlite.loops import Loop
 from tensorlite.nn import functional as F
 from tensorlite.parallel.network import Network

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.compiler import plan
+from tensorlite.compiler.passes import pipeline
 from tests.compiler.comparing import agree, outcome
 from tests.compiler.graphs import RandomGraph
 
@@ -48,8 +48,8 @@ def test_neither_merging_nor_recomputing_changes_a_bit(monkeypatch, seed):
     graph = RandomGraph(seed)
     arrays = inputs_for(graph)
     results = [outcome(tl.compile(graph, recompute=policy), arrays) for policy in ("none", "chen", "eager-forget")]
-    monkeypatch.setattr(plan, "merge", lambda rows: rows)
-    monkeypatch.setattr(plan, "without_copies", lambda rows: rows)
+    monkeypatch.setattr(pipeline, "merge", lambda rows: rows)
+    monkeypatch.setattr(pipeline, "without_copies", lambda rows: rows)
     for other in (*results[1:], outcome(tl.compile(graph), arrays)):
         for found, wanted in zip(other, results[0], strict=True):
             np.testing.assert_array_equal(found, wanted)

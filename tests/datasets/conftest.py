@@ -8,6 +8,6 @@ def private_places(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TENSORLITE_CACHE", str(home / "cache"))
     monkeypatch.setenv("TENSORLITE_EMNIST_URL", "nowhere")
     monkeypatch.delenv("TENSORLITE_DATA", raising=False)
-    monkeypatch.setattr("tensorlite.datasets.locating.EMNIST_PACKAGE_CACHE", str(home / "emnist"))
+    monkeypatch.setattr("tensorlite.datasets.discovery.locating.EMNIST_PACKAGE_CACHE", str(home / "emnist"))
     monkeypatch.chdir(home)
     return home

@@ -51,7 +51,7 @@ def server(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.archive, server.faults, server.starts, server.knows_ranges = archive, [], [], True
         server.pauses = []
-        monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=server.pauses.append))
+        monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=server.pauses.append, time=time.time))
         monkeypatch.setenv("TENSORLITE_EMNIST_URL", f"http://127.0.0.1:{server.server_port}/gzip.zip")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(downloads, "SHA256", hashlib.sha256(archive).hexdigest())
@@ -120,7 +120,7 @@ def test_whatever_an_earlier_download_left_the_archive_comes_out_right(server, l
 def test_a_part_goes_where_its_content_range_says_and_the_rest_is_asked_for(server, total):
     server.faults = [300, part(server.archive, 256, 400, total), part(server.archive, 400, 500, total)]
     assert downloads.fetch("emnist").read_bytes() == server.archive
-    assert server.starts == [0, 300, 400, 500] and len(server.pauses) == 1
+    assert server.starts == [0, 300, 400, 500] and not server.pauses
 
 
 @pytest.mark.parametrize("how", ["beyond the end", "no Content-Range", "compressed"])
@@ -154,7 +154,7 @@ def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(server):
     asked = ["20", email.utils.formatdate(time.time() + 50, usegmt=True), "soon"]
     server.faults = [(status, b"", {"Retry-After": text}) for status, text in zip((429, 503, 503), asked, strict=True)]
     assert downloads.fetch("emnist").read_bytes() == server.archive
-    assert server.pauses == [20, pytest.approx(45, abs=5), 5]
+    assert server.pauses == [20, pytest.approx(45, abs=5), 4]
 
 
 def test_a_server_that_asks_for_a_long_pause_is_not_waited_for(server):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tensorlite.cli import main
 from tensorlite.datasets import load
-from tensorlite.datasets.partitions import Rows, partition
+from tensorlite.datasets.partitions import Samples, partition
 from tensorlite.errors import UsageError
 from tests.datasets import forms
 
@@ -18,7 +18,7 @@ LABELS = np.repeat(np.arange(10), 600)
 
 def counts(spec, clients, labels=LABELS, seed=0):
     """(clients, classes), of a partition that has every row once."""
-    parts = partition(spec, Rows(labels), clients, 4, seed).parts
+    parts = partition(spec, Samples(labels), clients, 4, seed).parts
     assert sorted(np.concatenate(parts).tolist()) == list(range(len(labels)))
     return np.array([np.bincount(labels[part], minlength=labels.max() + 1) for part in parts])
 
@@ -54,7 +54,7 @@ def test_the_seed_fixes_the_partition():
 
 def test_writers_stay_whole_among_fewer_clients():
     writers = np.arange(len(LABELS)) % 11
-    parts = partition("writer", Rows(LABELS, {"writer": writers}), 3, 4, 0).parts
+    parts = partition("writer", Samples(LABELS, {"writer": writers}), 3, 4, 0).parts
     assert sorted(len(set(writers[part])) for part in parts) == [3, 4, 4]
 
 
@@ -75,7 +75,9 @@ def test_writers_stay_whole_among_fewer_clients():
 )
 def test_a_partition_that_cannot_be_made_is_refused(spec, clients, facts, cause):
     with pytest.raises(UsageError, match=cause):
-        partition(spec, Rows(np.arange(6) % 3, {name: np.array(each) for name, each in facts.items()}), clients, 4, 0)
+        partition(
+            spec, Samples(np.arange(6) % 3, {name: np.array(each) for name, each in facts.items()}), clients, 4, 0
+        )
 
 
 # Sets in which an image's first pixel is its writer's number.
@@ -146,7 +148,7 @@ def test_each_writer_is_a_client_in_whatever_form_the_data_names_them(form, tmp_
     monkeypatch.chdir(tmp_path)
     FORMS[form]()
     train = load(tmp_path, find_letters=False, image_size=8).train
-    parts, names = partition("writer", Rows(train.labels, train.facts), None, 4, 0)
+    parts, names = partition("writer", Samples(train.labels, train.facts), None, 4, 0)
     assert [re.sub(r"\D", "", name) for name in names] == ["2", "7", "10"]
     assert [set(train.images[part, 0, 0, 0].tolist()) for part in parts] == [{2}, {7}, {10}]
 

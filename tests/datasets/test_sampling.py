@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tensorlite import datasets
-from tensorlite.datasets import drawn
+from tensorlite.datasets import synthetic
 from tensorlite.errors import UsageError
 
 SORTED = np.repeat([0, 1, 2], [600, 300, 10])
@@ -28,7 +28,7 @@ def test_the_last_rows_are_held_out_unless_the_file_is_sorted():
 
 
 def test_without_emnist_the_synthetic_letters_are_drawn_and_the_user_is_told(monkeypatch):
-    monkeypatch.setattr(drawn, "PER_ROUND", 10)
+    monkeypatch.setattr(synthetic, "PER_ROUND", 10)
     notices = []
     dataset = datasets.load(notify=notices.append, seed=4)
     assert dataset.synthetic and "synthetic" in notices[-1] and "tensorlite data download" in notices[-1]

@@ -8,8 +8,8 @@ from tensorlite import datasets
 from tensorlite.errors import StateError
 from tensorlite.exchange import hello_dl
 from tensorlite.exchange.weights import open_state
+from tensorlite.inference.predictor import load
 from tensorlite.store.state import State, save_state
-from tensorlite.training.predictor import load
 
 MATRICES = [(32, 3, 3), (32, 1, 1), (2048, 3, 3), (64, 1, 1), (8192, 3, 3), (128, 1, 1)]
 MATRICES += [(1, 64, 512), (1, 64, 1), (1, 128, 64), (1, 128, 1), (1, 26, 128), (1, 26, 1)]
@@ -99,15 +99,15 @@ def test_a_folder_of_runs_suggests_one_of_them(tmp_path):
         open_state(tmp_path)
 
 
-def test_a_real_state_gives_hello_dls_own_log_probabilities(material):
-    expected = np.loadtxt(material("fixtures/hello-dl/log-probabilities.csv"), str, delimiter=",", skiprows=1)
-    predictor, data = load(material("fixtures/hello-dl/letters.state")), datasets.load(material("data/emnist"))
+def test_a_real_state_gives_hello_dls_own_log_probabilities(real_file):
+    expected = np.loadtxt(real_file("fixtures/hello-dl/log-probabilities.csv"), str, delimiter=",", skiprows=1)
+    predictor, data = load(real_file("fixtures/hello-dl/letters.state")), datasets.load(real_file("data/emnist"))
     logits = predictor.logits(data.test.images[expected[:, 0].astype(int)])
     ours = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     np.testing.assert_allclose(ours, expected[:, 2:].astype(float), atol=1e-3)
     assert predictor.evaluate(data).accuracy == pytest.approx(0.860, abs=5e-4)
 
 
-def test_a_real_older_state_is_refused(material):
+def test_a_real_older_state_is_refused(real_file):
     with pytest.raises(StateError, match=r"c2.weight is 64 of 3×3 .* c3.weight is 128 of 3×3"):
-        open_state(material("fixtures/hello-dl/older-layout.state"))
+        open_state(real_file("fixtures/hello-dl/older-layout.state"))

@@ -6,10 +6,11 @@ from PIL import Image
 
 import tensorlite as tl
 from tensorlite import nn
+from tensorlite.autograd.onnx import Onnx
 from tensorlite.datasets import Preparation
 from tensorlite.errors import UsageError
 from tensorlite.nn import functional as F
-from tensorlite.nn.loading import built_in_models
+from tensorlite.nn.model_files import built_in_models
 from tests import zoo
 from tests.autograd.spelling_table import NUMPY, TORCH
 from tests.autograd.test_spellings import function_of
@@ -17,7 +18,7 @@ from tests.autograd.test_spellings import function_of
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-from tensorlite.exchange.onnx import conversion, export_onnx  # noqa: E402
+from tensorlite.exchange.onnx import export_onnx  # noqa: E402
 
 SHAPE = (2, 7, 6)
 
@@ -156,7 +157,7 @@ def test_what_cannot_be_exported_is_named_and_no_file_is_left(function, message,
 
 
 def test_a_node_of_the_wrong_type_is_named_and_never_written(tmp_path, monkeypatch):
-    monkeypatch.setitem(conversion.FORMS, "exp", lambda w, x: w.add("Not", x))
+    monkeypatch.setattr(tl.exp, "onnx", Onnx("Not"))
     with pytest.raises(UsageError, match=r"cannot be exported.*exp/Not"):
         export_onnx(Apply(tl.exp), tmp_path / "model.onnx", SHAPE, ["a"])
     assert not list(tmp_path.iterdir())

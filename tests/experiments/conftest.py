@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from tensorlite.store.metrics import Metrics
-from tensorlite.training.start.config import Config
+from tensorlite.training.config import Config
 from tests.training.conftest import bench  # noqa: F401
 
 

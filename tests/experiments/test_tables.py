@@ -91,6 +91,6 @@ def test_names_tags_and_notes_stay_text(record, answer):
     escaped = r"=1\textbar{}2 \textless{}b\textgreater{}\&\_50\% \textbackslash{}input\{x\} \$a\$"
     assert [answer(f"runs {flag} --latex").count(escaped) for flag in ("", "--group")] == [3, 2]
     in_html = r"=1|2 &lt;b&gt;&amp;_50% \input{x} $a$"
-    assert MarkdownIt().enable("table").render(answer("runs --markdown")).count(f"<td>{in_html}</td>") == 3
+    assert MarkdownIt().enable("table").render(answer("runs --markdown")).count(f">{in_html}</td>") == 3
     answer("report")
     assert Path("runs/report.html").read_text("utf-8").count(f">{in_html}</td>") == 3

@@ -58,5 +58,13 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, capsys):
 
 def test_the_reference_has_every_public_name():
     text = "".join((ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8") for page in ("api", "pytorch"))
-    names = [*tl.__all__, *nn.__all__, *nn.functional.__all__]
+    names = [
+        *tl.__all__,
+        *(
+            name
+            for module in (nn, nn.functional)
+            for name, x in vars(module).items()
+            if callable(x) and name not in ("lacking", "__getattr__")
+        ),
+    ]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(]", text)] == []

@@ -7,7 +7,7 @@ import tensorlite as tl
 from tensorlite import nn
 from tensorlite.errors import UsageError
 from tensorlite.nn import functional as F
-from tensorlite.nn.loading import blame
+from tensorlite.nn.model_files import blame
 
 MODEL = """\
 from tensorlite import nn

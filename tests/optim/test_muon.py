@@ -8,7 +8,7 @@ from tensorlite import nn, optim
 from tensorlite.cpu.runtime.kernels import Program
 from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import UsageError
-from tensorlite.optim.flat import flat_optimizer
+from tensorlite.optim.flat_optimizer import flat_optimizer
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import make_rule
 from tests.training.workbench import bars

@@ -9,7 +9,7 @@ from tensorlite import optim
 from tensorlite.autograd import Tensor
 from tensorlite.cpu.runtime.kernels import Program
 from tensorlite.errors import ShapeError, StateError, UsageError
-from tensorlite.optim.flat import FlatOptimizer
+from tensorlite.optim.flat_optimizer import FlatOptimizer
 from tensorlite.optim.penalties import Penalties
 from tensorlite.optim.rules import make_rule
 
@@ -70,7 +70,9 @@ def train(optimizer, tensors, steps):
 def flat_optimizer(name, options, **penalties):
     options = {key: value for key, value in options.items() if key != "lr"}
     options |= dict(zip(("beta1", "beta2"), options.pop("betas", ()), strict=False))
-    rule = make_rule(name + ":" + ",".join(f"{key}={value}" for key, value in options.items()))
+    rule = make_rule(
+        name + ":" + ",".join(f"{key}={value}" for key, value in options.items()), momentum=0 if name == "SGD" else None
+    )
     return FlatOptimizer(START.astype(np.float32), rule, Penalties(**penalties))
 
 
@@ -114,13 +116,13 @@ def test_penalties_and_clipping_follow_pytorch(torch, penalties):
     [([3, -4], {"l1": 1}, [1, -1]), ([3, -4], {"l2": 1}, [0.6, -0.8]), ([0, 0], {"l1": 1, "l2": 1}, [0, 0])],
 )
 def test_a_penalty_pulls_along_its_gradient(weights, penalties, pull):
-    optimizer = FlatOptimizer(np.array(weights, np.float32), make_rule("sgd"), Penalties(**penalties))
+    optimizer = FlatOptimizer(np.array(weights, np.float32), make_rule("sgd:momentum=0"), Penalties(**penalties))
     assert update(optimizer, 1.0, np.zeros(2, np.float32))
     np.testing.assert_allclose(weights - optimizer.weights, pull, atol=1e-6)
 
 
 def test_clipping_tames_a_gradient_whose_square_overflows():
-    optimizer = FlatOptimizer(np.zeros(2, np.float32), make_rule("sgd"), Penalties(clip_norm=5))
+    optimizer = FlatOptimizer(np.zeros(2, np.float32), make_rule("sgd:momentum=0"), Penalties(clip_norm=5))
     assert update(optimizer, 1.0, np.array([3e30, 4e30], np.float32))
     np.testing.assert_allclose(optimizer.weights, [-3, -4], rtol=1e-6)
 
@@ -198,7 +200,7 @@ def test_an_option_behind_the_name_beats_the_flag():
         (lambda: make_rule("lion"), "sgd, adam, adamw, muon, adagrad, adadelta, rmsprop"),
         (lambda: make_rule("adam:beta=1"), "beta1, beta2, eps"),
         (lambda: make_rule("adam:beta2=1"), "beta2 must be at least 0 and below 1"),
-        (lambda: make_rule("sgd:nesterov"), "needs a momentum"),
+        (lambda: make_rule("sgd:nesterov,momentum=0"), "needs a momentum"),
         (lambda: optim.Adam(parameters(), rho=0.5), "no option 'rho'; choose from lr, "),
         (lambda: optim.Adam(parameters(), betas=(0.9, 1.5)), "beta2"),
         (lambda: optim.Adam(parameters(), lr=-1), "learning rate"),

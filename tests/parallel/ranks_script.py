@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from tensorlite.errors import TensorliteError
-from tensorlite.parallel.team import open_team
+from tensorlite.parallel.opening import open_team
 
 
 def main(mishap):

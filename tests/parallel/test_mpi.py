@@ -12,7 +12,8 @@ from safetensors.numpy import load_file
 
 import tensorlite as tl
 from tensorlite.errors import UsageError
-from tensorlite.parallel.team import launched_as, open_team
+from tensorlite.parallel.launcher import launched_as
+from tensorlite.parallel.opening import open_team
 
 SCRIPT = Path(__file__).with_name("ranks_script.py")
 LOOPBACK = (
@@ -123,7 +124,7 @@ def test_one_process_in_a_slurm_allocation_needs_no_mpi(monkeypatch):
 MODEL = """
 import os, signal
 from tensorlite import nn
-from tensorlite.parallel.team import launched_as
+from tensorlite.parallel.launcher import launched_as
 from tensorlite.training.steps.shards import Shards
 
 def build(image_shape, classes, dropout):

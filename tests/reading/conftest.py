@@ -4,8 +4,8 @@ from importlib import resources
 import numpy as np
 import pytest
 
-from tensorlite.datasets.drawn import draw_round
-from tensorlite.training.predictor import load
+from tensorlite.datasets.synthetic import draw_round
+from tensorlite.inference.predictor import load
 
 
 @pytest.fixture(scope="session")

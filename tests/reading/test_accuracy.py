@@ -12,14 +12,14 @@ from tensorlite.reading import read_image, transposition_warning
 from tests.reading.pages import accuracies
 
 
-def test_a_phone_photo_of_eleven_letters_is_read(material, shipped):
-    letters = read_image(material("fixtures/photos/a-to-k.jpg"), shipped).letters
+def test_a_phone_photo_of_eleven_letters_is_read(real_file, shipped):
+    letters = read_image(real_file("fixtures/photos/a-to-k.jpg"), shipped).letters
     assert len(letters) == 11
     assert sum(letter.text == wanted for letter, wanted in zip(letters, "abcdefghijk", strict=True)) >= 9
 
 
-def test_pages_of_validation_letters_are_read_within_three_points_of_the_letters_alone(material, shipped, tmp_path):
-    train = datasets.load(material("data/emnist")).train
+def test_pages_of_validation_letters_are_read_within_three_points_of_the_letters_alone(real_file, shipped, tmp_path):
+    train = datasets.load(real_file("data/emnist")).train
     direct, pages = accuracies(shipped, train.images[-650:], train.labels[-650:], tmp_path / "page.jpg")
     assert direct > 0.9
     assert pages >= direct - 0.03

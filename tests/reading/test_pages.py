@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from tensorlite.reading import read_image
 from tensorlite.reading.judging import judge
-from tensorlite.reading.practice import CLUTTER, Writer, crop
+from tensorlite.reading.practice import CLUTTER, Hand, crop
 from tests.reading.hands import FontHand
 from tests.reading.pages import mistakes, typeset
 from tests.reading.sheets import sheet
@@ -83,7 +83,7 @@ def test_a_letter_with_an_umlaut_has_one_box_that_holds_its_dots(shipped):
 
 def test_the_shipped_model_tells_clutter_from_letters(shipped):
     labels = np.r_[np.arange(104) % CLUTTER, [CLUTTER] * 104]
-    _, clutter = judge(shipped, Writer(np.random.default_rng(7)).crops(labels, shipped.image_shape))
+    _, clutter = judge(shipped, Hand(np.random.default_rng(7)).crops(labels, shipped.image_shape))
     assert np.mean(clutter[:104] > 0.5) < 0.03 and np.mean(clutter[104:] > 0.5) > 0.85
 
 

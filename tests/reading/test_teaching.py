@@ -7,7 +7,7 @@ from PIL import ImageOps
 import tensorlite as tl
 from tensorlite.cli import main
 from tensorlite.reading import read_image, teach
-from tensorlite.reading.pairing import Found, pair, symbols_of
+from tensorlite.reading.alignment import FoundLetter, pair, symbols_of
 from tests.reading.pages import typeset
 
 ALPHABET = tuple("abcdefghijklmnopqrstuvwxyz")
@@ -92,7 +92,7 @@ def test_a_lesson_that_cannot_be_right_is_refused_and_writes_nothing(command, tm
 
 def test_a_missing_letter_and_an_extra_one_do_not_shift_those_between():
     found = [
-        Found(None, None, np.eye(26)[ALPHABET.index(name)], "p", 1, (at, 0, at + 1, 1), not at)
+        FoundLetter(None, None, np.eye(26)[ALPHABET.index(name)], "p", 1, (at, 0, at + 1, 1), not at)
         for at, name in enumerate("abdefzgh")
     ]
     pairing = pair(found, symbols_of("abcdefgh", ALPHABET), ALPHABET)

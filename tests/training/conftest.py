@@ -9,5 +9,5 @@ def bench(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TENSORLITE_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TENSORLITE_DATA", raising=False)
-    monkeypatch.setattr("tensorlite.datasets.locating.EMNIST_PACKAGE_CACHE", str(tmp_path / "emnist"))
+    monkeypatch.setattr("tensorlite.datasets.discovery.locating.EMNIST_PACKAGE_CACHE", str(tmp_path / "emnist"))
     return Workbench(capsys)

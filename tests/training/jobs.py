@@ -1,15 +1,16 @@
 """A strategy's Job over arrays in memory, without the rest of the trainer."""
 
 from tensorlite.parallel.network import Network
-from tensorlite.training.start.config import Config
-from tensorlite.training.start.material import Examples
+from tensorlite.training.config import Config
+from tensorlite.training.start.examples import Examples
 from tensorlite.training.steps.feeding import Feed
 from tensorlite.training.steps.strategy import Job
 
 
 def make_job(model, inputs, labels, team, *, own=None, **settings):
     """`own` holds the caller's aggregator or attack."""
-    config = Config.of(**settings)
+    config = Config.of(**settings, **dict.fromkeys(own or (), "function own"))
+    config.check_all(())
     return Job(
         config=config,
         network=Network(model, workers=team.pool.size),

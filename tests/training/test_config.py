@@ -7,9 +7,11 @@ from tensorlite import Tensor
 from tensorlite.errors import UsageError
 from tensorlite.nn import build_model
 from tensorlite.nn.ensemble import members_in
-from tensorlite.training.start.config import SETTINGS, Config, flag, parse_interval, read_recipe, value_type
+from tensorlite.settings import flag
+from tensorlite.training.config import SETTINGS, Config, read_recipe
+from tensorlite.training.settings.results import parse_interval
 
-NUMERIC = [name for name, setting in SETTINGS.items() if value_type(setting) in (int, float)]
+NUMERIC = [name for name, setting in SETTINGS.items() if setting.kind in (int, float)]
 
 
 @pytest.mark.parametrize("name", NUMERIC)

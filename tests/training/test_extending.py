@@ -265,7 +265,7 @@ def test_several_inputs_targets_and_outputs(by_name):
         ({"optimizer": tl.optim.SGD(Scaled().parameters())}, "not this model's"),
         ({"optimizer": grouped, "lr": 0.1}, "would not reach"),
         ({"optimizer": 3}, "must be a name"),
-        ({"optimizer": Signum, "genetic": True}, "its own update"),
+        ({"optimizer": Signum, "genetic": True}, "their own SGD steps"),
         ({"schedule": lambda step: None}, "one number"),
         ({"metrics": {"loss": F.mse_loss}}, "another name"),
         ({"augment": lambda x, y, generator: (x[:1], y)}, "keep both alike"),

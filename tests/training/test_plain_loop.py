@@ -221,7 +221,7 @@ def test_a_callbacks_change_is_seen_however_it_is_read_and_a_number_is_planned_f
         Plan, "__init__", lambda plan, *given, **more: plans.append(given[1]) or make(plan, *given, **more)
     )
     assert_alike(fit(Net(forward), loss=loss, steps=6, callbacks=lambda at: reweigh(at.model, at.step)).model, twin)
-    assert sum(bool(ports.cotangents) for ports in plans) == 2 * 2  # sizes of shard
+    assert sum(bool(ports.seeds) for ports in plans) == 2 * 2  # sizes of shard
 
 
 # What is not trained

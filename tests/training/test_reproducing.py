@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tensorlite.report.summary import settings_between
+from tensorlite.training.config import Config
 from tensorlite.training.stages import Change
-from tensorlite.training.start.config import Config
 from tests.training.workbench import SMALL, after_step, write_bars
 
 

@@ -6,9 +6,9 @@ import pytest
 import tensorlite as tl
 from tensorlite import nn
 from tensorlite.errors import DivergedError
-from tensorlite.parallel.team import open_team
+from tensorlite.parallel.opening import open_team
+from tensorlite.training.genetic.race import MOST_FAILURES, Genetic
 from tensorlite.training.steps.data_parallel import DataParallel
-from tensorlite.training.steps.genetic import MOST_FAILURES, Genetic
 from tests.training.jobs import make_job
 
 POINTS, ROWS = np.random.default_rng(0).standard_normal((32, 3), np.float32), np.arange(32)

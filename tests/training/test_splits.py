@@ -10,7 +10,7 @@ import pytest
 import tensorlite as tl
 from tensorlite import datasets
 from tensorlite.store.state import load_state, save_state
-from tensorlite.training.start.material import gather
+from tensorlite.training.start.examples import gather
 from tensorlite.training.start.resuming import settle
 from tests.training import shapes
 from tests.training.workbench import bars
@@ -27,8 +27,8 @@ def pictures(bench):
 
 def sides(state=None, given=None, **settings):
     """The images that a run would train, validate and, beside a holdout, test on."""
-    material = gather(settle(state, {"model": "tiny.py", **settings}), given, lambda _: None)
-    parts = filter(None, (material.train, material.validation, material.test))
+    real_file = gather(settle(state, {"model": "tiny.py", **settings}), given, lambda _: None)
+    parts = filter(None, (real_file.train, real_file.validation, real_file.test))
     return [{image.tobytes() for image in part.inputs[... if part.rows is None else part.rows]} for part in parts]
 
 

@@ -67,7 +67,7 @@ def test_the_seed_and_each_regulariser_change_the_course(bench):
 
 
 def test_without_data_it_says_that_the_letters_are_synthetic(bench, monkeypatch):
-    monkeypatch.setattr("tensorlite.datasets.drawn.PER_ROUND", 10)
+    monkeypatch.setattr("tensorlite.datasets.synthetic.PER_ROUND", 10)
     outcome = bench.run("train --steps 1 --model small.py")
     assert "tensorlite data download" in outcome.err and "synthetic" in outcome.out
     assert "synthetic" in bench.run("evaluate runs/1 --model small.py").out
@@ -145,8 +145,8 @@ def test_pytorchs_weights_start_a_run_that_takes_pytorchs_first_step(bench, torc
         np.testing.assert_allclose(ours[name], value.detach(), atol=1e-5)
 
 
-def test_a_hello_dl_state_is_scored_and_trained_on(bench, material):
-    state, data = material("fixtures/hello-dl/letters.state"), material("data/emnist")
+def test_a_hello_dl_state_is_scored_and_trained_on(bench, real_file):
+    state, data = real_file("fixtures/hello-dl/letters.state"), real_file("data/emnist")
     assert bench.json(f"evaluate {state} --data {data}")["accuracy"] == pytest.approx(0.860, abs=5e-4)
     assert bench.json(f"train {state} --data {data} --steps 1 --lr 1e-4 --holdout 260")["accuracy"] > 0.75
 

@@ -11,9 +11,9 @@ import llvmlite.binding as llvm
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
-from tensorlite.cpu.codegen import nests, products
-from tensorlite.cpu.codegen.writer import Writer
-from tensorlite.cpu.runtime import cache
+from tensorlite.cpu.codegen import gemm, nests
+from tensorlite.cpu.codegen.llvm_ir import IrWriter
+from tensorlite.cpu.runtime import kernel_cache
 from tensorlite.cpu.runtime.kernels import CODEGEN, LANES, REGISTERS, Call, Place, Sharing, address_of
 from tensorlite.loops import Expr, Loop, View
 
@@ -31,9 +31,9 @@ def bind(loop: Loop, home_of: Callable[[Any], Home] = lambda memory: memory) -> 
     homes = [(home_of(memory), offset) for memory, (_, offset) in names.memories.items()]
     form: tuple
     if is_product:
-        tiles = products.tiling(loop)
+        tiles = gemm.tiling(loop)
         rows = tiles.row_count(loop)
-        homes.append((products.row_table(loop, tiles), 0))
+        homes.append((gemm.row_table(loop, tiles), 0))
         shape = (*[2] * min(1, tiles.rows), *loop.shape[1 : tiles.rows], *[2] * (tiles.column - tiles.rows))
         form, sizes = (
             (general._replace(shape=shape + loop.shape[tiles.column :]), tiles, rows % tiles.height),
@@ -63,7 +63,7 @@ def _sharing(loop: Loop, axis: int, unit: int, cycles: int, counted: int) -> Sha
     return Sharing(loop.shape[axis] // unit, cycles, counted, steps) if unit else None
 
 
-def _product_sharing(loop: Loop, tiles: products.Tiling, pointers: int) -> Sharing | None:
+def _product_sharing(loop: Loop, tiles: gemm.Tiling, pointers: int) -> Sharing | None:
     """By batches or by whole tiles of rows; no sum is cut.
 
     Where the batches are Winograd's positions, the rows are the tiles that the same worker has just transformed.
@@ -113,14 +113,14 @@ def _load(form: tuple, pointers: int, numbers: int) -> int:
         return len(lines)
 
     stores = [(line(target), line(value), *rest) for target, value, *rest in loop.stores]
-    sources = [cache.source_digest(module) for module in (__name__, nests.__name__, products.__name__)]
+    sources = [kernel_cache.source_digest(module) for module in (__name__, nests.__name__, gemm.__name__)]
     machine = sources, llvmlite.__version__, CODEGEN.magic_tuple(), LANES, REGISTERS
     facts = machine, loop.shape, loop.block, lines, stores, form[1:]
     name = f"loop_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
-    if (code := cache.read(name)) is None:
-        writer = Writer(name, pointers, numbers)
-        (products.write_product if form[1:] else nests.write_nest)(writer, *form)
-        cache.write(name, code := _machine_code(writer.finish()))
+    if (code := kernel_cache.read(name)) is None:
+        writer = IrWriter(name, pointers, numbers)
+        (gemm.write_product if form[1:] else nests.write_nest)(writer, *form)
+        kernel_cache.write(name, code := _machine_code(writer.finish()))
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
     return _engine().get_function_address(name)

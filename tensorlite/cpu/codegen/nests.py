@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensorlite.cpu.codegen.writer import I1, Lanes, Position, Value, Writer, register, whole
+from tensorlite.cpu.codegen.llvm_ir import I1, IrWriter, Lanes, LoopIndices, Value, register, whole
 from tensorlite.cpu.runtime.kernels import LANES
 from tensorlite.loops import ON_FLOAT32, Axis, Expr, Loop, Store, constant
 
@@ -36,7 +36,7 @@ def arranged(loop: Loop) -> Loop:
     return loop.moved([Axis(loop.shape[axis], axis) for axis in order])
 
 
-def write_nest(w: Writer, loop: Loop) -> None:
+def write_nest(w: IrWriter, loop: Loop) -> None:
     """The first axis has as many points as the kernel's first number says, but for a tail within 16."""
     stops: list[Value | int] = [w.numbers[0], *loop.shape[1:]]
     reductions, last = [store for store in loop.stores if store.how == "reduce"], len(loop.shape) - 1
@@ -48,7 +48,7 @@ def write_nest(w: Writer, loop: Loop) -> None:
         )  # taps may overlap, so all 16 lanes take each in turn
         size = 1 if scatters else loop.block or len(loop.stores)
         with w.loops(stops[:-1]) as outer:
-            for pieces in _turns(w, loop, stops[-1], LANES if _heavy(loop) and not scatters else LOGICAL_LANES):
+            for pieces in _turns(w, loop, stops[-1], LANES if _is_costly(loop) and not scatters else LOGICAL_LANES):
                 registers = [Lanes(w, [*outer, start], width) for start, width, _ in pieces]
                 for first, lanes in itertools.product(range(0, len(loop.stores), size), registers):
                     _store(lanes, loop.stores[first : first + size])
@@ -93,17 +93,17 @@ def operations(loop: Loop) -> int:
     return len(loop.stores) + sum(40 if expr.op in ON_FLOAT32 else 1 for expr in seen)
 
 
-def _heavy(loop: Loop) -> bool:
+def _is_costly(loop: Loop) -> bool:
     """Whether a turn is so long that a second register in it would only take longer to compile."""
     return operations(loop) > 40
 
 
 def _light(loop: Loop) -> bool:
     """Whether a single sum is all that it does, and would wait for its own additions."""
-    return len(loop.stores) == 1 and not _heavy(loop)
+    return len(loop.stores) == 1 and not _is_costly(loop)
 
 
-def _turns(w: Writer, loop: Loop, stop: Value | int, step: int) -> Iterator[list[Piece]]:
+def _turns(w: IrWriter, loop: Loop, stop: Value | int, step: int) -> Iterator[list[Piece]]:
     """The registers of a turn along the last axis, given within their loop; and then those of the tail."""
     tail = loop.shape[-1] % step
     end = stop - tail if isinstance(stop, int) else w.b.and_(stop, whole(-step))
@@ -145,7 +145,13 @@ def _deliver(lanes: Lanes, loop: Loop, store: Store, total: Value) -> None:
 
 
 def _reduce_columns(
-    w: Writer, loop: Loop, reductions: list[Store], outer: Position, inner: int, stop: Value | int, pieces: list[Piece]
+    w: IrWriter,
+    loop: Loop,
+    reductions: list[Store],
+    outer: LoopIndices,
+    inner: int,
+    stop: Value | int,
+    pieces: list[Piece],
 ) -> None:
     """Each lane has its own target, and takes the values along the axis `inner` in order."""
     ends = [Lanes(w, [*outer, start], width) for start, width, _ in pieces]
@@ -161,7 +167,7 @@ def _reduce_columns(
             _deliver(end, loop, store, w.b.load(total))
 
 
-def _reduce_row(w: Writer, loop: Loop, reductions: list[Store], outer: Position, stop: Value | int) -> None:
+def _reduce_row(w: IrWriter, loop: Loop, reductions: list[Store], outer: LoopIndices, stop: Value | int) -> None:
     """Point i goes to logical lane i mod 16. Then the upper half of the lanes joins the lower, four times over."""
     end = Lanes(w, [*outer, 0], 1)
     totals = [[w.variable(end[_neutral(store)]) for _ in range(LOGICAL_LANES // LANES)] for store in reductions]
@@ -197,7 +203,7 @@ def _transposed_axis(loop: Loop) -> int | None:
     return strides.index(1) if suits and loop.shape[strides.index(1)] >= 4 else None
 
 
-def _transpose(w: Writer, loop: Loop, across: int, stops: list[Value | int]) -> None:
+def _transpose(w: IrWriter, loop: Loop, across: int, stops: list[Value | int]) -> None:
     """Squares of a register's size, each turned by swapping every bit of a row's number with that of a lane's."""
     (target, source, _, _), turned = loop.stores[0], loop._replace(shape=(loop.shape[across],))
     with w.loops([1 if axis == across else stop for axis, stop in enumerate(stops[:-1])]) as outer:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64
-HEAD = ALIGNMENT  # for `run_calls`: where a callback reports a fault, and the worker's desk
+HEAD = ALIGNMENT  # for `run_calls`: where a callback reports a fault, and the worker's mailbox
 HUGE_PAGE = 2 << 20
 TAIL = 1024  # the sparse kernels read, and ignore, up to 12 registers past the end of a buffer
 
@@ -21,7 +21,7 @@ def aligned(size: int) -> int:
 
 
 @dataclass(eq=False, slots=True)
-class Buffer:
+class Allocation:
     size: int
     first: int = 0  # the first and the last moment at which it is used
     last: int = 0
@@ -30,7 +30,7 @@ class Buffer:
     serial: int = field(default_factory=itertools.count().__next__)
 
 
-def pack(buffers: Sequence[Buffer]) -> int:
+def pack(buffers: Sequence[Allocation]) -> int:
     """Set each buffer's offset, and return the arena's size.
 
     The problem is hard, so we place the largest first and, if that wastes room, try the longest-lived first.

@@ -3,8 +3,8 @@
 Being woken, be it for work or for the GIL, takes longer than most waits within a step. The queue is a `board` of words
 that all workers share. A job is a row of JOB_WORDS words, as `Program.bind` gives them.
 
-Behind the board each worker has a desk. If there are more workers than jobs, one that runs a job lays out parts of its
-larger calls there, and those who are idle take them.
+Behind the board each worker has a mailbox. If there are more workers than jobs, one that runs a job lays out parts of
+its larger calls there, and those who are idle take them.
 """
 
 import os
@@ -20,9 +20,9 @@ from numba.extending import intrinsic
 from tensorlite.cpu.runtime.arena import allocate
 from tensorlite.cpu.runtime.kernels import Longs, address, advance, enter, helper, kernel, new_row, subroutine, words_at
 
-LINE = 16  # words in the board and in each desk, so that no two share a cache line
+LINE = 16  # words in the board and in each mailbox, so that no two share a cache line
 UNTAKEN, UNDONE, COUNT, JOBS, ARENAS, WORKERS, CORES = range(7)  # three counts of jobs, two tables, two counts more
-SHARE, BOARD, PARTS_UNTAKEN, PARTS_UNDONE, LAST_PART, PARTS, ENTRY, ROW, ARGUMENTS, STEPS = range(10)  # a desk
+SHARE, BOARD, PARTS_UNTAKEN, PARTS_UNDONE, LAST_PART, PARTS, ENTRY, ROW, ARGUMENTS, STEPS = range(10)  # a mailbox
 PARTS_A_CORE = 4  # of a long call, so that a slow core takes less of it
 JOB_WORDS = 6
 LOOKS = 32  # at a counter, before the core is offered to others
@@ -66,53 +66,59 @@ _subtract, _exchange = _atomic("sub"), _atomic("xchg")
 
 
 @helper
-def _run_part(desk: Longs, part: int) -> None:
-    row, whole, steps = new_row(), words_at(desk[ROW]), words_at(desk[STEPS])
+def _run_part(mailbox: Longs, part: int) -> None:
+    row, whole, steps = new_row(), words_at(mailbox[ROW]), words_at(mailbox[STEPS])
     units, counted = steps[0], steps[1]
-    first, stop = part * units // desk[PARTS], (part + 1) * units // desk[PARTS]
-    for i in range(desk[ARGUMENTS]):
+    first, stop = part * units // mailbox[PARTS], (part + 1) * units // mailbox[PARTS]
+    for i in range(mailbox[ARGUMENTS]):
         row[i] = whole[i] + first * steps[2 + i]
     row[counted] = (whole[counted] if stop == units else stop * steps[2 + counted]) - first * steps[2 + counted]
-    enter(desk[ENTRY], row)
+    enter(mailbox[ENTRY], row)
 
 
 @helper
-def _claim(desk: Longs) -> bool:
-    untaken = advance(desk, PARTS_UNTAKEN)
+def _claim(mailbox: Longs) -> bool:
+    untaken = advance(mailbox, PARTS_UNTAKEN)
     return _glance(untaken) > 0 and _subtract(untaken, 1) > 0
 
 
 @helper
-def _take_part(desk: Longs) -> bool:
-    """The desk is read only once a part is ours, since its owner then waits for us."""
-    if not _claim(desk):
+def _take_part(mailbox: Longs) -> bool:
+    """The mailbox is read only once a part is ours, since its owner then waits for us."""
+    if not _claim(mailbox):
         return False
-    _run_part(desk, _subtract(advance(desk, LAST_PART), 1))
-    _subtract(advance(desk, PARTS_UNDONE), 1)
+    _run_part(mailbox, _subtract(advance(mailbox, LAST_PART), 1))
+    _subtract(advance(mailbox, PARTS_UNDONE), 1)
     return True
 
 
 @kernel
-def share(desk: Longs, entry: int, row: Longs, arguments: int, steps: int, most_parts: int) -> None:
+def share(mailbox: Longs, entry: int, row: Longs, arguments: int, steps: int, most_parts: int) -> None:
     """Make one call on the cores that there are for each job that is not done.
 
     Its owner takes parts from the front and the others from the back, so each keeps to the data of the call before.
     """
-    board = words_at(desk[BOARD])
+    board = words_at(mailbox[BOARD])
     jobs = max(1, _glance(advance(board, UNDONE)))
     parts = min(most_parts, (board[CORES] + jobs - 1) // jobs)
     if parts < 2:
         enter(entry, row)
         return
     parts = max(parts, min(PARTS_A_CORE * parts, most_parts if words_at(steps)[0] == most_parts else most_parts // 4))
-    desk[PARTS], desk[ENTRY], desk[ROW], desk[ARGUMENTS], desk[STEPS] = parts, entry, address(row), arguments, steps
-    desk[PARTS_UNDONE], desk[LAST_PART], own, looks = parts - 1, parts - 1, 0, 0
-    _exchange(advance(desk, PARTS_UNTAKEN), parts - 1)
-    _run_part(desk, 0)
-    while _claim(desk):
+    mailbox[PARTS], mailbox[ENTRY], mailbox[ROW], mailbox[ARGUMENTS], mailbox[STEPS] = (
+        parts,
+        entry,
+        address(row),
+        arguments,
+        steps,
+    )
+    mailbox[PARTS_UNDONE], mailbox[LAST_PART], own, looks = parts - 1, parts - 1, 0, 0
+    _exchange(advance(mailbox, PARTS_UNTAKEN), parts - 1)
+    _run_part(mailbox, 0)
+    while _claim(mailbox):
         own += 1
-        _run_part(desk, own)
-    while _glance(advance(desk, PARTS_UNDONE)) > own:
+        _run_part(mailbox, own)
+    while _glance(advance(mailbox, PARTS_UNDONE)) > own:
         looks += 1
         if looks % (LOOKS * LOOKS) == 0:
             _yield_core()

@@ -1,6 +1,8 @@
 """For loops written by hand: the process's own idle workers, and memory that is used again without page faults."""
 
 import atexit
+import bisect
+import contextlib
 import functools
 import os
 import threading
@@ -22,6 +24,7 @@ LEAST_RECYCLED, MOST_IDLE = 1 << 16, 1 << 28  # bytes
 
 _helped = threading.Lock()  # one thread at a time has the helpers; any other works alone
 _idle: dict[int, list[np.ndarray]] = defaultdict(list)
+_arenas: list[np.ndarray] = []  # the idle ones, by size
 
 
 @functools.cache
@@ -65,3 +68,22 @@ def empty(size: int) -> np.ndarray:
     lent = np.frombuffer(block.data, np.uint8)  # views keep this alive, where they would skip a plain slice
     weakref.finalize(lent, _idle[size].append, block).atexit = False
     return lent
+
+
+def borrow_arena(size: int) -> np.ndarray:
+    """The smallest idle arena that is large enough; or a new one, which replaces the largest."""
+    with contextlib.suppress(IndexError):
+        arena = _arenas.pop(min(bisect.bisect_left(_arenas, size, key=len), len(_arenas) - 1))
+        if len(arena) >= size:
+            return arena
+        del arena
+    return allocate(size)
+
+
+def return_arena(arena: np.ndarray) -> None:
+    with contextlib.suppress(IndexError):  # another thread has just shortened the list
+        bisect.insort(_arenas, arena, key=len)
+
+
+def free_arenas() -> None:
+    _arenas.clear()

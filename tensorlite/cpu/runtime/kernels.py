@@ -22,7 +22,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from tensorlite.cpu.runtime import cache
+from tensorlite.cpu.runtime import kernel_cache
 from tensorlite.cpu.runtime.registers import vector_registers
 from tensorlite.errors import UsageError
 
@@ -149,16 +149,16 @@ class Kernel:
     def _load(self) -> int:
         if numba.config.DISABLE_JIT:
             raise UsageError("NUMBA_DISABLE_JIT is set, but tensorlite's kernels only run compiled; unset it")
-        facts = (cache.describe(self.function), self.kinds, numba.__version__, CODEGEN.magic_tuple(), LANES)
+        facts = (kernel_cache.describe(self.function), self.kinds, numba.__version__, CODEGEN.magic_tuple(), LANES)
         key = f"{self.name}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
-        if stored := cache.read(key):
+        if stored := kernel_cache.read(key):
             symbol, state = marshal.loads(stored)
             self._library = CODEGEN.unserialize_library(state)
         else:
             for listener in on_compile:
                 listener(self.name)
             symbol, self._library = self._compile(key)
-            cache.write(key, marshal.dumps((symbol, self._library.serialize_using_object_code())))
+            kernel_cache.write(key, marshal.dumps((symbol, self._library.serialize_using_object_code())))
         return self._library.get_pointer_to_function(symbol)
 
     def _compile(self, key: str) -> tuple[str, Any]:
@@ -258,9 +258,9 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
     """`words` has three rows of `size`: the calls; their arguments' bases; and how they may be shared.
 
     A negative entry runs only if its last argument points to a byte other than 0. A fault in the arena's first word
-    ends all. Its second word is 0, or points to a desk that starts with the entry of `dispatch.share`.
+    ends all. Its second word is 0, or points to a mailbox that starts with the entry of `dispatch.share`.
     """
-    at, short, order, desk = 0, new_row(), new_row(), words_at(arena)[1] if arena else 0
+    at, short, order, mailbox = 0, new_row(), new_row(), words_at(arena)[1] if arena else 0
     bases_of, steps = advance(words, size), advance(words, 2 * size)
     while at < size and not (arena and words_at(arena)[0]):
         count = words[at + 1]
@@ -271,10 +271,10 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
         for i in range(count):
             base = bases_of[at + 2 + i]
             row[i] = words[at + 2 + i] + (bases[base] if base >= 0 else arena if base == -1 else address(row))
-        if desk and bases_of[at] > 1:
-            order[0], order[1], order[2] = desk, words[at], address(row)
+        if mailbox and bases_of[at] > 1:
+            order[0], order[1], order[2] = mailbox, words[at], address(row)
             order[3], order[4], order[5] = count, address(advance(steps, at)), bases_of[at]
-            enter(words_at(desk)[0], order)
+            enter(words_at(mailbox)[0], order)
         elif words[at] > 0 or _byte_at(row[count - 1]):
             enter(abs(words[at]), row)
         if count > STACK_WORDS:

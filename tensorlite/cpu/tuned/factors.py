@@ -7,7 +7,7 @@ it costs more than computing it. So a shard's row may hold dyᵀ (outputs, rank)
 from typing import Any, NamedTuple
 
 from tensorlite.cpu.runtime.kernels import LANES, Floats, advance, helper, kernel
-from tensorlite.cpu.tuned.vectors import fma, load_like, store_first, zeros
+from tensorlite.cpu.tuned.simd import fma, load_like, store_first, zeros
 
 TILE_ROWS = 6  # × 2 registers of sums, and 3 for operands, fill the 16 registers of AVX2
 MOST_RANK = 192  # a product this short is summed in one block

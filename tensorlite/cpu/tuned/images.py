@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tensorlite.cpu.runtime.kernels import Bytes, Floats, Longs, advance, helper, kernel, multiply_add
-from tensorlite.cpu.tuned.draws import uniform
+from tensorlite.cpu.tuned.splitmix import uniform
 
 MUTATE_SITE, DISTORT_SITE = 1, 2
 DRAWS = 64  # random numbers set aside for each image at each site

@@ -12,7 +12,7 @@ import functools
 from typing import Any
 
 from tensorlite.cpu.runtime.kernels import LANES, Bytes, Floats, Ints, Kernel, advance, helper, kernel
-from tensorlite.cpu.tuned.vectors import (
+from tensorlite.cpu.tuned.simd import (
     equal_bytes,
     fma,
     if_beats,

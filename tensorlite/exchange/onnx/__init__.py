@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from tensorlite.atomic import write_atomically
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.tensor import Spec
@@ -19,9 +20,8 @@ from tensorlite.exchange.onnx.conversion import Conversion
 from tensorlite.exchange.onnx.writer import BATCH_SIZES
 from tensorlite.graph.capture import Trace, trace
 from tensorlite.nn import Module
-from tensorlite.nn.loading import blame
+from tensorlite.nn.model_files import blame
 from tensorlite.nn.module import in_mode
-from tensorlite.store.files import write_atomically
 from tensorlite.version import __version__
 
 OPSET, IR_VERSION = 19, 9

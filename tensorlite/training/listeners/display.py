@@ -15,12 +15,14 @@ from rich.text import Text
 
 from tensorlite.cpu.runtime import kernels as compiler
 from tensorlite.datasets import draw
+from tensorlite.settings import flag
 from tensorlite.store.scores import data_name
 from tensorlite.terminal import Notices, Terminal
-from tensorlite.training.run import UNREAD, Run, steps_left
+from tensorlite.training.config import SETTINGS
+from tensorlite.training.run import UNREAD, Run
 from tensorlite.training.scoring import Score, log_probabilities
-from tensorlite.training.start.config import SETTINGS, flag
-from tensorlite.training.start.material import Examples, Material
+from tensorlite.training.settings.limits import steps_left
+from tensorlite.training.start.examples import Examples, TrainingData
 from tensorlite.training.start.resuming import method
 
 BAR_EVERY_S, LINE_EVERY_S = 0.25, 5.0
@@ -38,12 +40,12 @@ class Display:
     def notify(self, message: str) -> None:
         self.console.print(message, soft_wrap=True)
 
-    def settings(self, run: Run, material: Material, run_id: int) -> None:
+    def settings(self, run: Run, data: TrainingData, run_id: int) -> None:
         config, job = run.config, run.job
-        unit, shape = "images" if material.train.are_images else "samples", "×".join(map(str, material.shape))
-        data = f"{data_name(material.name, material.synthetic)}: {len(material.train):,} training"
-        data += f" and {len(material.validation):,} {material.split}" * (material.split != "train")
-        data += f" {unit} of {shape or 1}" + f", {job.classes} classes" * bool(job.classes)
+        unit, shape = "images" if data.train.are_images else "samples", "×".join(map(str, data.shape))
+        source = f"{data_name(data.name, data.synthetic)}: {len(data.train):,} training"
+        source += f" and {len(data.validation):,} {data.split}" * (data.split != "train")
+        source += f" {unit} of {shape or 1}" + f", {job.classes} classes" * bool(job.classes)
         workers = _count(job.team.pool.size, "thread") + f" on each of {job.team.ranks} ranks" * (job.team.ranks > 1)
         limits = [_count(limit, word) for limit, word in ((config.epochs, "epoch"), (config.steps, "step")) if limit]
         reason = run.strategy.shards.why_whole(min(run.position.batch_size, job.train_count))
@@ -52,7 +54,7 @@ class Display:
         others = {name: getattr(config, name) for name in SETTINGS if name not in {"data", "model", "out", *shown}}
         lines = {
             "Run": f"{run_id} in {config.out}, seed {config.seed}, {' or '.join(limits) or 'until stopped'}",
-            "Data": data,
+            "Data": source,
             "Model": f"{config.model}, {job.network.parameters.size:,} trainable parameters",
             "Steps": f"{method(config) if config.genetic else config.optimizer} at a rate of {config.rate:g}, "
             f"batches of {run.position.batch_size} in {cut}, {workers}",
@@ -68,11 +70,11 @@ class Display:
         if reason and job.team.ranks > 1:
             self.notify("One shard keeps only rank 0 busy. With --shards, each is a worker with a batch of its own.")
 
-    def evaluation(self, run: Run, score: Score, material: Material) -> None:
+    def evaluation(self, run: Run, score: Score, data: TrainingData) -> None:
         """After an epoch. A tiny data set has many a second, of which only some are shown."""
         if run.position.offset == 0 and (time.perf_counter() >= self._due or run.finished):
             self._due = time.perf_counter() + BAR_EVERY_S
-            split = "synthetic " * material.synthetic + material.split
+            split = "synthetic " * data.synthetic + data.split
             self.notify(f"Epoch {run.position.epoch}, {_clock(run.progress.elapsed_s)}: {split} {score}")
 
     def checksum(self, checksum: str, caveats: tuple[str, ...]) -> None:
@@ -80,16 +82,14 @@ class Display:
         if caveats:
             self.notify(f"This run is outside the promise of the same bits on every CPU: {'; '.join(caveats)}.")
 
-    def sample(self, material: Material, examples: Examples, logits: np.ndarray) -> None:
+    def sample(self, data: TrainingData, examples: Examples, logits: np.ndarray) -> None:
         """Draw the first of `examples`, and say what the model takes it for."""
         image = examples.inputs[0 if examples.rows is None else examples.rows[0]]
         chances = np.exp(log_probabilities(logits))[0]
-        guess, truth = material.classes[chances.argmax()], material.classes[examples.labels[0]]
+        guess, truth = data.classes[chances.argmax()], data.classes[examples.labels[0]]
         verdict = "right" if guess == truth else f"but it is {truth}"
         self.notify("\n".join(line.rstrip() for line in draw(image).splitlines()).strip("\n"))
-        self.notify(
-            f"This {'synthetic ' * material.synthetic}sample reads as {guess} ({chances.max():.0%}): {verdict}."
-        )
+        self.notify(f"This {'synthetic ' * data.synthetic}sample reads as {guess} ({chances.max():.0%}): {verdict}.")
 
     @contextlib.contextmanager
     def announcing_compiles(self) -> Iterator[None]:

@@ -15,10 +15,10 @@ from tensorlite.random import stream
 from tensorlite.store.metrics import Metrics
 from tensorlite.store.scores import FINAL_TEST
 from tensorlite.store.series import own_name
+from tensorlite.training.kept_weights import KeptWeights
 from tensorlite.training.run import Run
 from tensorlite.training.scoring import Loss, Score, measure, outputs_of, score, score_by_batches
-from tensorlite.training.start.material import Examples, Material
-from tensorlite.training.weights import KeptWeights
+from tensorlite.training.start.examples import Examples, TrainingData
 
 SAMPLE_SIZE = 1024
 
@@ -60,13 +60,13 @@ def log_test_score(metrics: Metrics, step: int, result: Score) -> None:
     metrics.log("scalars", [{"step": step, "name": f"{FINAL_TEST}/{name}", "value": x} for name, x in figures.items()])
 
 
-class Judge:
+class Scorer:
     """Scores a run's kept weights."""
 
     def __init__(
-        self, material: Material, kept: KeptWeights, loss: Loss | None, metrics: Mapping[str, Callable[..., Any]]
+        self, data: TrainingData, kept: KeptWeights, loss: Loss | None, metrics: Mapping[str, Callable[..., Any]]
     ) -> None:
-        self.material, self.kept, self.loss, self.metrics = material, kept, loss, metrics
+        self.data, self.kept, self.loss, self.metrics = data, kept, loss, metrics
 
     def outputs(self, run: Run, examples: Examples) -> np.ndarray:
         return outputs_of(run.job.network, run.job.team.pool, examples, **self._conditions(run))
@@ -93,14 +93,14 @@ class Judge:
 class Evaluator:
     """Validates on a fixed, balanced sample now and then, and on the whole split after each epoch and at the end."""
 
-    def __init__(self, metrics: Metrics, judge: Judge, announce: Callable[[Run, Score], None]) -> None:
-        self.metrics, self.judge, self.material, self.announce = metrics, judge, judge.material, announce
+    def __init__(self, metrics: Metrics, scorer: Scorer, announce: Callable[[Run, Score], None]) -> None:
+        self.metrics, self.scorer, self.data, self.announce = metrics, scorer, scorer.data, announce
         self._sample: Examples | None = None
 
     def __call__(self, run: Run) -> None:
-        validation, split = self.material.validation, self.material.split
+        validation, split = self.data.validation, self.data.split
         run.score = None
-        if split == "train" and run.finished and self.judge.metrics:
+        if split == "train" and run.finished and self.scorer.metrics:
             self.score_split(run)
         if split == "train" or (run.config.defer_validation and not run.finished):
             return
@@ -116,13 +116,13 @@ class Evaluator:
             self.announce(run, result)
 
     def score_split(self, run: Run) -> Score:
-        run.score = result = self._log(run, self.material.validation, self.material.split)
-        if result.confusion is not None and self.material.split != "train":
-            self.metrics.log_confusion(run.position.step, self.material.split, result.confusion, self.material.classes)
+        run.score = result = self._log(run, self.data.validation, self.data.split)
+        if result.confusion is not None and self.data.split != "train":
+            self.metrics.log_confusion(run.position.step, self.data.split, result.confusion, self.data.classes)
         return result
 
     def _log(self, run: Run, examples: Examples, split: str) -> Score:
-        result = self.judge.score(run, examples)
+        result = self.scorer.score(run, examples)
         figures = {"count": result.count, "loss": result.loss, "accuracy": result.accuracy}
         step = run.position.step
         if split != "train":  # which is no validation

@@ -1,1 +1,1 @@
-"""What a run starts from: its settings, its material, and any earlier state."""
+"""What a run starts from: its settings, its data, and any earlier state."""

@@ -1,31 +1,27 @@
 """Where a run starts: from nothing, from some weights, or from the middle of an earlier run."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tensorlite.choices import choose
-from tensorlite.datasets import Augmentation
-from tensorlite.datasets.dataset import MOST_IMAGES
-from tensorlite.datasets.partitions import SCHEMES
+import msgspec
+
+from tensorlite.datasets.dataset import Notify
 from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
-from tensorlite.nn.ensemble import LEAST_ROWS, members_in
-from tensorlite.nn.loading import built_in_models
+from tensorlite.nn.ensemble import members_in
+from tensorlite.nn.model_files import built_in_models
+from tensorlite.settings import flag, spell
 from tensorlite.store.database import FILE_NAME
 from tensorlite.store.housekeeping import find_state, find_weights
-from tensorlite.store.keeping import protect
-from tensorlite.store.state import State
-from tensorlite.training.start.config import ADAMS, DATA_FORM, SETTINGS, Config, flag
-
-MOST_REPEATS = 100_000  # of --local-steps and --passes, since one table has the calls of them all
-TRACE_OPENING = b'{"traceEvents"'
-NAMED_PARTS = ("aggregator", "attack", "optimizer", "schedule")  # whose settings may name a part from Python
-RATE_SEARCH = (*(name for name in SETTINGS if name.startswith("rate_")), "candidates", "inner_steps", "passes")
-NEEDS = dict.fromkeys((*RATE_SEARCH, "fitness"), "genetic")
-NEEDS |= dict.fromkeys(("batch_theta", "batch_test", "max_batch_size"), "adaptive_batch")
-NEEDS |= dict.fromkeys(("local_lr", "proximal"), "local_steps")
+from tensorlite.store.keeping import keep_copy
+from tensorlite.store.state import BEST, State, load_state
+from tensorlite.training.config import DATA_FORM, INHERITED, SETTINGS, Config, in_scope
+from tensorlite.training.position import Position, Progress
+from tensorlite.training.settings.limits import steps_left
+from tensorlite.training.start.fingerprints import differences
 
 
 @dataclass(frozen=True)
@@ -62,14 +58,14 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
         raise UsageError(f"{state.path} holds {saved.ensemble} model(s), not {now.ensemble}; leave out --ensemble")
     if now.weights_only or not state.position:
         same_data = "data" not in now.typed or names_its_data(now.data, saved)
-        kept = ("model", "dropout", "ensemble", "split_seed", *(("data", *DATA_FORM) if same_data else ()))
+        kept = [name for name, declared in SETTINGS.items() if declared.stays] + ["data", *DATA_FORM] * same_data
         config = _overlaid(Config(**{name: getattr(saved, name) for name in kept}), layers)
         notices.append(f"Starting a new run from the weights in {state.path}.")
         return _checked(Start(config, state, notices=notices), now)
     out = Path(state.path or "").absolute().parent.parent
     if (out / FILE_NAME).exists():
         saved = replace(saved, out=str(out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out))
-    own: dict[str, Any] = {name: SETTINGS[name].default for name in NAMED_PARTS if name in state.code}
+    own = {name: declared.default for name, declared in SETTINGS.items() if declared.names_part and name in state.code}
     config = _overlaid(replace(saved, **own), layers)  # functions must be passed again
     return _checked(Start(config, state, saved, _changes(saved, config)), now)
 
@@ -102,74 +98,16 @@ def _overlaid(config: Config, layers: tuple[Mapping[str, Any], ...]) -> Config:
 
 
 def _checked(start: Start, now: Config) -> Start:
-    """Refuse, before any data is read, what cannot work or would do nothing."""
-    config = start.config
-    Augmentation(config.augment)
-    if Path(config.out).expanduser().is_file():
-        raise UsageError(f"{config.out} is a file; --out names the folder for states and metrics")
-    if config.trace:
-        _check_trace(Path(config.trace))
-    if config.name and not config.name.isprintable():
-        raise UsageError(f"--name must be one line of printable text, not {config.name!r}")
-    if config.patience and not config.holdout:
-        raise UsageError("--patience needs --holdout N, because nothing is chosen on the test split")
-    if config.patience and config.defer_validation:
-        raise UsageError("--patience needs a score after each epoch, which --defer-validation omits; leave out one")
-    for name, needed in NEEDS.items():
-        if name in now.typed and not getattr(config, needed):
-            raise UsageError(f"{flag(name)} has no effect without {flag(needed)}; add that, or leave it out")
-    for name in ("local_steps", "passes"):
-        if (getattr(now, name) or 1) > MOST_REPEATS:
-            raise UsageError(f"{flag(name)} must be at most {MOST_REPEATS:,}, not {getattr(now, name):,}")
-    if config.ensemble > 1 and config.batch_size < (least := LEAST_ROWS * config.ensemble * config.shard_count):
-        raise UsageError(
-            f"each of the --ensemble needs {LEAST_ROWS} samples of each shard; give --batch-size {least} or more"
-        )
-    if config.federated:
-        _check_federated(config)
-    if "alpha" in now.typed and config.optimizer_name not in ADAMS:
+    (config := start.config).check_all(now.typed)
+    if "alpha" in now.typed and config.rate_name != "alpha":
         start.notices.append(f"--alpha is Adam's rate, so {config.optimizer_name} ignores it; --lr sets its rate.")
     return start
 
 
-def _check_federated(config: Config) -> None:
-    choose("partition", config.partition or "iid", SCHEMES)
-    given = flag(next(name for name in ("local_steps", "partition", "clients") if getattr(config, name)))
-    reasons = {
-        "genetic": "its candidates all need the whole batch, which no client has",
-        "adaptive_batch": "it would take the clients' differences for noise, which no larger batch removes",
-    }
-    for name, reason in reasons.items():
-        if getattr(config, name):
-            raise UsageError(f"{flag(name)} cannot be combined with {given}: {reason}; give only one of them")
-    if (samples := config.batch_size * (config.local_steps or 1)) > MOST_IMAGES:  # clients repeat rows to fill a batch
-        cure = "give a smaller --batch-size" + " or fewer --local-steps" * bool(config.local_steps)
-        raise UsageError(f"a round of {samples:,} samples is past the limit of {MOST_IMAGES:,}; {cure}")
-    if config.proximal and config.local_steps == 1:
-        raise UsageError("--proximal pulls only from a client's second step on; give --local-steps 2 or more")
-    if config.proximal * config.client_rate > 1 and config.local_steps:
-        raise UsageError(
-            f"--proximal {config.proximal:g} would pull a client past the round's first weights; "
-            f"keep it at or below 1 / --local-lr, which is {1 / config.client_rate:g}"
-        )
-
-
-def _check_trace(path: Path) -> None:
-    """A trace has no suffix of its own, so it replaces nothing but an earlier trace."""
-    protect(path)
-    if path.suffix.lower() == ".safetensors":
-        raise UsageError(f"--trace writes JSON, and {path} is the name of a state; choose another name")
-    if path.is_file():
-        with path.open("rb") as file:
-            if not TRACE_OPENING.startswith(file.read(len(TRACE_OPENING))):
-                raise UsageError(f"--trace would replace {path}, which is not a trace; choose another name")
-
-
 def _changes(before: Config, after: Config) -> list[str]:
-    names = [name for name, setting in SETTINGS.items() if not setting.metadata.get("local")]
     notices = [
-        f"Changed {flag(name)}: {_spell(getattr(before, name))} -> {_spell(getattr(after, name))}"
-        for name in names
+        f"Changed {flag(name)}: {spell(getattr(before, name))} -> {spell(getattr(after, name))}"
+        for name in INHERITED
         if name not in ("adam", "alpha", "data") and getattr(before, name) != getattr(after, name)
     ]
     if method(before) != method(after):
@@ -183,5 +121,68 @@ def method(config: Config) -> str:
     return "genetic SGD" if config.genetic else "federated " * bool(config.local_steps) + config.optimizer_name
 
 
-def _spell(value: object) -> str:
-    return {None: "none", True: "on", False: "off"}[value] if value is None or isinstance(value, bool) else str(value)
+def restore_position(
+    start: Start, config: Config, fingerprint: str, rows: int, notify: Notify
+) -> tuple[Position, Progress]:
+    state = start.resumed
+    position, progress = _read_position(state) if state else (Position(config.batch_size), Progress())
+    if start.earlier and start.earlier.data != config.data:
+        notify(f"Changed --data: {start.earlier.data or 'arrays'} -> {config.data or 'arrays'}")
+    if state and (state.fingerprint != fingerprint or start.changed("holdout", "split_seed", "limit")):
+        notify("The data differs from what the run was trained on so far, so the epoch starts afresh.")
+        position.offset, progress = 0, Progress(progress.horizon, progress.elapsed_s, progress.cpu_s)
+    if state and position.offset > rows:
+        raise _unreadable(state, f"it is at row {position.offset:,} of {rows:,}")
+    if start.changed("batch_size") or config.federated:  # which does not go on with a grown batch
+        position.batch_size = config.batch_size
+    if progress.horizon is None or start.changed("schedule"):
+        left = steps_left(config, position, rows)
+        progress.horizon = None if left is None else position.step + left
+    return position, progress
+
+
+def changed_code(before: State, now: State) -> dict[str, str]:
+    """A sentence for the model and each function that differs, unless a changed flag accounts for it."""
+    sentences = differences(before.code, now.code)
+    if before.config.get("dropout") != now.config["dropout"]:
+        sentences.pop("model", None)
+    return sentences
+
+
+def trains_differently(start: Start, now: State) -> bool:
+    """Whether a resumed run goes on in another way than it would have.
+
+    The data counts by its fingerprint. Past its horizon, a schedule's rate jumps.
+    """
+    state = start.resumed
+    return state is not None and bool(
+        start.changed(*(name for name in in_scope("weights") if name != "data"))
+        or (start.changed(*in_scope("length")) and start.config.schedule != "fixed")
+        or state.fingerprint != now.fingerprint
+        or changed_code(state, now).keys() - {"metrics"}
+    )
+
+
+def merit_to_beat(folder: Path, now: State, notify: Notify) -> float | None:
+    """That of the best state in `folder`. One that was judged in another way makes room, under another name."""
+    with contextlib.suppress(StateError):
+        best = load_state(folder / BEST)
+        judged = saved_config(best)
+        alike = all(getattr(judged, name) == now.config[name] for name in ("holdout", "split_seed", "mut_on_validate"))
+        if alike and best.fingerprint == now.fingerprint and not {"model", "loss"} & changed_code(best, now).keys():
+            return _read_position(best)[1].saved_best
+        kept = keep_copy(folder / BEST, f"best-step-{best.position.get('step', 0)}")
+        (folder / BEST).unlink()
+        notify(f"Scores from here on do not compare with the earlier ones, so the best state so far is now {kept}.")
+    return None
+
+
+def _unreadable(state: State, cause: str) -> StateError:
+    return StateError(f"the position in {state.path} cannot be used: {cause}; start from it with --weights-only")
+
+
+def _read_position(state: State) -> tuple[Position, Progress]:
+    try:
+        return msgspec.convert(state.position, Position), msgspec.convert(state.progress, Progress)
+    except msgspec.ValidationError as error:
+        raise _unreadable(state, str(error)) from None

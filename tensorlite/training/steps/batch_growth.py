@@ -10,10 +10,7 @@ from tensorlite.errors import UsageError
 from tensorlite.optim.penalties import norm
 from tensorlite.parallel import cutting
 from tensorlite.random import stream
-from tensorlite.training.start.config import Config
 from tensorlite.training.steps.shards import Shards
-
-BATCH_TESTS = ("shards", "samples")
 
 
 def grown_batch_size(gradients: np.ndarray, sizes: Sequence[int] | np.ndarray, theta: float, cap: int) -> int:
@@ -92,18 +89,3 @@ class SampleTest:
             with np.errstate(all="ignore"):  # what is not finite leaves the batch as it is
                 self._sums[shard] += gradient
                 self._squares[shard] += np.square(norm([gradient]))
-
-
-def check_growth(config: Config) -> None:
-    """Refuse an `--adaptive-batch` that could never act."""
-    if config.batch_test not in BATCH_TESTS:
-        raise UsageError(f"there is no batch test called {config.batch_test!r}; choose from {', '.join(BATCH_TESTS)}")
-    if config.adaptive_batch and config.batch_test == "samples":
-        if not config.genetic:
-            raise UsageError("--batch-test samples tests a race's winner; add --genetic, or give --batch-test shards")
-        if config.batch_size < 2:
-            raise UsageError("--batch-test samples measures the noise between samples; give --batch-size 2 or more")
-    elif config.adaptive_batch and config.shard_count < 2:
-        raise UsageError("--adaptive-batch measures the noise between shards, so it needs --shards 2 or more")
-    if config.adaptive_batch and config.max_batch_size < config.batch_size:
-        raise UsageError(f"a batch never shrinks, so --max-batch-size must be at least its {config.batch_size} samples")

@@ -9,9 +9,10 @@ import numpy as np
 from tensorlite.cpu.runtime.kernels import Call
 from tensorlite.errors import DivergedError, ShapeError, UsageError
 from tensorlite.nn.ensemble import members_in
-from tensorlite.optim.flat import flat_optimizer
+from tensorlite.optim.algorithms import SgdRule
+from tensorlite.optim.flat_optimizer import flat_optimizer
 from tensorlite.optim.penalties import Penalties
-from tensorlite.optim.rules import Rule, Sgd, make_rule
+from tensorlite.optim.rules import Rule, make_rule
 from tensorlite.optim.schedules import Schedule
 from tensorlite.parallel.network import ACCURACY, LOSS
 from tensorlite.random import generator
@@ -20,12 +21,12 @@ from tensorlite.robust.advice import known_failures
 from tensorlite.robust.attacks import Attack, choose_attack
 from tensorlite.robust.matrix import Matrix
 from tensorlite.robust.searching import Search
+from tensorlite.training.config import Config
 from tensorlite.training.scoring import as_number
-from tensorlite.training.start.config import Config
-from tensorlite.training.steps.batch_growth import check_growth, grown_batch_size
-from tensorlite.training.steps.own_optimizer import OwnOptimizer
+from tensorlite.training.steps.batch_growth import grown_batch_size
 from tensorlite.training.steps.shards import Shards
 from tensorlite.training.steps.strategy import Job, StepResult
+from tensorlite.training.steps.user_optimizer import UserOptimizer
 
 
 class DataParallel:
@@ -47,7 +48,10 @@ class DataParallel:
         if rule is None:
             rule = make_rule(config.optimizer, momentum=config.momentum, weight_decay=decay)
         elif not isinstance(rule, Rule):
-            self.own, rule = OwnOptimizer(rule, network.eager.parameters, penalties), Sgd()  # which keeps nothing
+            self.own, rule = (
+                UserOptimizer(rule, network.eager.parameters, penalties),
+                SgdRule(momentum=0),
+            )  # which keeps nothing
         views, members = network.parameter_views, members_in(network.eager.parameters.tensors)
         self.optimizer = flat_optimizer(network.parameters, rule, penalties, views, job.team.pool, members)
         self._updates = cache(lambda binding: partial(self._update_calls))  # what is bound is found again by these
@@ -188,9 +192,6 @@ def _check(config: Config, aggregator: aggregation.Aggregator) -> None:
             f"{aggregator.name} with --faulty {config.faulty} needs at least {needed} shards, not {shards}; "
             f"give --shards {needed} with a batch to match, such as --batch-size {16 * needed}"
         )
-    check_growth(config)
-    if config.adaptive_batch and config.worker_momentum:
-        raise UsageError("--worker-momentum smooths away the noise that --adaptive-batch measures; give only one")
 
 
 def _choose_attack(job: Job) -> tuple[Attack, int]:
@@ -200,12 +201,9 @@ def _choose_attack(job: Job) -> tuple[Attack, int]:
         attack = Attack(forge=lambda honest, own, generator: own_attack(honest))
     elif config.attack:
         attack = choose_attack(config.attack, config.attack_strength)
-    elif config.attackers or config.attack_strength is not None:
-        raise UsageError("--attackers and --attack-strength need an attack to go with, such as --attack ipm")
     else:
         return Attack(), 0
-    attackers = max(1, config.faulty) if config.attackers is None else config.attackers
-    if attackers >= shards:
+    if (attackers := config.attacker_count) >= shards:
         raise UsageError(f"--attackers {attackers} leaves no honest shard; give --shards {attackers + 1} or more")
     if attackers:
         who = f"Shard {shards - 1} is" if attackers == 1 else f"Shards {shards - attackers} to {shards - 1} are"

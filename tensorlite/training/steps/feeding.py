@@ -14,8 +14,8 @@ from tensorlite.cpu.runtime.kernels import Call
 from tensorlite.datasets import augmentation
 from tensorlite.errors import UsageError
 from tensorlite.random import stream
-from tensorlite.training.start.config import Config
-from tensorlite.training.start.material import Examples
+from tensorlite.training.config import Config
+from tensorlite.training.start.examples import Examples
 
 
 class Feed:

@@ -81,7 +81,7 @@ class Shards:
         self._room, self._generation = 0, network.generation
         self._register(config.batch_size)
         first_size = max(min(config.batch_size, job.train_count), network.least_shard)
-        network.follower.watch(*self._traced(first_size))
+        network.guard.watch(*self._traced(first_size))
         if not config.genetic:
             network.share_budget(self.count_for(first_size))
 
@@ -97,13 +97,13 @@ class Shards:
 
     def begin_step(self, size: int, step: int) -> None:
         """Trace a model again that is not known to stay as it is."""
-        if not self.job.network.follower.settled:
+        if not self.job.network.guard.settled:
             self.job.network.begin_step(step, *self._traced(size))
 
     def _traced(self, size: int) -> list[Spec]:
         """What the model's Python is called with in a step: the batch, or an independent worker's part of it."""
         size = size // self.count_for(size) if self.independent else size
-        return [Spec((size, *x.shape[1:]), x.dtype) for x in self.examples[: 1 if self.coupled else 2]]
+        return [cutting.spec_for(x, size) for x in self.examples[: 1 if self.coupled else 2]]
 
     def _register(self, batch_size: int) -> None:
         """Make the tasks known, with room for the outputs of batches up to this size."""

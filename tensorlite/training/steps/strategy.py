@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tensorlite.datasets.partitions import Partition
     from tensorlite.parallel.network import Network
     from tensorlite.parallel.team import Team
-    from tensorlite.training.start.config import Config
+    from tensorlite.training.config import Config
     from tensorlite.training.steps.feeding import Feed
     from tensorlite.training.steps.shards import Shards
 

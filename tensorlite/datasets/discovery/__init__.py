@@ -1,0 +1,1 @@
+"""Finding a data set's files, and which of them belong together."""

@@ -1,0 +1,66 @@
+"""Tables, CSV and curves for a terminal. Whatever a user named stays text in each."""
+
+import csv
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.cells import cell_len
+from rich.table import Table
+from rich.text import Text
+
+from tensorlite.terminal import as_cell, printable
+
+CURVE_HEIGHT = 8
+NARROWEST_WRAPPED = 16
+
+
+def grid(titles: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None) -> Table:
+    """A table with numbers to the right. Long text wraps to fit `width`, but no column is cut off or dropped."""
+    cells = [
+        [printable(f"{v:.6g}" if isinstance(v, float) else "" if v is None else str(v)) for v in row] for row in rows
+    ]
+    columns = [[printable(title), *(row[index] for row in cells)] for index, title in enumerate(titles)]
+    widths = [max(map(cell_len, column)) for column in columns]
+    while width and sum(widths) + 2 * len(widths) - 2 > width and max(widths) > NARROWEST_WRAPPED:
+        widths[widths.index(max(widths))] -= 1
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.width = sum(widths) + 2 * len(widths) - 2
+    for (title, *column), size in zip(columns, widths, strict=True):
+        numeric = all(cell.lstrip("-")[:1].isdecimal() and " " not in cell for cell in column if cell)
+        table.add_column(Text(title), justify="right" if numeric else "left", overflow="fold", width=size)
+    for row in cells:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def print_csv(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    shown = printable if sys.stdout.isatty() else str
+
+    writer.writerow(map(shown, titles))
+    writer.writerows([shown(as_cell(v)) if isinstance(v, str) else v for v in row] for row in rows)
+
+
+def curve(drawn: Mapping[str, np.ndarray], style: str, width: int, plain: bool = False) -> str:
+    """Draw "value" against "step" in Braille dots, two across and four down a character, or else in ASCII."""
+    finite = np.isfinite(drawn["value"])
+    steps, values = drawn["step"][finite], drawn["value"][finite]
+    if values.size < 2:
+        return ""
+    low, high = values.min(), values.max()
+    line = np.interp(np.linspace(steps[0], steps[-1], 2 * width), steps, values)
+    depths = np.rint((high - line) / (high - low or 1) * (4 * CURVE_HEIGHT - 1)).astype(int)
+    dots = np.zeros((4 * CURVE_HEIGHT, 2 * width), int)
+    for column, (before, depth) in enumerate(zip([depths[0], *depths], depths, strict=False)):
+        dots[min(before + 1, depth) : max(before - 1, depth) + 1, column] = 1
+    codes = np.einsum("yixj,ij->yx", dots.reshape(CURVE_HEIGHT, 4, width, 2), [[1, 8], [2, 16], [4, 32], [64, 128]])
+    labels = [format(high, style), *[""] * (CURVE_HEIGHT - 2), format(low, style)]
+    lines = [
+        f"{label:>9} |" + "".join(" " if not code else "*" if plain else chr(0x2800 + code) for code in row).rstrip()
+        for label, row in zip(labels, codes, strict=True)
+    ]
+    first = f"step {drawn['first'][0]:,.0f}"
+    return "\n".join([*lines, f"{'':11}{first}{drawn['last'][-1]:>{max(1, width - len(first))},.0f}"])

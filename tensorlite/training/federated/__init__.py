@@ -1,0 +1,1 @@
+"""Federated learning: shards that are clients, with data of their own."""

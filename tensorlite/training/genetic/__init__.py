@@ -1,0 +1,1 @@
+"""Genetic SGD: a race of rates on each batch."""

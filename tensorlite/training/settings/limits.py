@@ -1,0 +1,65 @@
+"""When a run ends."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tensorlite.errors import UsageError
+from tensorlite.settings import Group, setting
+from tensorlite.training.position import Position, Progress
+
+if TYPE_CHECKING:
+    from tensorlite.training.config import Config
+
+
+@dataclass(frozen=True)
+class LimitSettings(Group):
+    title = "Length and results"
+
+    epochs: int = setting(3, "Passes over the data in total; 0 runs until stopped.", "[0, inf)", scope="length")
+    steps: int | None = setting(
+        None, "Steps in total. Alone, it lifts the limit on epochs.", "[1, inf)", scope="length"
+    )
+    patience: int | None = setting(
+        None, "With --holdout, stop after N epochs without a new best.", "[1, inf)", scope="length"
+    )
+
+    def is_finished(self, position: Position, progress: Progress) -> bool:
+        return (
+            0 < self.epochs <= position.epoch
+            or 0 < (self.steps or 0) <= position.step
+            or self.out_of_patience(progress)
+        )
+
+    def out_of_patience(self, progress: Progress) -> bool:
+        return 0 < (self.patience or 0) <= progress.stale_epochs
+
+    def extension(self, position: Position, progress: Progress) -> list[str]:
+        """The flags that lift the limits which a run has reached."""
+        words = ["--patience", str(2 * progress.stale_epochs)] * self.out_of_patience(progress)
+        if 0 < (self.steps or 0) <= position.step:
+            return ["--steps", str(2 * position.step), *words]
+        return ["--epochs", str(position.epoch + 1), *words] if 0 < self.epochs <= position.epoch else words
+
+    @staticmethod
+    def implied(before: "Config", after: "Config", given: Mapping[str, Any]) -> dict[str, Any]:
+        if "epochs" in given:
+            return {"steps": given.get("steps")}
+        return {"epochs": 0} if given.get("steps") else {}
+
+    @staticmethod
+    def check(config: "Config") -> None:
+        if config.patience and not config.holdout:
+            raise UsageError("--patience needs --holdout N, because nothing is chosen on the test split")
+        if config.patience and config.defer_validation:
+            raise UsageError("--patience needs a score after each epoch, which --defer-validation omits; leave out one")
+
+
+def steps_left(config: "Config", position: Position, train_count: int) -> int | None:
+    """The steps to the end of the run if the batch size stays, or None if it has no end."""
+    limits = [config.steps - position.step] if config.steps else []
+    if config.epochs:
+        samples = position.batch_size * (config.local_steps or 1)
+        in_this_epoch = -(-(train_count - position.offset) // samples)
+        limits.append(in_this_epoch + (config.epochs - position.epoch - 1) * -(-train_count // samples))
+    return max(0, min(limits)) if limits else None

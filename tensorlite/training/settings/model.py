@@ -1,0 +1,38 @@
+"""Which model a run trains, and which parts of it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tensorlite.errors import UsageError
+from tensorlite.settings import Group, listed, setting
+
+if TYPE_CHECKING:
+    from tensorlite.training.config import Config
+
+
+@dataclass(frozen=True)
+class ModelSettings(Group):
+    title = "Model"
+
+    model: str = setting(
+        "letters", "A built-in model, or a file that defines build().", metavar="NAME|FILE.py", stays=True
+    )
+    dropout: bool = setting(False, "Turn the model's dropout on.", stays=True)
+    ensemble: int = setting(1, "Train N models, each on its part of a batch, and average them.", "[1, 64]", stays=True)
+    weights_only: bool = setting(False, "Start a new run from the weights in STATE_FILE.", scope="start")
+    freeze: str | None = setting(None, "Layers to leave as they are, such as c1,c2.", metavar="LAYERS", convert=listed)
+
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        from tensorlite.nn.ensemble import in_each_member
+
+        return in_each_member([*filter(None, map(str.strip, (self.freeze or "").split(",")))], self.ensemble)
+
+    @staticmethod
+    def check(config: "Config") -> None:
+        from tensorlite.nn.ensemble import LEAST_ROWS
+
+        if config.ensemble > 1 and config.batch_size < (least := LEAST_ROWS * config.ensemble * config.shard_count):
+            raise UsageError(
+                f"each of the --ensemble needs {LEAST_ROWS} samples of each shard; give --batch-size {least} or more"
+            )
