@@ -58,7 +58,7 @@ def evaluate(
     from tensorlite.inference.predictor import load
     from tensorlite.store.housekeeping import find_weights
     from tensorlite.training.listeners.display import Display
-    from tensorlite.training.start.saved_data import data_to_score, preparation_for_scoring
+    from tensorlite.training.start.saved_data import as_asked, data_to_score
 
     given = typed_settings(flags)
     if follow:
@@ -67,12 +67,9 @@ def evaluate(
         given |= {"data": data, "model": model}
         _follow(state_file, out, {name: value for name, value in given.items() if value is not None}, as_json)
         return
-    state = open_state(state_file and find_weights(state_file, out, notify))
-    threads, preparation = (
-        given.pop("threads", None),
-        preparation_for_scoring(state, given.pop("find_letters", None), single),
-    )
-    dataset = data_to_score(state, data, preparation, notify, everything, **given)
+    state = as_asked(open_state(state_file and find_weights(state_file, out, notify)), given, single)
+    threads = given.pop("threads", None)
+    dataset = data_to_score(state, data, notify, everything, **given)
     for assumption in dataset.assumptions:
         notify(assumption)
     if not state.classes:  # plain weights from PyTorch

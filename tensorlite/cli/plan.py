@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tensorlite.cli.console import JsonOption, notify, print_json, stdout, switch
+from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.errors import UsageError
 from tensorlite.training.config import Config
 
@@ -16,29 +17,21 @@ if TYPE_CHECKING:
 MOST_OPS_LISTED = 30
 
 
+@with_settings("model", "batch_size", "shards", "threads", "dropout", "ensemble", "freeze")
 def plan(
-    model: Annotated[str, typer.Option(metavar="NAME|FILE.py", help="A built-in model or a model's file.")] = "letters",
     image_shape: Annotated[str, typer.Option(metavar="CxHxW", help="The shape of an image.")] = "1x28x28",
     classes: Annotated[int, typer.Option(metavar="N", min=2, help="The number of classes.")] = 26,
-    batch_size: Annotated[int, typer.Option(metavar="N", help="Samples in a step.")] = Config.batch_size,
-    shards: Annotated[int | None, typer.Option(metavar="N", help="Parts of a batch. Default: as in training.")] = None,
-    threads: Annotated[
-        int | None, typer.Option(metavar="N", help="Each has an arena. Default: the usable cores.")
-    ] = None,
-    dropout: Annotated[bool, switch("--dropout", help="Turn the model's dropout on.")] = False,
-    ensemble: Annotated[int, typer.Option(metavar="N", help="Models that are trained side by side.")] = 1,
-    freeze: Annotated[str | None, typer.Option(metavar="LAYERS", help="Layers that are not trained.")] = None,
     recompute: Annotated[str | None, typer.Option(metavar="POLICY", help="Show only this, beside none.")] = None,
     memory_budget: Annotated[str | None, typer.Option(metavar="SIZE", help="A budget, such as 250MB.")] = None,
     ops: Annotated[bool, switch("--ops", help="List the ops, however many there are.")] = False,
     to: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw memory over a step (or .svg).")] = None,
     as_json: JsonOption = False,
+    **flags: Any,
 ) -> None:
     """Show the peak memory and the extra work of each recomputation policy, without training."""
     from tensorlite.compiler.plan import describe_slow
     from tensorlite.cpu.runtime.pool import usable_cores
     from tensorlite.datasets.dataset import MOST_IMAGES
-    from tensorlite.nn import build_model
     from tensorlite.recompute.budgets import format_size, parse_size
     from tensorlite.recompute.policies import POLICIES, parse_policy
     from tensorlite.report import memory_plan
@@ -46,7 +39,8 @@ def plan(
     from tensorlite.store.keeping import protect
     from tensorlite.training.out_of_memory import advising
 
-    config = Config.of(batch_size=batch_size, shards=shards, threads=threads, freeze=freeze, ensemble=ensemble)
+    config = Config.of(**typed_settings(flags))
+    model, batch_size = config.model, config.batch_size
     if max(batch_size, classes) > MOST_IMAGES:
         name = "--batch-size" if batch_size > classes else "--classes"
         raise UsageError(f"{name} must be at most {MOST_IMAGES:,}, since no data set may have more samples")
@@ -54,9 +48,9 @@ def plan(
     budget = None if memory_budget is None else parse_size(memory_budget)
     shape = _parse_shape(image_shape)
     with advising("try a smaller --batch-size or --image-shape, or fewer --classes"):
-        built = build_model(model, shape, classes, dropout, ensemble=ensemble)
+        built = config.build(shape, classes)
         count = memory_plan.shard_count(built, config, shape)
-        shard, workers = (-(-batch_size // count), *shape), min(threads or usable_cores(), count)
+        shard, workers = (-(-batch_size // count), *shape), min(config.threads or usable_cores(), count)
         job = built, shard, workers, config.frozen
         outcomes = [memory_plan.try_policy(*job, policy, budget) for policy in policies]
         least = memory_plan.try_policy(*job, "auto", 1)

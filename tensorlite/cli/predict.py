@@ -51,18 +51,20 @@ def predict(
     """Read handwritten letters from photos or scans or, with a model of other things, name each picture's class."""
     from tensorlite import reading
     from tensorlite.datasets.options import ReadOptions
+    from tensorlite.exchange.weights import open_state
     from tensorlite.inference.predictor import load
     from tensorlite.store.housekeeping import find_weights
     from tensorlite.store.keeping import protect
     from tensorlite.training.listeners.display import Display
+    from tensorlite.training.start.saved_data import as_asked
 
     if to and to.suffix.lower() != ".csv":
         raise UsageError(f"--to writes a CSV file, so end its name with .csv, unlike {to}")
     if to:
         protect(to, *images)
         _keep_other_tables(to)
-    options = ReadOptions(notify=notify, **typed_settings(flags))
-    predictor = load(state and find_weights(state, out, notify), model, find_letters=options.find_letters)
+    options = ReadOptions(notify=notify, **(given := typed_settings(flags)))
+    predictor = load(as_asked(open_state(state and find_weights(state, out, notify)), given), model)
     predictor.preparation = reading.reader.preparation_for_reading(predictor)
     if options.transpose is not None:
         predictor.preparation = replace(predictor.preparation, transpose_pictures=options.transpose)

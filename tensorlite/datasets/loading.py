@@ -50,9 +50,8 @@ def load(source: str | Path | None = None, *, download: bool = False, **choices:
     if options.preparation and not options.training:
         return replace(dataset, preparation=options.preparation)
     preparation = Preparation.for_images((dataset.train or dataset.test).images, dataset.classes)
-    letters = preparation.find_letters if options.find_letters is None else options.find_letters
     said = {"transpose_rows": options.transpose, "pixel_range": options.pixel_range}
-    return replace(dataset, preparation=replace(preparation, find_letters=letters, **said))  # type: ignore[arg-type]
+    return replace(dataset, preparation=replace(preparation.searching(options.find_letters), **said))  # type: ignore[arg-type]
 
 
 def _shape(own: tuple[int, ...], options: ReadOptions) -> tuple[int, ...]:
@@ -141,9 +140,7 @@ def _picture_splits(source: Source, path: Path, notes: list[str], options: ReadO
     splits = {}
     for name, labelled in chosen.items():
         splits[name] = pairing.pair_pictures(labelled, numbers, writers, first, options, notes)
-    notes.append(
-        f"{first}; --{'no-' * first.find_letters}find-letters{' or --image-size' * options.training} overrides."
-    )
+    notes.append(f"{first}; {first.opposite_flag}{' or --image-size' * options.training} overrides.")
     return splits, first
 
 
@@ -155,12 +152,10 @@ def _prepare_for(labelled: Labelled, options: ReadOptions) -> Preparation:
         preparation = Preparation.for_pictures(sample, options.image_size)
         if letters:
             preparation = Preparation((1, USUAL_SIDE, USUAL_SIDE), "paper")
-    if letters is None:  # a letter model that goes on to learn other things takes them whole
-        letters = preparation.find_letters and (not options.training or max(map(len, labelled.values())) == 1)
+    if letters is None and options.training and max(map(len, labelled.values())) != 1:
+        letters = False  # a letter model that goes on to learn other things takes them whole
     turned = preparation.transpose_pictures if options.transpose is None else options.transpose
-    return replace(
-        preparation, shape=_shape(preparation.shape, options), find_letters=letters, transpose_pictures=turned
-    )
+    return replace(preparation.searching(letters), shape=_shape(preparation.shape, options), transpose_pictures=turned)
 
 
 def _name_classes(

@@ -58,9 +58,21 @@ class Preparation:
         return cls(images.shape[1:], "paper" if on_black else "never", letters)
 
     @classmethod
-    def unrecorded(cls, shape: Shape) -> Self:
-        """For reading with a model that does not say how: every picture is searched for letters."""
-        return cls(shape, "paper", find_letters=True, redraw=True)
+    def for_letters(cls, shape: Shape, redraw: bool = False) -> Self:
+        """Pictures are searched for letters. With `redraw`, it serves a model that does not say how to read them."""
+        return cls(shape, "paper", find_letters=True, redraw=redraw)
+
+    @property
+    def whole(self) -> bool:
+        return not self.find_letters
+
+    @property
+    def opposite_flag(self) -> str:
+        return f"--{'no-' * self.find_letters}find-letters"
+
+    def searching(self, wanted: bool | None) -> Self:
+        """Searching for letters or not, as the user wants; None leaves it."""
+        return self if wanted is None else replace(self, find_letters=wanted)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:

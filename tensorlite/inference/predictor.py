@@ -21,8 +21,7 @@ from tensorlite.errors import ShapeError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.inference.assessment import Assessment, assess
 from tensorlite.nn import Module
-from tensorlite.nn.ensemble import members_in
-from tensorlite.nn.model_files import build_model
+from tensorlite.nn.model_files import build_for
 from tensorlite.parallel.network import Network
 from tensorlite.store.housekeeping import find_weights
 from tensorlite.store.state import State
@@ -35,7 +34,7 @@ from tensorlite.training.start.saved_data import (
     AS_GIVEN,
     data_to_score,
     preparation_for_predicting,
-    preparation_for_scoring,
+    preparation_of,
     split_as_trained,
 )
 
@@ -51,12 +50,10 @@ class Predictor:
     A PIL image, a path or a list of them goes through the model's `preparation` first, one answer for each picture.
     """
 
-    def __init__(
-        self, model: Module, state: State, threads: int | None = None, *, find_letters: bool | None = None
-    ) -> None:
+    def __init__(self, model: Module, state: State, threads: int | None = None) -> None:
         self.model, self.state = model.eval(), state
         self.classes, self.image_shape = state.classes, state.image_shape
-        self.preparation, self._find_letters = preparation_for_predicting(state, find_letters), find_letters
+        self.preparation = preparation_for_predicting(state)
         self._threads = threads or usable_cores()
         self._network = Network(model, workers=self._threads, call=PackedModel(model, state.layouts.get("inputs", [])))
 
@@ -104,9 +101,9 @@ class Predictor:
 
         Its classes are matched with the model's by name. Pictures at a path are prepared as the model's were.
         """
-        preparation = preparation_for_scoring(self.state, self._find_letters)
+        preparation = preparation_of(self.state)
         if not isinstance(data, Dataset):
-            return self.assess(data_to_score(self.state, data, preparation))
+            return self.assess(data_to_score(self.state, data))
         if preparation and "file" in data.test.facts and str(data.preparation) != str(preparation):
             warnings.warn(f"{data.name} was not prepared as this model's pictures are; pass its path", stacklevel=2)
         return self.assess(split_as_trained(data, self.state))
@@ -142,15 +139,12 @@ def load(
     state_file: int | str | Path | State | None = None,
     model: Module | str | Path | None = None,
     threads: int | None = None,
-    *,
-    find_letters: bool | None = None,
 ) -> Predictor:
     """Open a state, a run, PyTorch's safetensors or a hello-dl state; by default, the shipped weights.
 
     A run is given by its folder or, if it is in runs/, by its number or name. It stands for its last state or,
     if `patience` stopped it early, for its best; the result's `state.path` says which.
     Loading never runs code, so a state of your own model needs `model`: its file, or a Module to copy the weights into.
-    `find_letters` overrides whether pictures are searched for letters or taken whole.
     """
     if isinstance(state_file, State):
         state = state_file
@@ -161,7 +155,6 @@ def load(
         if not state.image_shape or not state.classes:
             cure = "give tl.load a Module, or start from it with `tensorlite train FILE --steps 1`"
             raise UsageError(f"{state.path} does not say which images and classes it is for; {cure}")
-        dropout, members = bool(state.config.get("dropout")), members_in(state.weights)
-        model = build_model(name, state.image_shape, len(state.classes), dropout, ensemble=members)
+        model = build_for(state.weights, name, state.image_shape, len(state.classes), bool(state.config.get("dropout")))
     load_weights(model, state)
-    return Predictor(model, state, threads, find_letters=find_letters)
+    return Predictor(model, state, threads)

@@ -43,3 +43,8 @@ def members_in(names: Iterable[str]) -> int:
 def in_each_member(layers: Sequence[str], members: int) -> tuple[str, ...]:
     """The names that these layers of a model have in an ensemble of it."""
     return tuple(layers if members == 1 else (f"member-{at}.{layer}" for at in range(members) for layer in layers))
+
+
+def layer_of(name: str) -> str:
+    """The layer that a weight belongs to, in whichever member."""
+    return MEMBER.sub("", name).rpartition(".")[0]

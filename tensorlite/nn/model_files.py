@@ -7,7 +7,7 @@ import pkgutil
 import sys
 import traceback
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from tensorlite.autograd import Tensor, no_grad
 from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError, lacking
 from tensorlite.graph.capture import trace
 from tensorlite.graph.context import shard_context
-from tensorlite.nn.ensemble import Ensemble
+from tensorlite.nn.ensemble import Ensemble, members_in
 from tensorlite.nn.module import Module
 
 BUILT_IN = "tensorlite.models"
@@ -50,6 +50,13 @@ def build_model(
             module = Ensemble([module, *(build(shape, classes, dropout) for _ in range(ensemble - 1))])
     _try_on_images(module, str(model), (2, *shape), classes)
     return module
+
+
+def build_for(
+    weights: Iterable[str], model: str | Path, image_shape: Sequence[int], classes: int, dropout: bool = False
+) -> Module:
+    """The same, as the weights of these names need it."""
+    return build_model(model, image_shape, classes, dropout, ensemble=members_in(weights))
 
 
 def _takes_three(function: types.FunctionType) -> bool:

@@ -81,9 +81,9 @@ def read_images(
         except DataError as error:
             batch.append(error)
         if len(batch) == BATCH or pixels > BATCH_PIXELS:
-            yield from _guess(batch, predictor, not preparation.find_letters)
+            yield from _guess(batch, predictor, preparation.whole)
             batch, pixels = [], 0
-    yield from _guess(batch, predictor, not preparation.find_letters)
+    yield from _guess(batch, predictor, preparation.whole)
 
 
 def read_rows(images: np.ndarray, predictor: "Predictor") -> Iterator[Reading | DataError]:
@@ -98,7 +98,7 @@ def preparation_for_reading(predictor: "Predictor") -> Preparation:
     """Anything with `image_shape`, `classes` and `probabilities` serves as a predictor of letters."""
     if len(predictor.image_shape) != 3 or not predictor.classes:
         raise UsageError("this model was not trained on images of named classes; choose one that was")
-    return getattr(predictor, "preparation", None) or Preparation.unrecorded(predictor.image_shape)
+    return getattr(predictor, "preparation", None) or Preparation.for_letters(predictor.image_shape, redraw=True)
 
 
 def _survey(source: PictureSource, picture: Image.Image, preparation: Preparation) -> Page | Cutting:

@@ -63,7 +63,7 @@ def teach(
     base, to = load(state, model, threads), Path(to).expanduser()
     if steps < 1:
         raise UsageError(f"--steps must be at least 1, not {steps}")
-    if not preparation_for_reading(base).find_letters:
+    if preparation_for_reading(base).whole:
         raise UsageError(f"{base.state.path} takes pictures whole; fine-tune it with `tensorlite train --weights-only`")
     _check_target(to, base.state)
     photos = list(photos) if isinstance(photos, Sequence) and not isinstance(photos, str) else [photos]

@@ -1,7 +1,6 @@
 """Fine-tuning a letter model on crops with probabilities for targets, perhaps with more classes than it had."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +10,7 @@ from tensorlite.autograd import Tensor
 from tensorlite.inference.predictor import Predictor
 from tensorlite.nn import Module
 from tensorlite.nn import functional as F
-from tensorlite.nn.ensemble import members_in
-from tensorlite.nn.model_files import build_model
+from tensorlite.nn.model_files import build_for
 from tensorlite.optim import Adam
 from tensorlite.reading.judging import KNOWS_CLUTTER
 from tensorlite.store.state import State
@@ -52,7 +50,7 @@ def tune(
     """
     state, outputs = base.state, targets.shape[1]
     name, knew, knows = str(model or state.model), state.preprocessing.get(KNOWS_CLUTTER), outputs > len(classes)
-    network = build_model(name, state.image_shape, outputs, ensemble=members_in(state.weights))
+    network = build_for(state.weights, name, state.image_shape, outputs)
     weights = dict(state.weights)
     head = [key for key, fresh in network.state_dict().items() if fresh.shape != weights[key].shape]
     for key in head:  # a new class starts as the average one
@@ -72,6 +70,6 @@ def tune(
     if knows:
         weights |= {key: weights[key][:-1] - weights[key][-1] for key in head}
     assert base.preparation
-    pictures = replace(base.preparation, find_letters=True).as_json()
+    pictures = base.preparation.searching(True).as_json()
     preprocessing = NORMALISED | {"pictures": pictures} | ({KNOWS_CLUTTER: True} if knows else {})
     return State(weights, {}, Path(name).name, state.image_shape, tuple(classes), preprocessing)

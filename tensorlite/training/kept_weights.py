@@ -7,7 +7,7 @@ import numpy as np
 from tensorlite.compiler.functions import Generated
 from tensorlite.errors import StateError
 from tensorlite.nn import Module
-from tensorlite.nn.ensemble import MEMBER
+from tensorlite.nn.ensemble import layer_of
 from tensorlite.parallel.network import Network
 from tensorlite.store.state import State, weights_checksum
 
@@ -73,7 +73,7 @@ def start_from_weights(model: Module, state: State, classes: Sequence[str], noti
     if outputs and (last := list(outputs)[-1]) in weights:
         renamed = state.classes and [c.lower() for c in state.classes] != [c.lower() for c in classes]
         if renamed or weights[last].shape[:1] != (len(classes),):
-            layers = {name: MEMBER.sub("", name).rpartition(".")[0] for name in outputs}
+            layers = {name: layer_of(name) for name in outputs}
             layer = layers[last]
             weights |= {name: fresh for name, fresh in outputs.items() if layers[name] == layer}
             notify(f"The classes differ from those of {state.path}, so the last layer, {layer}, starts afresh.")

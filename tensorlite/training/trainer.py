@@ -13,7 +13,7 @@ from tensorlite.cpu.runtime.helpers import MOST_WORKERS
 from tensorlite.cpu.runtime.pool import usable_cores
 from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
-from tensorlite.nn.model_files import blame, build_model
+from tensorlite.nn.model_files import blame
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.network import EVALUATION_ROWS, Network
 from tensorlite.parallel.opening import open_team
@@ -260,7 +260,7 @@ class Trainer:
         if not data.classes:
             raise UsageError(f"{config.model} is built for a number of classes; for other targets, pass a Module")
         manual_seed(config.seed)
-        return build_model(config.model, data.shape, len(data.classes), config.dropout, ensemble=config.ensemble)
+        return config.build(data.shape, len(data.classes))
 
     def _restore(self, state: State, same_method: bool) -> None:
         for sentence in changed_code(state, self.facts).values():

@@ -98,7 +98,7 @@ def test_the_innermost_launcher_names_the_rank(monkeypatch, variables, expected)
 
 SHARING = """
 from tensorlite.cpu.runtime import cores
-from tensorlite.parallel.team import open_team
+from tensorlite.parallel.opening import open_team
 
 cores.os.sched_getaffinity, cores.os.cpu_count = lambda _: set(range(6)), lambda: 128
 cores._control_groups = tuple

@@ -9,7 +9,7 @@ from tensorlite.training.steps.strategy import Job
 
 def make_job(model, inputs, labels, team, *, own=None, **settings):
     """`own` holds the caller's aggregator or attack."""
-    config = Config.of(**settings, **dict.fromkeys(own or (), "function own"))
+    config = Config.of(**settings | dict.fromkeys({"aggregator", "attack"} & {*(own or ())}, "function own"))
     config.check_all(())
     return Job(
         config=config,

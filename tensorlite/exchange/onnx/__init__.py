@@ -60,7 +60,7 @@ def export_onnx(
 
 
 def _prepare(images: Tensor, preparation: Preparation | None) -> Tensor:
-    if preparation is None or preparation.find_letters:
+    if preparation is None or not preparation.whole:
         return images
     if preparation.transpose_pictures:
         if images.shape[2] != images.shape[3]:

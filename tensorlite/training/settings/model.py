@@ -1,5 +1,6 @@
 """Which model a run trains, and which parts of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,7 @@ from tensorlite.errors import UsageError
 from tensorlite.settings import Group, listed, setting
 
 if TYPE_CHECKING:
+    from tensorlite.nn import Module
     from tensorlite.training.config import Config
 
 
@@ -21,6 +23,11 @@ class ModelSettings(Group):
     ensemble: int = setting(1, "Train N models, each on its part of a batch, and average them.", "[1, 64]", stays=True)
     weights_only: bool = setting(False, "Start a new run from the weights in STATE_FILE.", scope="start")
     freeze: str | None = setting(None, "Layers to leave as they are, such as c1,c2.", metavar="LAYERS", convert=listed)
+
+    def build(self, image_shape: Sequence[int], classes: int) -> "Module":
+        from tensorlite.nn import build_model
+
+        return build_model(self.model, image_shape, classes, self.dropout, ensemble=self.ensemble)
 
     @property
     def frozen(self) -> tuple[str, ...]:

@@ -174,9 +174,8 @@ def _preprocessing(data: TrainingData, given: Any, start: Start, notify: Notify)
         return NORMALISED | {"split_by": "class"}
     preparation = (dataset and dataset.preparation) or Preparation.for_images(data.train.inputs, data.classes)
     if not dataset or "file" not in dataset.train.facts:  # or else its assumptions have said it
-        letters = preparation.find_letters if start.config.find_letters is None else start.config.find_letters
-        preparation = replace(preparation, find_letters=letters)
-        notify(f"When predicting: {str(preparation).lower()}; --{'no-' * letters}find-letters overrides.")
+        preparation = preparation.searching(start.config.find_letters)
+        notify(f"When predicting: {str(preparation).lower()}; {preparation.opposite_flag} overrides.")
     return preprocessing_of(dataset, replace(preparation, shape=data.shape))
 
 

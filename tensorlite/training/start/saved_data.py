@@ -1,5 +1,6 @@
 """What a state says about its data: how pictures are prepared, and which images were set aside to test."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def preparation_of(state: State) -> Preparation | None:
     """None for a state that does not record one. The shipped weights read letters."""
     if "pictures" not in state.preprocessing:
         shipped = state.checksum == open_state(None).checksum
-        return Preparation(state.image_shape, "paper", find_letters=True) if shipped else None
+        return Preparation.for_letters(state.image_shape) if shipped else None
     try:
         return Preparation.from_json(state.preprocessing["pictures"] | {"shape": state.image_shape})
     except (TypeError, ValueError) as error:
@@ -45,20 +46,20 @@ def preparation_of(state: State) -> Preparation | None:
         ) from None
 
 
-def preparation_for_predicting(state: State, find_letters: bool | None, single: bool = False) -> Preparation | None:
-    """The state's own, as the user changes it. Without one, pictures are searched for letters."""
+def preparation_for_predicting(state: State) -> Preparation | None:
+    """The state's own. Without one, pictures are searched for letters. None for a model that takes no pictures."""
     if len(state.image_shape) != 3 or state.image_shape[0] not in (1, 3, 4) or state.preprocessing == AS_GIVEN:
         return None
-    preparation = preparation_of(state) or Preparation.unrecorded(state.image_shape)
-    return replace(
-        preparation, single=single, find_letters=preparation.find_letters if find_letters is None else find_letters
-    )
+    return preparation_of(state) or Preparation.for_letters(state.image_shape, redraw=True)
 
 
-def preparation_for_scoring(state: State, find_letters: bool | None, single: bool = False) -> Preparation | None:
-    """The same, but for a state without one and no wish of the user's: then the pictures decide, as in training."""
-    wanted = preparation_of(state) or find_letters is not None or single
-    return preparation_for_predicting(state, find_letters, single) if wanted else None
+def as_asked(state: State, settings: Mapping[str, Any], single: bool = False) -> State:
+    """The state, with its preparation changed as a command's flags ask."""
+    wanted = settings.get("find_letters")
+    if (wanted is None and not single) or not (preparation := preparation_for_predicting(state)):
+        return state
+    pictures = replace(preparation.searching(wanted), single=single).as_json()
+    return replace(state, preprocessing=state.preprocessing | {"pictures": pictures})
 
 
 def data_to_train_on(start: Start, notify: Notify) -> Dataset:
@@ -95,15 +96,15 @@ def split_as_trained(dataset: Dataset, state: State) -> Dataset:
 def data_to_score(
     state: State,
     data: str | Path | None,
-    preparation: Preparation | None,
     notify: Notify | None = None,
     everything: bool = False,
     **given: Any,
 ) -> Dataset:
     """A data set whose test split holds nothing that the state was trained on, unless `everything` is wanted."""
-    saved = saved_config(state)
+    saved, preparation = saved_config(state), preparation_of(state)
     own = names_its_data(saved.data if data is None else data, saved)
     typed = {name: value for name, value in (given | {"data": None if own else data}).items() if value is not None}
+    typed.pop("find_letters", None)  # which is in the state by now
     config = (replace(saved, find_letters=None) if own else Config(split_seed=saved.split_seed)).overlaid(typed)
     if not everything and (found := _split_by_class(config if own else saved.overlaid(typed), state, notify, own)):
         if not preparation or "file" not in found.test.facts:
