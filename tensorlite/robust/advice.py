@@ -1,4 +1,4 @@
-"""Warnings about defences that run, but are known not to defend. docs/robustness.md has the evidence."""
+"""Warnings about defences that run, but are known not to defend. docs/strategies.md has the evidence."""
 
 from collections.abc import Iterator
 

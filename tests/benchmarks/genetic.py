@@ -1,4 +1,4 @@
-"""The comparison in docs/genetic.md: one epoch on EMNIST Letters, three seeds, and the plot of the rate's path.
+"""The comparison in docs/strategies.md: one epoch on EMNIST Letters, three seeds, and the plot of the rate's path.
 
 It takes several minutes, and draws docs/genetic-rates.png anew. The data is found as `tensorlite train` finds it.
 """

@@ -1,4 +1,4 @@
-"""The options in docs/genetic.md: the fitness of the pass, and the batch test on samples, each beside its default.
+"""The options in docs/strategies.md: the fitness of the pass, and the batch test on samples, each beside its default.
 
 One epoch of the letter model on 12,480 rows of EMNIST Letters, on one thread, scored on a holdout of 5,200.
 """

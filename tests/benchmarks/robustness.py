@@ -1,4 +1,4 @@
-"""The tables of docs/robustness.md: test accuracy on EMNIST Letters with 2 attackers among 11 shards.
+"""The figures of docs/strategies.md: test accuracy on EMNIST Letters with 2 attackers among 11 shards.
 
 It times nothing and takes about half an hour of one core. The data is found as `tensorlite train` finds it.
 """

@@ -137,7 +137,7 @@ def test_queries_and_views_give_the_known_answer(cli, sql, expected):
 
 
 def test_every_query_in_the_docs_finds_something(cli):
-    text = (DOCS / "metrics.md").read_text("utf-8") + (DOCS / "hello-dl.md").read_text("utf-8")
+    text = (DOCS / "metrics.md").read_text("utf-8") + (DOCS / "formats.md").read_text("utf-8")
     queries = re.findall(r"```sql\n(.*?)```", text, re.DOTALL)
     assert len(queries) >= 8
     for sql in queries:

@@ -45,7 +45,7 @@ def test_the_custom_ops_gradient_template_gives_the_known_answer():
     np.testing.assert_allclose(gradient(2 * np.eye(3), np.ones((3, 2))), np.full((3, 3), -0.5))
 
 
-@pytest.mark.parametrize("page", ["api", "engine", "pytorch", "templates"])
+@pytest.mark.parametrize("page", ["api", "pytorch"])
 def test_a_pages_code_runs_and_prints_what_it_shows(page, capsys):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     tl.manual_seed(0)
@@ -68,3 +68,12 @@ def test_the_reference_has_every_public_name():
         ),
     ]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(]", text)] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("models/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            assert (target := page.parent / file if file else page).exists(), (page.name, file)
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert not anchor or anchor in anchors, (page.name, file, anchor)
