@@ -39,9 +39,8 @@ else:
 
     def __getattr__(name: str) -> Any:
         if name == "__all__":
-            return [
-                one for one in __dir__() if one not in {*_PYTHONS_OWN, "autograd", "cuda", "linalg", "random", "utils"}
-            ]
+            public = {one: __getattr__(one) for one in __dir__() if one not in _PYTHONS_OWN}
+            return [one for one, own in public.items() if one in ("nn", "optim") or not isinstance(own, ModuleType)]
         if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
             return importlib.import_module(f"{__name__}.{name}")
         if name.startswith("_"):

@@ -1,5 +1,6 @@
 """Shapes and axes, as every layer of the library writes them."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -11,6 +12,21 @@ from tensorlite.errors import ShapeError
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
 Axes: TypeAlias = int | Sequence[int] | None
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape. Its type is what tells `Tensor(x.shape)` from `Tensor((2, 3))`, as in PyTorch."""
+
+    __slots__ = ()
+
+    def __getitem__(self, at: Any) -> Any:
+        return Size(tuple.__getitem__(self, at)) if type(at) is slice else tuple.__getitem__(self, at)
+
+    def __add__(self, other: Any) -> Any:
+        return Size(tuple.__add__(self, other))
+
+    def numel(self) -> int:
+        return math.prod(self)
 
 
 def integers(values: Any) -> tuple[int, ...]:

@@ -1,13 +1,19 @@
 """The errors that tensorlite raises on purpose. Each message names the cause and the cure."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, NoReturn
 
 __all__ = [
     "CaptureError", "DataError", "DivergedError", "RunError", "ScheduleError", "ShapeError", "StateError",
     "TensorliteError", "UsageError",
 ]  # fmt: skip
+
+
+KEEPING_INTEGERS = (
+    "Tensor(values) gives floats, and tensor(values) keeps integers"  # for where floats came in their place
+)
 
 
 class TensorliteError(Exception):
@@ -40,6 +46,10 @@ class StateError(TensorliteError):
     """A state file that is damaged, too new, or made for another model."""
 
 
+class MissingFile(StateError, FileNotFoundError):
+    """Scripts catch the second, to start afresh."""
+
+
 class RunError(TensorliteError):
     """A run that started and could not go on. `record` has its run_id, status, step and state, if it has any."""
 
@@ -62,5 +72,19 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
 
 def lacking(owner: str, name: str, known: Iterable[str]) -> AttributeError:
     """The error for a name that is not here, with the nearest that are."""
+    if name.startswith("_"):
+        return AttributeError(f"{owner} has no attribute {name!r}")
     nearest = difflib.get_close_matches(name, [one for one in known if not one.startswith("_")], cutoff=0.5)
-    return AttributeError(f"{owner} has no attribute {name!r}" + f"; nearest: {', '.join(nearest)}" * bool(nearest))
+    return AttributeError(
+        f"{owner} has no attribute {name!r}{'; nearest: ' * bool(nearest)}{', '.join(nearest)}. tensorlite has the "
+        "common part of PyTorch, which docs/pytorch.md lists; the rest needs PyTorch itself"
+    )
+
+
+def lacking_in(namespace: Mapping[str, Any]) -> Callable[[str], NoReturn]:
+    """The `__getattr__` of a module that stands for one of PyTorch's."""
+
+    def missing(name: str) -> NoReturn:
+        raise lacking(f"module {namespace['__name__']!r}", name, namespace.get("__all__", namespace))
+
+    return missing

@@ -6,20 +6,21 @@ that key and n, so any thread can draw any part of it, in any order and more tha
 
 import hashlib
 import operator
+import secrets
 import threading
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 import numpy as np
 
 from tensorlite.errors import UsageError
 
-__all__ = ["manual_seed"]
+__all__ = ["Generator", "initial_seed", "manual_seed"]
 
 GOLDEN, FIRST_MIXER, SECOND_MIXER = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+DEFAULT_SEED = 67280421310721  # as in PyTorch, a new Generator is not random
 SITE_SHIFT = 44  # each call site owns 2**44 consecutive numbers of a stream
-
-_shared = np.random.default_rng()  # for threads that never set a seed
-_thread = threading.local()
 
 
 def stream(seed: int, purpose: str, step: int = 0, inner_step: int = 0) -> int:
@@ -42,17 +43,54 @@ def uniform(key: Any, site: int, first: Any, count: int) -> np.ndarray:
     return (bits >> 40).astype(np.int32).astype(np.float32) * np.float32(2.0**-24)
 
 
-def manual_seed(seed: int) -> None:
+class Generator:
+    """A stream of its own, for `generator=`."""
+
+    def __init__(self, device: Any = "cpu") -> None:
+        if str(device) != "cpu":
+            raise UsageError(f'tensorlite runs on the CPU alone, not on {str(device)!r}; use the device "cpu"')
+        self.manual_seed(DEFAULT_SEED)
+
+    def manual_seed(self, seed: int) -> Self:
+        if operator.index(seed) < 0:
+            raise UsageError(f"a seed must be 0 or more, not {seed}")
+        self.numpy, self._seed = np.random.default_rng(seed), int(seed)
+        return self
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+
+_shared = Generator().manual_seed(secrets.randbits(63))  # for threads that never set a seed
+_thread = threading.local()
+
+
+def manual_seed(seed: int) -> Generator:
     """Fix the initial weights of layers made from now on, and dropout's masks outside `fit`.
 
     A thread that has set a seed keeps its own generator, whatever other threads do. The rest follow the latest seed.
     """
     global _shared
-    if operator.index(seed) < 0:
-        raise UsageError(f"a seed must be 0 or more, not {seed}")
-    _thread.generator = _shared = np.random.default_rng(seed)
+    _thread.generator = _shared = Generator().manual_seed(seed)
+    return _shared
+
+
+def initial_seed() -> int:
+    return getattr(_thread, "generator", _shared).initial_seed()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """A block in which this thread alone draws from a seed. After it, all goes on as before."""
+    before = dict(vars(_thread))
+    _thread.generator = Generator().manual_seed(seed)
+    try:
+        yield
+    finally:
+        del _thread.generator
+        vars(_thread).update(before)
 
 
 def default_generator() -> np.random.Generator:
     """The generator that `manual_seed` sets."""
-    return getattr(_thread, "generator", _shared)
+    return getattr(_thread, "generator", _shared).numpy

@@ -1,9 +1,20 @@
 """The names that need NumPy alone. Each family of ops lists its own."""
 
-from tensorlite import autograd, cuda, random
-from tensorlite.autograd.differentiation import grad, gradcheck, value_and_grad
+from tensorlite import accelerator, amp, autograd, backends, cuda, distributed, distributions, func, random, testing
+from tensorlite import cuda as mps
+from tensorlite import cuda as xpu
+from tensorlite.amp import GradScaler, autocast
+from tensorlite.api.process import *
+from tensorlite.autograd.differentiation import grad, gradcheck, jvp, value_and_grad
 from tensorlite.autograd.engine import Op
-from tensorlite.autograd.modes import enable_grad, inference_mode, no_grad, plain_numpy, set_grad_enabled
+from tensorlite.autograd.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    plain_numpy,
+    set_grad_enabled,
+)
 from tensorlite.autograd.ops import linalg
 from tensorlite.autograd.ops.activations import *
 from tensorlite.autograd.ops.arithmetic import *
@@ -21,7 +32,9 @@ from tensorlite.autograd.ops.shapes import *
 from tensorlite.autograd.ops.sorting import *
 from tensorlite.autograd.ops.trigonometry import *
 from tensorlite.autograd.tensor import Tensor
+from tensorlite.axes import Size
 from tensorlite.errors import TensorliteError
 from tensorlite.graph.capture import capture, cut, record
 from tensorlite.graph.template import Template
-from tensorlite.random import manual_seed
+from tensorlite.graph.vectorizing import vmap
+from tensorlite.random import Generator, initial_seed, manual_seed

@@ -4,21 +4,31 @@ A gradient rule is written in ops. So the backward walk is a computation like an
 again or captured as a template, and neither needs code of its own.
 """
 
+import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter, is_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlite import hooks
-from tensorlite.autograd import versions
+from tensorlite.autograd import storage
 from tensorlite.autograd.modes import mode
-from tensorlite.autograd.tensor import NUMBERS, Constant, Operand, Spec, Tensor, as_tensor
+from tensorlite.autograd.promotion import as_inputs
+from tensorlite.autograd.tensor import Operand, Spec, Tensor, as_of, wrap
 from tensorlite.axes import Shape
 from tensorlite.errors import ShapeError, TensorliteError
 
 GradientRule = Callable[..., Tensor]
 LARGE = 1 << 15  # elements, from which a kernel repays its call
+
+
+class ViewRules(NamedTuple):
+    """What an op adds to its declaration if its result is a view of its first input."""
+
+    put_back: Callable[..., Tensor]  # (parent, the view's new values, **settings) → the parent's new values
+    applies: Callable[..., bool] | None = None  # (*inputs, **settings) → whether it is one, if not always
+    renewed: Callable[[Tensor, Tensor], Tensor] = lambda view, again: again  # what it becomes when it is taken again
 
 
 class Op:
@@ -34,7 +44,10 @@ class Op:
 
     # Nothing is known of an op of the user's, whatever its name. `Primitive` says what these mean.
     built_in = False
-    view: bool | Callable[[Tensor], bool] = False
+    may_alias = True
+    most_inputs = math.inf
+    rules_may_write = True  # to the cotangent, so each gets a copy
+    view: "ViewRules | None" = None
     add_rule: Callable[..., None] | None = None
 
     def __init__(
@@ -50,26 +63,30 @@ class Op:
         return f"<op {self.name}>"
 
     def __call__(self, *operands: Operand, **settings: Any) -> Tensor:
-        inputs = _as_tensors(operands)
+        if len(inputs := as_inputs(self, operands)) > self.most_inputs:
+            raise TypeError(f"{self.name} takes {self.most_inputs} tensors, not {len(inputs)}")
         try:
             if mode.tracer is None:
                 values = hooks.kernels().forward(self, inputs, settings) if _has_large(inputs) else None
-                result = Tensor(self.forward(*map(_data, inputs), **settings) if values is None else values)
+                result = wrap(self.forward(*map(_array, inputs), **settings) if values is None else values)
             else:
-                result = mode.tracer(self, inputs := _weaken_numbers(inputs), settings)
+                result = mode.tracer(self, inputs, settings)
         except ValueError as error:
             if isinstance(error, TensorliteError):
                 raise
             shapes = " and ".join(str(x.shape) for x in inputs)
             raise ShapeError(f"{self.name} cannot take {shapes}: {str(error).strip()}") from error
         result.op = self
+        if (view := self.view) and mode.following and (not view.applies or view.applies(*inputs, **settings)):
+            result.base, result.storage = storage.View(inputs[0], self, settings), inputs[0].storage
+            result.writes = inputs[0].writes
         if mode.grad_enabled and result.dtype.kind == "f":
             for position, x in enumerate(inputs):
                 if x.requires_grad and self.rule(position):
                     result.requires_grad = True
                     break
         if result.requires_grad or mode.recordings:
-            result.inputs, result.settings, result.serial = inputs, settings, next(versions.clock)
+            result.inputs, result.settings, result.serial = inputs, settings, next(storage.clock)
             for recording in mode.recordings:
                 recording.append(result)
         return result
@@ -82,7 +99,7 @@ class Op:
         """Apply one input's rule, and give the outcome that input's shape and dtype."""
         rule, x = self.rule(position), inputs[position]
         assert rule is not None
-        gradient = rule(g, y, *inputs, **settings)
+        gradient = rule(g.clone() if self.rules_may_write else g, y, *inputs, **settings)
         if not isinstance(gradient, Tensor):
             raise TypeError(f"a gradient rule of {self.name} returned {type(gradient).__name__}; write it in ops")
         if gradient.shape != x.shape:
@@ -111,60 +128,32 @@ class Op:
 def _has_large(inputs: Iterable[Tensor]) -> bool:
     """True if an input is large enough to run on a compiled kernel."""
     for x in inputs:
-        if x.data.size >= LARGE and x.data.dtype == np.float32:
+        if x.array.size >= LARGE and x.array.dtype == np.float32:
             return mode.kernels
     return False
 
 
-_data = attrgetter("data")
-
-
-def _as_tensors(operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
-    """Wrap an op's operands. A bare number takes the precision of the tensor beside it: float32 × 2.0 is float32."""
-    for x in operands:
-        if not isinstance(x, Tensor):
-            break
-    else:
-        return operands
-    precision = None
-    for x in operands:
-        if isinstance(x, (Tensor, np.ndarray)) and x.dtype.kind == "f":
-            precision = x.dtype
-            break
-    return tuple([Constant(x, False, precision) if isinstance(x, NUMBERS) else as_tensor(x) for x in operands])
-
-
-def _weaken_numbers(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """The same for placeholders that stand for bare numbers."""
-    for x in inputs:
-        if x.role == "number":
-            break
-    else:
-        return inputs
-    beside = next((x.dtype for x in inputs if x.role != "number" and x.dtype.kind == "f"), None)
-    return inputs if beside is None else tuple([x.astype(beside) if x.role == "number" else x for x in inputs])
+_array = attrgetter("array")
 
 
 def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:
     """The outputs and all that they remember being computed from, back to `stop`, in the order it was computed."""
     found = dict.fromkeys(outputs)
-    ends, pending = list(found), list(found)
+    pending = list(found)
     while pending:  # a loop, not recursion: graphs can be far deeper than Python's stack
         y = pending.pop()
         if y not in stop:
             for x in y.inputs:
                 if x.serial > y.serial:
-                    x = versions.as_it_was(x, y)
+                    x = storage.as_it_was(x, y)
                 if x not in found:
                     found[x] = None
                     pending.append(x)
-    order = sorted(found, key=attrgetter("serial"))
-    versions.check_history(order, ends)
-    return order
+    return sorted(found, key=attrgetter("serial"))
 
 
-def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) -> dict[Tensor, Tensor]:
-    """Walk a history backwards from its last tensor, and return the gradient of each source that it depends on.
+def backpropagate(order: list[Tensor], cotangents: dict[Tensor, Tensor], sources: set[Tensor]) -> dict[Tensor, Tensor]:
+    """Walk a history backwards from its ends, and return the gradient of each source that they depend on.
 
     The gradients live in a dict of this call alone, so threads can differentiate shared tensors at once.
     """
@@ -172,21 +161,28 @@ def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) 
     for y in order:
         if y.requires_grad and not leads_to_source.isdisjoint(y.inputs):
             leads_to_source.add(y)
-    gradients = {order[-1]: cotangent}
-    start = next((y.serial for y in order if y.serial), versions.latest)
-    since = versions.Since(start) if versions.latest > start else None
+    gradients = dict(cotangents)
+    written = storage.last_write > next((y.serial for y in order if y.serial), storage.last_write)
     last_order = not (mode.grad_enabled or mode.tracer or mode.recordings)  # nothing will look into these ops
     summed: set[Tensor] = set()  # those whose gradient is a sum, and so an array that nothing else has
-    with mode.set("updating", False):
+    found: dict[Tensor, Tensor] = {}
+    with mode.set("following", False):
         for y in reversed(order):
-            if y.op is None or y in sources or y not in gradients:
+            if (g := gradients.pop(y, None)) is None:
                 continue
-            g, result, inputs = gradients.pop(y), y, y.inputs
-            if since:
-                result, inputs = since.as_of(y.serial, y), tuple([since.as_of(y.serial, x) for x in inputs])
+            for hook in y.hooks:
+                with mode.set("following", True):
+                    g = g if (replaced := hook(g)) is None else storage.current(replaced)
+            if y in sources:
+                found[y] = g
+            if y.op is None or leads_to_source.isdisjoint(y.inputs):
+                continue
+            result, inputs = y, y.inputs
+            if written:
+                result, inputs = as_of(y.serial, y), tuple([as_of(y.serial, x) for x in inputs])
             wanted = [position for position, x in enumerate(y.inputs) if x in leads_to_source and y.op.rule(position)]
             if last_order and y.op.add_rule and len(inputs) == 1 and y.inputs[0] in summed:
-                y.op.add_rule(gradients[y.inputs[0]].data, g.data, **y.settings)
+                y.op.add_rule(gradients[y.inputs[0]].array, g.array, **y.settings)
                 continue
             on_kernels = last_order and all(map(is_, inputs, y.inputs)) and _has_large(inputs)
             shares = hooks.kernels().gradients(y, g, tuple(wanted)) if on_kernels else None
@@ -198,4 +194,4 @@ def backpropagate(order: list[Tensor], cotangent: Tensor, sources: set[Tensor]) 
                     summed.add(x)
                 else:
                     gradients[x] = share
-    return {x: gradient for x, gradient in gradients.items() if x in sources}
+    return found

@@ -1,21 +1,28 @@
 """How the current thread applies ops: with a history or without, on kernels or in NumPy, for real or traced."""
 
+from __future__ import annotations
+
+import functools
+import inspect
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from tensorlite.autograd.storage import Scope
 
 
 class Mode(threading.local):
     """How the current thread applies ops."""
 
     grad_enabled = True
-    updating = False  # whether `+=` works in place: in a `no_grad` block, but not in a forward pass that it calls
     kernels = True  # whether ops on large arrays run on generated kernels
-    pure = False  # whether this is a shard's forward pass, which must change nothing
+    following = True  # whether a tensor follows changes in place. A backward walk wants each as it was read
+    scope: Scope | None = None  # in a captured pass or a shard's, which leaves all that is outside it as it is
     tracer: Callable[..., Any] | None = None  # given (op, inputs, settings), it stands in for every forward
     draws: Callable[[], tuple[Any, int]] | None = None  # in a shard, gives a random op its key and its site
-    recordings: tuple[list[Any], ...] = ()  # each is given every result
+    recordings: tuple[list[Any], ...] = ()  # each is given every result, in order
 
     @contextmanager
     def set(self, name: str, value: Any) -> Iterator[None]:
@@ -30,29 +37,75 @@ class Mode(threading.local):
 mode = Mode()
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
-    """A block (or a decorator) in which this thread's ops keep no history, and `p -= ...` updates `p` in place."""
-    before = mode.grad_enabled, mode.updating
-    mode.grad_enabled, mode.updating = False, True
-    try:
-        yield
-    finally:
-        mode.grad_enabled, mode.updating = before
+class _GradMode:
+    """A block, or a decorator of a function or a generator."""
+
+    enabled: bool
+
+    def __new__(cls, *given: Any, **named: Any) -> Self:
+        block = super().__new__(cls)
+        return block(given[0]) if given and callable(given[0]) else block  # as `@no_grad`, without parentheses
+
+    def __enter__(self) -> None:
+        vars(self).setdefault("_before", []).append(mode.grad_enabled)
+        mode.grad_enabled = self.enabled
+
+    def __exit__(self, *error: object) -> None:
+        mode.grad_enabled = vars(self)["_before"].pop()
+
+    def __call__(self, function: Callable[..., Any]) -> Any:
+        def within(call: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+            with mode.set("grad_enabled", self.enabled):
+                return call(*given, **named)
+
+        def plain(*given: Any, **named: Any) -> Any:
+            return within(function, *given, **named)
+
+        def generating(*given: Any, **named: Any) -> Generator[Any, Any, Any]:
+            generator, sent = function(*given, **named), None
+            try:
+                while True:
+                    sent = yield within(generator.send, sent)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                within(generator.close)
+
+        return functools.wraps(function)(generating if inspect.isgeneratorfunction(function) else plain)
 
 
-inference_mode = no_grad
+class no_grad(_GradMode):
+    """This thread's ops keep no history, and a parameter may be changed in place."""
+
+    enabled = False
 
 
-def set_grad_enabled(enabled: bool) -> AbstractContextManager[None]:
+class enable_grad(_GradMode):
+    enabled = True
+
+
+class inference_mode(no_grad):
+    def __init__(self, mode: bool = True) -> None:
+        self.enabled = not mode
+
+
+class set_grad_enabled(_GradMode):
     """Takes effect at once. Used as a block, it ends with the block."""
-    (stack := ExitStack()).callback(setattr, mode, "grad_enabled", mode.grad_enabled)
-    mode.grad_enabled = enabled
-    return stack  # type: ignore[return-value]
+
+    def __init__(self, mode: bool) -> None:
+        self.enabled = bool(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Callable[..., Any]) -> Any:
+        self.__exit__()
+        return super().__call__(function)
 
 
-def enable_grad() -> AbstractContextManager[None]:
-    return mode.set("grad_enabled", True)
+def is_grad_enabled() -> bool:
+    return mode.grad_enabled
 
 
 @contextmanager

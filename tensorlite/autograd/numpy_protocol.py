@@ -16,7 +16,7 @@ from tensorlite.autograd.ops.exponentials import logaddexp
 from tensorlite.autograd.ops.indexing import flip
 from tensorlite.autograd.ops.joining import concatenate, split_at
 from tensorlite.autograd.ops.shapes import expand_dims
-from tensorlite.autograd.primitive import METHODS, NUMPY_FUNCTIONS, method
+from tensorlite.autograd.primitive import NUMPY_FUNCTIONS, method
 from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
 
 WITHOUT_GRADIENT = {  # what these return has no gradient to lose
@@ -103,18 +103,3 @@ SHORTHANDS: dict[Any, Callable[..., Any]] = {
 }
 
 NUMPY_FUNCTIONS.update({function: (ours, True) for function, ours in SHORTHANDS.items()})
-
-
-class Values(np.ndarray):
-    """A parameter's `data`: an array that also has the tensor's methods, for `weight.data.normal_()`."""
-
-    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array if array is self else array.view(np.ndarray)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in {*METHODS, "numpy"} - {"backward"}:
-            raise AttributeError(f"a parameter's data is a NumPy array, which has no {name!r}; use detach()")
-        return getattr(Tensor(self), name)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))

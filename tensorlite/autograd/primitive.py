@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from tensorlite.autograd.engine import GradientRule, Op
+from tensorlite.autograd.engine import GradientRule, Op, ViewRules
 from tensorlite.autograd.onnx import Onnx
 from tensorlite.autograd.tensor import Spec, Tensor
 from tensorlite.axes import Shape
@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Mixes = Literal["resized", "reduced", "axis", "key", "features", "batch", "any"]
 Reads = Literal["saved", "inputs", "any"]
 
-METHODS: set[str] = set()  # the names that declarations have given to Tensor
+PRIMITIVES: dict[str, "Primitive"] = {}  # by name
 NUMPY_FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}  # ours for each, and whether only for a gradient
 
 
@@ -36,7 +36,9 @@ class Primitive(Op):
     | `mixes` | Along which axes elements may meet, which decides whether a batch can be cut: those that it has "resized" or "reduced" to a statistic; its "axis"; those that its "key" writes along; the "features", which are all but the first; the first too, by statistics of the "batch"; or "any". |
     | `linear` | It commutes with a mean. |
     | `draws` | It draws random numbers, by each row's place in the batch. |
-    | `view` | Its result shares its first input's memory in PyTorch; or a function that tells so from the result. |
+    | `view` | Its `ViewRules`, if its result shares its first input's memory in PyTorch. |
+    | `may_alias` | Its result is no view, but may be an input's very array. |
+    | `floats` | It converts integers to floats. For an `Elementwise` op without settings, its forward shows this. |
     | `cheap_rules` | Its rules only slice or broadcast, so a kernel would gain nothing. |
     | `add_rule` | `add_rule(total, g, **settings)` adds its one input's gradient to an array, in place. |
     | `channels_last` | Its kernels want images to lie so. |
@@ -45,23 +47,37 @@ class Primitive(Op):
     If its forward is one of NumPy's ufuncs, that ufunc calls it when given tensors.
     """  # noqa: E501
 
-    built_in = True
+    built_in, rules_may_write = True, False
 
     def __init__(
         self, name: str, forward: Callable[..., Any], *rules: GradientRule | None,
         shape: Callable[..., Shape] | None = None, method: str | bool = False, operator: str = "",
         onnx: Onnx | str | Callable[..., str] | None = None, mixes: Mixes = "any", linear: bool = False,
-        draws: bool = False, view: bool | Callable[[Tensor], bool] = False, cheap_rules: bool = False,
+        draws: bool = False, view: ViewRules | None = None, cheap_rules: bool = False,
         add_rule: Callable[..., None] | None = None, channels_last: bool = False,
-        backward_reads: Reads = "any",
+        backward_reads: Reads = "any", may_alias: bool = False, floats: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(name, forward, *rules, shape=shape)
         self.onnx = onnx if onnx is None or isinstance(onnx, Onnx) else Onnx(onnx)
         self.mixes, self.linear, self.draws, self.view, self.add_rule = mixes, linear, draws, view, add_rule
         self.cheap_rules, self.channels_last, self.backward_reads = cheap_rules, channels_last, backward_reads
+        self.may_alias, self.floats = may_alias, floats
+        PRIMITIVES.setdefault(name, self)
+        if isinstance(forward, np.ufunc) and not forward.signature:
+            self.most_inputs = forward.nin  # it would write its result to one more
         _attach(self, name if method is True else method or "", operator)
         if isinstance(forward, np.ufunc) and not forward.signature:
             numpy_function(forward)(self)
+
+    def promoted(self, count: int) -> list[int]:
+        """Which of so many inputs are brought to one dtype: all but masks, indices and keys, which have no rule."""
+        return [position for position in range(count) if self.rule(position)]
+
+    def gives_floats(self, count: int) -> bool:
+        return self.floats
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return primitive, (self.name,)
 
 
 class Elementwise(Primitive):
@@ -70,12 +86,25 @@ class Elementwise(Primitive):
     def __init__(self, name: str, forward: Callable[..., Any], *rules: GradientRule | None, **traits: Any) -> None:
         super().__init__(name, forward, *rules, mixes="resized", **traits)
 
+    def promoted(self, count: int) -> list[int]:
+        return super().promoted(count) or list(range(count))
+
+    def gives_floats(self, count: int) -> bool:
+        try:
+            return self.floats or self.infer(*[Spec((), np.dtype(np.int64))] * count).dtype.kind == "f"
+        except TypeError:  # it has settings
+            return False
+
     def infer(self, *inputs: Spec, **settings: Any) -> Spec:
         element = super().infer(*[Spec((), x.dtype) for x in inputs], **settings)
         try:
             return Spec(np.broadcast_shapes(*[x.shape for x in inputs]), element.dtype)
         except ValueError:
             raise ValueError("they do not broadcast together") from None
+
+
+def primitive(name: str) -> Primitive:
+    return PRIMITIVES[name]
 
 
 def method(names: str = "", operator: str = "") -> Callable[[Function], Function]:
@@ -99,7 +128,6 @@ def numpy_function(*functions: Any, only_for_gradient: bool = False) -> Callable
 
 
 def set_method(name: str, member: Any) -> None:
-    METHODS.add(name)
     setattr(Tensor, name, member)
 
 
@@ -114,14 +142,14 @@ def _attach(function: Callable[..., Any], names: str, operator: str) -> None:
         return NotImplemented if other is None or isinstance(other, str) else function(other, x)
 
     def augmented(x: Tensor, other: Any) -> Any:
-        return result if (result := plain(x, other)) is NotImplemented else x._augment(result)
+        return NotImplemented if other is None or isinstance(other, str) else in_place(x, other)
 
     bound = (lambda *given, **options: function(*given, **options)) if isinstance(function, Op) else function
     for name in names.split():
         set_method(name, in_place if name.endswith("_") and not name.endswith("__") else bound)
     if operator:
         set_method(f"__{operator}__", plain)
-    if operator and hasattr(operators, f"i{operator}"):
+    if operator and hasattr(operators, f"__i{operator}__"):
         set_method(f"__r{operator}__", reflected)
         set_method(f"__i{operator}__", augmented)
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, Union, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorlite.autograd.modes import mode
-from tensorlite.axes import Shape
+from tensorlite.autograd.storage import current, expose
+from tensorlite.axes import Shape, Size
 from tensorlite.errors import CaptureError, UsageError
 
 if TYPE_CHECKING:
@@ -22,6 +23,12 @@ Operand: TypeAlias = Union["Tensor", np.ndarray, np.generic, float, Sequence[Any
 
 DTYPES = frozenset(np.dtype(code) for code in "fd?" + np.typecodes["AllInteger"])
 NUMBERS = (int, float, np.integer, np.floating)
+
+
+class defaults:
+    """For all threads."""
+
+    float: np.dtype = np.dtype(np.float32)  # of new tensors and layers
 
 
 class Spec(NamedTuple):
@@ -48,40 +55,73 @@ class Numel(int):
 
 
 class Tensor:
-    """An array of float32, float64, integers or booleans. It shares memory with the array that it is made from.
+    """An array of float32, float64, integers or booleans.
 
     If an input of an op `requires_grad`, so does the result, and it remembers the `op`, its `inputs` and its
     `settings`. These references only point back in time, so a graph is freed as soon as its last result is dropped.
-    `x += 1` makes a new tensor, except under `no_grad`, where it updates one that no op computed.
     Operators and most methods are added by the declarations of their ops.
     """
 
-    __slots__ = ("__weakref__", "data", "earlier", "grad", "inputs", "op", "requires_grad", "serial", "settings")
+    array: np.ndarray  # the engine's own access. Others call `numpy()`, since a view may have to be taken again
+    requires_grad: bool = False
+    grad: Tensor | None = None
+    op: Op | None = None
+    inputs: tuple[Tensor, ...] = ()
     settings: dict[str, Any]
+    serial: int = 0  # results with a history are numbered from 1, in the order they are computed
+    hooks: Sequence[Callable[[Tensor], Tensor | None]] = ()  # each is given its gradient, and may replace it
+    retains_grad: bool = False
+
+    storage: Any = None  # a Storage, once it is shared or changed
+    writes: Any = None  # and the Writes of its memory
+    base: Any = None  # a View, if it is one
     earlier: Tensor  # what it was before it was last changed in place, if that change has a history
-    role: ClassVar[str] = ""  # or "parameter", "buffer", "placeholder", or "number" for that of a bare number
 
-    def __init__(self, data: Operand, requires_grad: bool = False, dtype: Any = None, *sizes: int) -> None:
-        if type(data) is int and type(requires_grad) is int and requires_grad:  # PyTorch's Tensor(2, 3)
-            shape = (data, requires_grad, *([] if dtype is None else [dtype]), *sizes)
-            data, requires_grad, dtype = np.zeros(shape, np.float32), False, None
-        self.data: np.ndarray = np.asarray(data.numpy() if isinstance(data, Tensor) else data, dtype)
-        if self.data.dtype not in DTYPES:
-            raise UsageError(f"a tensor holds float32, float64, integers or booleans, not {self.data.dtype}")
-        if requires_grad and self.data.dtype.kind != "f":
-            raise UsageError(f"only floats can require a gradient, not {self.data.dtype}; pass dtype=np.float32")
+    role: ClassVar[str] = ""  # or "parameter" or "buffer"
+    abstract: ClassVar[bool] = False  # it is a placeholder, without values
+    borrows: ClassVar[bool] = False  # its array is not its own to change
+    weak: bool = False  # it stands for Python's numbers, which take the precision of the tensor beside them
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        """`Tensor(values)` and `Tensor(*sizes)` are float32, as in PyTorch.
+
+        With `Tensor(values, requires_grad, dtype)`, which PyTorch lacks, an array keeps its dtype unless one is given.
+        """
+        named.pop("device", None)
+        if not named and all(isinstance(x, (int, np.integer, Size)) and type(x) is not bool for x in given):
+            self._take(np.zeros(given[0] if len(given) == 1 else given or 0, defaults.float))
+        elif len(given) + len(named) == 1:
+            values = given[0] if given else named["data"]
+            self._take(values, dtype=None if isinstance(values, Tensor) else defaults.float)
+        else:
+            self._take(*given, **named)
+
+    def _take(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None) -> None:
+        """Share the memory of a tensor or an array, if it can be shared as it is."""
+        if isinstance(data, Tensor) and not values_of(data).flags.writeable:
+            data = values_of(data).copy()
+        values = data.numpy() if isinstance(data, Tensor) else np.asarray(data)
+        if values.dtype.kind not in "biuf":
+            checked(values)
+        self.array = checked(np.asarray(values, natural_dtype(data, values.dtype) if dtype is None else dtype))
+        if isinstance(data, Tensor) and self.array is values:
+            self.storage, self.writes = data.storage, data.writes
+        expose(self)
+        if requires_grad and self.dtype.kind != "f":
+            raise UsageError(f"only floats can require a gradient, not {self.dtype}; pass dtype=np.float32")
         self.requires_grad = requires_grad
-        self.grad: Tensor | None = None
-        self.op: Op | None = None
-        self.inputs: tuple[Tensor, ...] = ()
-        self.serial = 0  # results with a history are numbered from 1, in the order they are computed
+        if mode.scope:
+            mode.scope.made.add(self)
 
-    shape = cast(tuple[int, ...], property(operator.attrgetter("data.shape")))  # twice as fast as a method
-    dtype = cast(np.dtype, property(operator.attrgetter("data.dtype")))
+    dtype = cast(np.dtype, property(operator.attrgetter("array.dtype")))
+
+    @property
+    def shape(self) -> Shape:
+        return Size(self.array.shape)
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return self.array.ndim
 
     @property
     def size(self) -> Numel:
@@ -90,32 +130,41 @@ class Tensor:
         return size
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self.ndim:
             raise TypeError("a tensor without axes has no length; use .item()")
         return self.shape[0]
 
     def __repr__(self) -> str:
-        values = np.array2string(self.data, separator=", ", prefix="Tensor(")
+        values = np.array2string(current(self).array, separator=", ", prefix="Tensor(")
         return f"Tensor({values}, dtype={self.dtype}{', requires_grad=True' if self.requires_grad else ''})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle has the values and the user's own attributes, but no history, and shares nothing."""
+        state = {name: value for name, value in vars(self).items() if name not in Tensor.__annotations__}
+        array = current(self).array
+        state |= {"array": array if array.flags.writeable else array.copy(), "requires_grad": self.requires_grad}
+        return state | {"grad": None if self.role else self.grad}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        expose(self)
 
     # Reading values
 
-    def numpy(self) -> np.ndarray:
+    def numpy(self, *, force: bool = False) -> np.ndarray:
         """The values, as an array that shares the tensor's memory."""
-        if mode.tracer is not None:
-            raise CaptureError(
-                "code that reads a tensor's values (item, numpy, bool, a boolean index) cannot be captured"
-            )
-        return np.asarray(self.data)
+        values = values_of(self)
+        expose(self)
+        return values
 
     def item(self) -> Any:
-        return self.numpy().item()
+        return values_of(self).item()
 
     def tolist(self) -> Any:
-        return self.numpy().tolist()
+        return values_of(self).tolist()
 
     def __bool__(self) -> bool:
-        return bool(self.numpy())
+        return bool(values_of(self))
 
     def __float__(self) -> float:
         return float(self.item())
@@ -124,10 +173,12 @@ class Tensor:
         return int(self.item())
 
     def __index__(self) -> int:
-        return operator.index(self.numpy())
+        if self.dtype.kind == "f" or self.size != 1:
+            raise TypeError(f"only a tensor of one integer can stand for an int, not {Spec(self.shape, self.dtype)}")
+        return int(self)
 
     def __format__(self, specification: str) -> str:
-        return format(self.item(), specification) if specification else repr(self)
+        return format(self.item(), specification) if specification or not (self.ndim or self.abstract) else repr(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         """NumPy converts alike in `np.asarray(t)`, `np.array([t, u])` and `array.dot(t)`, so all of them warn."""
@@ -140,10 +191,21 @@ class Tensor:
             )
         return np.array(values, dtype, copy=copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        """By this, other libraries take a tensor as they take an array: `torch.tensor(t)`."""
+        return np.require(self.numpy(), requirements="W").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.array.__dlpack_device__()
+
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
+    def __contains__(self, value: Operand) -> bool:
+        return bool((self == value).any())
+
     if TYPE_CHECKING:
+        data: Tensor
 
         def _binary(self, other: Operand) -> Tensor: ...
         def _unary(self) -> Tensor: ...
@@ -160,15 +222,67 @@ class Tensor:
 
 
 class Constant(Tensor):
-    """A number or an array that was passed where a tensor was expected."""
+    """A number, a list or an array that was passed where a tensor was expected."""
 
-    __slots__ = ()
+    borrows = True
+
+    def __init__(self, values: Any, dtype: DTypeLike | None = None) -> None:
+        self.array = checked(np.asarray(values, dtype))
 
 
 class Fresh(Tensor):
     """A gradient in an array that nothing else has."""
 
-    __slots__ = ()
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+
+class Valueless(Tensor):
+    """A tensor of which only the shape and the dtype are known."""
+
+    shape: Shape = ()
+    dtype: np.dtype = np.dtype(np.float32)
+    ndim: int = 0
+
+    def __init__(self, shape: Shape, dtype: np.dtype) -> None:
+        self.shape, self.dtype, self.ndim = Size(shape), dtype, len(shape)
+
+
+class Overwritten(Valueless):
+    """Stands in for a tensor whose values are gone. A rule that needs only its shape and dtype still works."""
+
+    @property
+    def array(self) -> np.ndarray:  # type: ignore[override]
+        raise UsageError(
+            f"this gradient needs a tensor of shape {self.shape} that was changed in place after the forward pass, "
+            "as by an optimizer's step or `+=`; call backward before the change, or make the change on a clone()"
+        )
+
+
+def as_of(moment: int, x: Tensor) -> Tensor:
+    """`x`, if it still holds what it held at that moment."""
+    lost = x.writes is not None and x.writes.last > moment and not x.abstract
+    return Overwritten(x.shape, x.dtype) if lost else x
+
+
+def checked(array: np.ndarray) -> np.ndarray:
+    if array.dtype not in DTYPES:
+        raise UsageError(f"a tensor holds float32, float64, integers or booleans, not {array.dtype}")
+    return array
+
+
+def wrap(values: Any) -> Tensor:
+    """A tensor on this very array, which nothing else is expected to read."""
+    x = object.__new__(Tensor)
+    x.array = checked(np.asarray(values))
+    return x
+
+
+def natural_dtype(given: Any, found: np.dtype) -> np.dtype:
+    """Python's floats become float32. Whatever has a dtype of its own keeps it, also inside a list."""
+    while isinstance(given, (list, tuple)) and given:
+        given = given[0]
+    return defaults.float if found.kind == "f" and not hasattr(given, "dtype") else found
 
 
 def as_tensor(x: Operand) -> Tensor:
@@ -176,7 +290,9 @@ def as_tensor(x: Operand) -> Tensor:
         return x
     if isinstance(x, (list, tuple)) and _holds_tensor(x):
         return cast(Tensor, np.stack([*map(as_tensor, x)]))  # NumPy hands this to our own
-    return Constant(x)
+    constant = Constant(x)
+    constant.weak = not isinstance(x, np.ndarray)
+    return constant
 
 
 def _holds_tensor(x: Any) -> bool:
@@ -184,5 +300,9 @@ def _holds_tensor(x: Any) -> bool:
 
 
 def values_of(x: Operand) -> np.ndarray:
-    """The bare values, where no gradient is meant to pass."""
-    return x.numpy() if isinstance(x, Tensor) else np.asarray(x)
+    """The bare values, to read, where no gradient is meant to pass."""
+    if not isinstance(x, Tensor):
+        return np.asarray(x)
+    if mode.tracer is not None:
+        raise CaptureError("code that reads a tensor's values (item, numpy, bool, a boolean index) cannot be captured")
+    return current(x).array

@@ -1,4 +1,4 @@
-"""`tl.compile`: a function that runs on plans, for loops written by hand."""
+"""A function that runs on plans, for loops written by hand."""
 
 import functools
 import threading
@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Op, Tensor, versions
+from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.modes import mode
-from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, as_tensor
+from tensorlite.autograd.storage import current
+from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, as_of, as_tensor, wrap
 from tensorlite.compiler.frame import Frame
 from tensorlite.compiler.passes.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
@@ -23,13 +24,11 @@ from tensorlite.graph.capture import Tape, Trace
 from tensorlite.recompute.budgets import parse_size
 from tensorlite.recompute.policies import parse_policy
 
-__all__ = ["compile"]
-
 RESTLESS = 8  # new graphs in a row, after which one is planned only when it comes again
 _NO_VALUE = np.zeros((), np.float32)
 
 
-def compile(
+def compile_function(
     function: Callable[..., Any], *, recompute: str | None = None, memory_budget: str | int | None = None
 ) -> Callable[..., Any]:
     """A function that gives what `function` gives, and the same first derivatives, at the trainer's speed.
@@ -53,22 +52,25 @@ def compile(
             raise UsageError("a compiled function takes tensors by position, and only constants by keyword")
         arguments = [as_tensor(operand) for operand in operands]
         examples = [given if isinstance(given, NUMBERS) else x for given, x in zip(operands, arguments, strict=True)]
-        signature = Signature(tape := Tape(functools.partial(function, **keywords), *examples))
+        signature = Signature(tape := Tape(functools.partial(function, **keywords), *examples, changing_arguments=True))
         with lock:
             new_in_a_row = 0 if graphs.meet(signature) else new_in_a_row + 1
             graph, free = graphs.get(signature, functools.partial(_Graph, policy=policy, budget=budget))
-        inputs = [*arguments, graph.key(), *map(context.latest, free)]
+        inputs = [*map(current, arguments), graph.key(), *map(current, free)]
+        given = dict(zip(tape.inputs, arguments, strict=False))
+        updated = [given.get(x, x) for x in tape.updated]
         if new_in_a_row > RESTLESS and not (budget or policy):
             outputs = list(graph.template(*inputs))
         else:
-            call = _Call(graph, inputs, overwritten=tape.updated)
+            call = _Call(graph, inputs, overwritten=updated)
             if unreported := [op for op in call.frame.plan.slow_ops if op not in reported]:
                 reported.update(unreported)
                 warnings.warn(describe_slow(unreported), stacklevel=2)
             outputs = call.outputs()
         results = outputs[: len(outputs) - len(tape.updated)]
-        for buffer, value in zip(tape.updated, outputs[len(results) :], strict=True):
-            context.update_buffer(buffer, value)
+        for traced, x, values in zip(tape.updated, updated, outputs[len(results) :], strict=True):
+            with mode.set("grad_enabled", mode.grad_enabled and traced in tape.with_gradient):
+                x.copy_(values)
         return tuple(results) if tape.returns_tuple else results[0]
 
     return compiled
@@ -87,9 +89,9 @@ class _Graph:
 
     def key(self) -> Tensor:
         """A fresh random key; but a function that draws nothing leaves the generator alone."""
-        if shard := context.current.get():
-            return shard.key
-        return context.next_draw()[0] if self.draws else Tensor(np.zeros(*context.KEY))
+        if isinstance(mode.scope, context.ShardContext):
+            return mode.scope.key
+        return context.next_draw()[0] if self.draws else wrap(np.zeros(*context.KEY))
 
     def _sources(self, wanted: tuple[int, ...]) -> dict[int, set[int]]:
         """For each differentiable output, the inputs that get a gradient from it. All go by position."""
@@ -113,7 +115,9 @@ def _refuse(*given: Any) -> Tensor:
 
 
 def _result(name: str, values: np.ndarray, rules: Sequence[Any], inputs: Sequence[Tensor]) -> Tensor:
-    return Op(name, lambda *arrays: values, *rules)(*inputs)
+    op = Op(name, lambda *arrays: values, *rules)
+    op.rules_may_write = False
+    return op(*inputs)
 
 
 class _Call:
@@ -125,11 +129,11 @@ class _Call:
     """
 
     def __init__(self, graph: _Graph, inputs: list[Tensor], overwritten: Sequence[Tensor]) -> None:
-        self.graph, self.inputs, buffers = graph, inputs, set(map(context.latest, overwritten))
+        self.graph, self.inputs, buffers = graph, inputs, set(map(current, overwritten))
         self.wanted = tuple(i for i, x in enumerate(inputs) if mode.grad_enabled and x.requires_grad)
         self.read = [x for x in inputs if x not in buffers]
         # The backward needs a buffer as it was before the call.
-        self.arrays = [x.data.copy("K") if x in buffers else x.data for x in inputs]
+        self.arrays = [x.array.copy("K") if x in buffers else x.array for x in inputs]
         self.cotangents: dict[int, Tensor] = {}  # of the walk that is under way
         self.last: tuple[list[Tensor], dict[int, np.ndarray]] = [], {}  # cotangents, and the gradients for them
         self.frame = Frame(graph.plan(self.wanted, graph.likely_seeds(self.wanted)), self.arrays)
@@ -143,7 +147,7 @@ class _Call:
         for position in self.wanted:
             groups[frozenset(i for i, own in reaching.items() if position in own)].append(position)
         hubs = {outputs: self._hub(positions) for outputs, positions in groups.items() if outputs}
-        tensors = list(map(Tensor, values))
+        tensors = list(map(wrap, values))
         for i in reaching:  # a copy, since the backward may read the result, and the caller may write to it
             own = [hub for outputs, hub in hubs.items() if i in outputs]
             tensors[i] = _result("compiled", values[i].copy("K"), [functools.partial(self._note, i)] * len(own), own)
@@ -155,14 +159,13 @@ class _Call:
 
     def _note(self, output: int, g: Tensor, y: Tensor, *hubs: Tensor) -> Tensor:
         self.cotangents[output] = g
-        return Tensor(_NO_VALUE)
+        return wrap(_NO_VALUE)
 
     def _gradient(self, position: int, g: Tensor, hub: Tensor, *inputs: Tensor) -> Tensor:
         if self.cotangents:
             cotangents, self.cotangents = dict(sorted(self.cotangents.items())), {}
-            since = versions.Since(hub.serial)
             for x in self.read:
-                _ = since.as_of(hub.serial, x).data  # refused if it was overwritten since the forward
+                _ = as_of(hub.serial, x).array  # refused if it was overwritten since the forward
             self.last = list(cotangents.values()), self._backward(cotangents)
         gradient = self.last[1][position]
         if not (mode.grad_enabled or mode.recordings):
@@ -176,7 +179,7 @@ class _Call:
             self.frame.release()
             self.frame = Frame(self.graph.plan(self.wanted, seeds), self.arrays)
             self.frame.run()
-        gradients = self.frame.differentiate(g.data for g in cotangents.values())
+        gradients = self.frame.differentiate(g.array for g in cotangents.values())
         self.frame.run(phase=1)
         self.frame.release()
         return gradients

@@ -36,13 +36,13 @@ def gradients(y: Tensor, cotangent: Tensor, positions: tuple[int, ...]) -> list[
         return None
     if not (frame := _frame(op, y.inputs, y.settings, positions)):
         return None
-    results = frame.differentiate([np.asarray(cotangent.data)])
+    results = frame.differentiate([np.asarray(cotangent.array)])
     frame.run()
     return [*map(Fresh, results.values())]
 
 
 def _frame(op: Op, inputs: Sequence[Tensor], settings: dict[str, Any], wanted: tuple[int, ...]) -> Frame | None:
-    arrays = [np.asarray(x.data) for x in inputs]
+    arrays = [np.asarray(x.array) for x in inputs]
     largest = max(arrays, key=lambda x: x.size * (x.ndim == 4))
     channels_last = traits(op).channels_last or largest.ndim != 4 or abs(largest.strides[1]) <= abs(largest.strides[3])
     specs = tuple([(x.shape, x.dtype) for x in arrays])

@@ -49,7 +49,7 @@ class Signature:
 
     def numbers(self) -> dict[int, bytes]:
         """The values of the leaves that are bare numbers, by position."""
-        return {at: x.data.tobytes() for at, x in enumerate(self.leaves) if type(x) is Constant and x.data.size == 1}
+        return {at: x.array.tobytes() for at, x in enumerate(self.leaves) if type(x) is Constant and x.array.size == 1}
 
 
 @dataclass
@@ -76,7 +76,7 @@ class GraphCache(Generic[Built]):
     ) -> tuple[Built, list[Tensor]]:
         """What `build` made of an equal graph under this key, and the tensors that stand for its `free` ones now."""
         entry, leaves = self._entry(signature, key), signature.leaves
-        if changed := [at for at, value in entry.numbers.items() if leaves[at].data.tobytes() != value]:
+        if changed := [at for at, value in entry.numbers.items() if leaves[at].array.tobytes() != value]:
             entry.numbers, entry.built = {at: x for at, x in entry.numbers.items() if at not in changed}, None
         if entry.built is None:
             positions = {x: at for at, x in enumerate(leaves)}

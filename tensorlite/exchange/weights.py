@@ -6,30 +6,53 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorlite.autograd import Tensor
 from tensorlite.errors import StateError
-from tensorlite.exchange import hello_dl
+from tensorlite.exchange import hello_dl, torch_files
+from tensorlite.nn import Module
 from tensorlite.store.state import BEST, LAST, State, load_state, not_finite, save_state
 
 SHIPPED = "shipped"
 
 
 def open_state(source: Path | str | None = None) -> State:
-    """Read a state of ours, a run's folder, PyTorch's safetensors or a hello-dl state.
+    """Read a state of ours, a run's folder, PyTorch's weights or a hello-dl state.
 
     None is the shipped weights, and so is "shipped" unless a file has that name.
     Only a state that can be resumed has a `position`. PyTorch's files leave `model`, `image_shape` and `classes`
     empty, as far as their weights do not show them.
     """
     path = _locate(source)
+    opening = opening_of(path)
+    if opening.startswith(hello_dl.OPENING):
+        return hello_dl.read_state(path)
+    state = _from_checkpoint(path) if torch_files.is_torch_file(opening) else load_state(path)
+    return state if state.checksum else _from_pytorch(state)
+
+
+def opening_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            from_hello_dl = file.read(len(hello_dl.OPENING)) == hello_dl.OPENING
+            return file.read(max(64, len(hello_dl.OPENING)))
     except OSError:
-        from_hello_dl = False  # load_state explains
-    if from_hello_dl:
-        return hello_dl.read_state(path)
-    state = load_state(path)
-    return state if state.checksum else _from_pytorch(state)
+        return b""  # load_state explains
+
+
+def _from_checkpoint(path: Path) -> State:
+    """The weights in a file of `torch.save`: a model, its state dict, or a dict in which just one value is that."""
+    with path.open("rb") as file:
+        saved = torch_files.load(file, path)
+    parts = [saved, *(saved.values() if isinstance(saved, dict) else ())]
+    parts = [part.state_dict() if isinstance(part, Module) else part for part in parts]
+    found = [x for x in parts if isinstance(x, dict) and x and all(isinstance(one, Tensor) for one in x.values())]
+    if len(found) != 1:
+        cure = "pick one with tl.load(path)[KEY], and save it alone"
+        raise StateError(
+            f"{path} holds {len(found) or 'no'} state dicts; {cure if found else 'name a file of weights'}"
+        )
+    if broken := not_finite(weights := {str(name): x.numpy() for name, x in found[0].items()}):
+        raise StateError(f"{broken} in {path} is not finite; use a file from before the training diverged")
+    return State(weights, path=path)
 
 
 def export_weights(path: Path, state: State) -> None:

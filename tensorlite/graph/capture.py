@@ -17,8 +17,9 @@ import numpy as np
 from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.engine import history
 from tensorlite.autograd.modes import mode
-from tensorlite.autograd.ops.dtypes import detach
-from tensorlite.autograd.tensor import NUMBERS, Constant, Operand, Spec, as_tensor
+from tensorlite.autograd.ops.dtypes import detach_op
+from tensorlite.autograd.storage import Scope, current, settle
+from tensorlite.autograd.tensor import NUMBERS, Constant, Operand, Spec, Valueless, as_tensor, wrap
 from tensorlite.axes import Shape
 from tensorlite.errors import CaptureError
 from tensorlite.graph.context import KEY, shard_context
@@ -28,18 +29,17 @@ from tensorlite.graph.template import Node, Template
 __all__ = ["capture", "cut", "record"]
 
 
-class Placeholder(Tensor):
+class Placeholder(Valueless):
     """A tensor without values. `line` is where it was computed, and `pickled` has the settings of a built-in op."""
 
-    __slots__ = ("dtype", "line", "pickled", "shape")
-    role = "placeholder"
+    abstract = True
 
     def __init__(self, spec: Spec, requires_grad: bool = False, line: str = "", pickled: bytes = b"") -> None:
-        (self.shape, self.dtype), self.requires_grad, self.line, self.pickled = spec, requires_grad, line, pickled
-        self.grad, self.op, self.inputs, self.serial = None, None, (), 0
+        super().__init__(*spec)
+        self.requires_grad, self.line, self.pickled = requires_grad, line, pickled
 
     @property
-    def data(self) -> np.ndarray:  # type: ignore[override]
+    def array(self) -> np.ndarray:  # type: ignore[override]
         raise CaptureError("a tensor that is made during capture has no values to read, then or afterwards")
 
     def __repr__(self) -> str:
@@ -49,8 +49,7 @@ class Placeholder(Tensor):
 class Number(Placeholder):
     """Stands for a bare number, which takes the precision of the tensor beside it. Arithmetic on numbers gives one."""
 
-    __slots__ = ()
-    role = "number"
+    weak = True
 
 
 def _among_numbers(name: str) -> Callable[..., Any]:
@@ -63,8 +62,10 @@ def _among_numbers(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in ("neg", "abs", *(side + op for op in ("add", "sub", "mul", "truediv", "pow") for side in ("", "r", "i"))):
+for _name in ("neg", "abs", *(side + op for op in ("add", "sub", "mul", "truediv", "pow") for side in ("", "r"))):
     setattr(Number, f"__{_name}__", _among_numbers(f"__{_name}__"))
+for _name in ("add", "sub", "mul", "truediv", "pow", "floordiv", "mod"):  # a number is never changed in place
+    setattr(Number, f"__i{_name}__", getattr(Number, f"__{_name}__"))
 
 
 def spec_of(example: Operand | Spec) -> Spec:
@@ -74,13 +75,13 @@ def spec_of(example: Operand | Spec) -> Spec:
 
 def folded(x: Tensor) -> Tensor | None:
     """The values of a placeholder that is computed from constants alone, such as a causal mask."""
-    order = history([x])
+    order = history([x := current(x)])
     if not all(y.inputs or isinstance(y, Constant) for y in order):
         return None
     values: dict[Tensor, Any] = {}
     for y in order:
-        values[y] = y.op.forward(*map(values.get, y.inputs), **y.settings) if y.op else y.data
-    return Tensor(values[x])
+        values[y] = y.op.forward(*map(values.get, y.inputs), **y.settings) if y.op else y.array
+    return wrap(np.array(values[x]))
 
 
 def _placeholders(examples: Iterable[Operand | Spec]) -> list[Tensor]:
@@ -97,6 +98,7 @@ def record() -> Iterator[list[Tensor]]:
     results: list[Tensor] = []
     with mode.set("recordings", (*mode.recordings, results)):
         yield results
+    settle(results)
 
 
 @functools.cache
@@ -128,14 +130,15 @@ def _infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tens
 
 
 @contextmanager
-def _tracing() -> Iterator[list[Tensor]]:
-    before = mode.tracer, mode.grad_enabled, mode.recordings
+def _tracing(scope: Scope | None = None) -> Iterator[list[Tensor]]:
+    before = mode.tracer, mode.grad_enabled, mode.recordings, mode.scope, mode.following
     results: list[Tensor] = []
-    mode.tracer, mode.grad_enabled, mode.recordings = _infer, True, (results,)
+    mode.tracer, mode.grad_enabled, mode.recordings, mode.scope, mode.following = _infer, True, (results,), scope, True
     try:
         yield results
     finally:
-        mode.tracer, mode.grad_enabled, mode.recordings = before
+        mode.tracer, mode.grad_enabled, mode.recordings, mode.scope, mode.following = before
+    settle(results)
 
 
 def _listed(tensors: Any) -> list[Tensor]:
@@ -143,7 +146,7 @@ def _listed(tensors: Any) -> list[Tensor]:
     for item in items:
         if not isinstance(item, (Tensor, np.ndarray, np.generic, int, float)):
             raise CaptureError(f"a template's inputs and outputs are tensors, or one tuple of them; not {item!r}")
-    return [as_tensor(item) for item in items]
+    return [current(as_tensor(item)) for item in items]
 
 
 def _reached(outputs: Iterable[Tensor], inputs: Sequence[Tensor], computed: Iterable[Tensor]) -> list[Tensor]:
@@ -163,7 +166,7 @@ def _assemble(inputs: list[Tensor], outputs: list[Tensor], outside: list[Tensor]
         if x.requires_grad:
             raise CaptureError(
                 f"the outputs depend on a trainable tensor, {spec_of(x)}, that is not an input, and a template would "
-                "freeze it; list it as an input (capture takes parameters=...), or use Tensor(it.numpy())"
+                "freeze it; list it as an input (capture takes parameters=...), or detach() it beforehand"
             )
     numbers = {x: number for number, x in enumerate([*inputs, *outside])}
     specs, nodes = dict(enumerate(map(spec_of, numbers))), []
@@ -177,8 +180,8 @@ def _assemble(inputs: list[Tensor], outputs: list[Tensor], outside: list[Tensor]
         if y.op and y not in numbers:
             numbers[y] = append(y.op, tuple(numbers[x] for x in y.inputs), y.settings, y)
             if _ran_under_no_grad(y):
-                numbers[y] = append(detach, (numbers[y],), {}, y)
-    constants = {numbers[x]: x.data.copy() for x in outside}
+                numbers[y] = append(detach_op, (numbers[y],), {}, y)
+    constants = {numbers[x]: x.array.copy() for x in outside}
     results = tuple(numbers[y] for y in outputs)
     lines = {number: y.line for y, number in numbers.items() if isinstance(y, Placeholder)}
     return Template(specs, tuple(range(len(inputs))), results, constants, tuple(nodes), returns_tuple, lines)
@@ -197,9 +200,11 @@ def capture(function: Callable[..., Any], *examples: Operand | Spec, parameters:
     the examples. Any other tensor that it reaches is copied as a constant, or refused if it is trainable.
     """
     arguments = _placeholders(examples)
-    with _tracing() as computed:
-        returned = function(*arguments)
-    inputs, outputs = [*arguments, *parameters], _listed(returned)
+    with _tracing(scope := Scope()) as computed:
+        outputs = _listed(returned := function(*arguments))
+    if any(x not in set(arguments) for x in scope.changes()):
+        raise CaptureError("a template cannot update buffers; call .eval() on the model first, or use tl.compile")
+    inputs = [*arguments, *parameters]
     return _assemble(inputs, outputs, _reached(outputs, inputs, computed), isinstance(returned, (tuple, list)))
 
 
@@ -230,17 +235,24 @@ class Trace(NamedTuple):
 
 
 class Tape:
-    """One run of a function on placeholders: the `inputs`, the results that it `computed` in order, its `outputs`."""
+    """One run of a function on placeholders: the `inputs`, the results that it `computed` in order, its `outputs`.
 
-    def __init__(self, function: Callable[..., Any], *examples: Operand | Spec) -> None:
+    The last outputs are the new values of what it `updated` in place. A change to an argument counts only if asked for.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], *examples: Operand | Spec, changing_arguments: bool = False
+    ) -> None:
         *arguments, key = self.inputs = _placeholders([*examples, KEY])
         for argument, example in zip(arguments, examples, strict=True):
             if isinstance(example, NUMBERS):
                 argument.__class__ = Number
         with _tracing() as self.computed, shard_context(key) as context:
-            returned = function(*arguments)
-        self.outputs = [*_listed(returned), *context.updates.values()]
-        self.updated, self.returns_tuple = tuple(context.updates), isinstance(returned, (tuple, list))
+            results, changes = _listed(returned := function(*arguments)), context.changes()
+        if not changing_arguments:
+            changes = {x: values for x, values in changes.items() if not x.abstract}
+        self.outputs, self.updated = [*results, *changes.values()], tuple(changes)
+        self.returns_tuple, self.with_gradient = isinstance(returned, (tuple, list)), context.with_gradient
 
     def trace(self, variable: Container[Tensor] = ()) -> Trace:
         """Numbers and arrays that the function read become constants, or inputs if they are among the `variable`."""

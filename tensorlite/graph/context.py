@@ -6,52 +6,34 @@ Inside `shard_context` both are plain data, so that a shard is a pure function t
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
-from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd import Tensor
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.ops.draws import KEY, next_draw
+from tensorlite.autograd.storage import Scope, current
 from tensorlite.autograd.tensor import Operand, as_tensor
-from tensorlite.errors import CaptureError
 
-__all__ = ["KEY", "current", "latest", "next_draw", "shard_context", "update_buffer"]
+__all__ = ["KEY", "ShardContext", "next_draw", "shard_context"]
 
 
-class ShardContext:
+class ShardContext(Scope):
     def __init__(self, key: Tensor) -> None:
-        self.key = key
-        self.sites = itertools.count()
-        self.updates: dict[Tensor, Tensor] = {}  # buffer → its new value
+        super().__init__()
+        self.key, self.sites = key, itertools.count()
         self.assigned: dict[tuple[int, str], tuple[dict, str, Tensor]] = {}  # attributes that show a new value for now
 
-
-current: ContextVar[ShardContext | None] = ContextVar("shard", default=None)
+    def changes(self) -> dict[Tensor, Tensor]:
+        """The new value of each outside tensor that was changed in place, and of each buffer that was assigned to."""
+        return super().changes() | {old: current(attributes[name]) for attributes, name, old in self.assigned.values()}
 
 
 @contextmanager
 def shard_context(key: Operand) -> Iterator[ShardContext]:
-    """In this block, on this thread, randomness comes from `key` and buffer updates are collected, not written."""
+    """In this block, on this thread, randomness comes from `key` and changes to buffers are collected, not written."""
     context = ShardContext(as_tensor(key))
-    token = current.set(context)
     try:
-        with mode.set("pure", True), mode.set("draws", lambda: (context.key, next(context.sites))):
+        with mode.set("scope", context), mode.set("draws", lambda: (context.key, next(context.sites))):
             yield context
     finally:
         for attributes, name, buffer in context.assigned.values():
             attributes[name] = buffer
-        current.reset(token)
-
-
-def latest(buffer: Tensor) -> Tensor:
-    """A buffer's value, with the updates of this forward pass so far."""
-    context = current.get()
-    return buffer if context is None else context.updates.get(buffer, buffer)
-
-
-def update_buffer(buffer: Tensor, value: Tensor) -> None:
-    if context := current.get():
-        context.updates[buffer] = value
-    elif mode.tracer:
-        raise CaptureError("a template cannot update buffers; call .eval() on the model first, or use tl.compile")
-    else:
-        versions.assign(buffer, value.data)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd import Tensor, storage
 from tensorlite.autograd.modes import mode
 from tensorlite.graph.capture import Placeholder, record, spec_of, users_line
 
@@ -22,6 +22,7 @@ def replayed(key: Any, function: Callable[[], Sequence[Tensor]], inputs: Sequenc
     """`function()`, which reads no tensor but `inputs`, and whose ops depend only on their kinds and on `key`."""
     if not mode.tracer or len(set(inputs)) < len(inputs):
         return function()
+    inputs = [*map(storage.current, inputs)]
     stretch = _stretch((key, mode.grad_enabled, *((x.shape, x.dtype, x.requires_grad) for x in inputs)))
     if not stretch:
         with record() as computed:
@@ -39,7 +40,7 @@ def replayed(key: Any, function: Callable[[], Sequence[Tensor]], inputs: Sequenc
             op,
             settings,
             tuple([values[at] for at in operands]),
-            next(versions.clock),
+            next(storage.clock),
         )
     for recording in mode.recordings:
         recording += values[len(inputs) :]

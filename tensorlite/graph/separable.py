@@ -95,8 +95,8 @@ class _Flow:
         kind = spread(x.shape, twin.shape, self.sizes)
         if isinstance(kind, Mixed) or x.requires_grad or isinstance(twin, Placeholder) or isinstance(x, Placeholder):
             return BY_SIZE
-        one = x.data.take([0], kind.axis) if isinstance(kind, Rows) else x.data  # such as a first state of zeros
-        alike = all(np.array_equal(y.data, np.broadcast_to(one, y.shape), equal_nan=True) for y in (x, twin))
+        one = x.array.take([0], kind.axis) if isinstance(kind, Rows) else x.array  # such as a first state of zeros
+        alike = all(np.array_equal(y.array, np.broadcast_to(one, y.shape), equal_nan=True) for y in (x, twin))
         return kind if alike else BY_SIZE
 
     def result(self, y: Tensor, twin: Tensor) -> Kind:
@@ -160,7 +160,7 @@ class _Flow:
         if not isinstance(part, str):
             return given
         pair = zip((y.inputs[at := 1 + arrays_before], twin.inputs[at]), self.sizes, strict=True)
-        if all(not isinstance(x, Placeholder) and np.array_equal(x.data, np.arange(size)) for x, size in pair):
+        if all(not isinstance(x, Placeholder) and np.array_equal(x.array, np.arange(size)) for x, size in pair):
             return [Whole.FIXED, *given[1:at], Rows(), *given[at + 1 :]]
         return given
 

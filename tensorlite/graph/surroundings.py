@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Op, Tensor
+from tensorlite.errors import CaptureError
 from tensorlite.random import stream
 
 LONGEST = 1024  # items; a longer container is taken for data
@@ -67,6 +68,11 @@ class Surroundings:
     def changed(self, since: Snapshot | None = None) -> bool:
         return any(self.changes(since))
 
+    def refuse_kept_results(self, since: Snapshot) -> None:
+        """A placeholder that outlives its trace has no values."""
+        if any(_holds_result(holder.read()) for holder, _ in self.changes(since)):
+            raise CaptureError("a forward pass that keeps a result for later cannot be captured")
+
     def restore(self, snapshot: Snapshot) -> None:
         for holder, before in self.changes(snapshot):
             holder.write(before)
@@ -82,8 +88,8 @@ class Surroundings:
                 self.restore(snapshot)
 
     def array_contents(self) -> list[bytes]:
-        """Of the long arrays, and of the tensors that are no parameters or buffers. No snapshot holds these."""
-        return [(x.data if isinstance(x, Tensor) else x).tobytes() for x in self._arrays]
+        """Of the long arrays and tensors, other than parameters and buffers. No snapshot holds these."""
+        return [(x.array if isinstance(x, Tensor) else x).tobytes() for x in self._arrays]
 
     def generator_states(self) -> bytes:
         return pickle.dumps([_state(generator) for generator in self._generators])
@@ -125,7 +131,10 @@ class Surroundings:
             case np.ndarray() if value.size <= LONGEST and value.dtype.kind in "biuf":
                 self._hold(value, lambda: [value.tobytes()], functools.partial(_overwrite, value))
                 return []
-            case np.ndarray() | Tensor() if not getattr(value, "role", ""):
+            case Tensor() if not (value.role or value.abstract or value.requires_grad) and value.size <= LONGEST:
+                self._hold(value, lambda: [value.array.tobytes()], lambda kept: _overwrite(value.array, kept))
+                return []
+            case np.ndarray() | Tensor() if not (getattr(value, "role", "") or getattr(value, "abstract", False)):
                 self._arrays.append(value)
                 return []
             case Tensor() | Op() | random.SystemRandom() | str() | float() | int() | None:
@@ -212,6 +221,12 @@ class Surroundings:
                     setattr(owner, name, value)
 
         return self._hold(owner, lambda: [_attribute(owner, name) for name in names], write) if names else []
+
+
+def _holds_result(value: Any, depth: int = 3) -> bool:
+    if isinstance(value, list | tuple | dict) and depth:
+        return any(_holds_result(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Tensor) and value.abstract
 
 
 def _same(new: Any, old: Any) -> bool:

@@ -52,7 +52,7 @@ class Template:
         wanted, x = self.specs[self.inputs[position]], as_tensor(argument)
         has_own_dtype = isinstance(argument, (Tensor, np.ndarray, np.generic))
         if not has_own_dtype and np.can_cast(x.dtype, wanted.dtype, "same_kind"):
-            x = Constant(argument, dtype=wanted.dtype)
+            x = Constant(argument, wanted.dtype)
         if (found := Spec(x.shape, x.dtype)) != wanted:
             raise ShapeError(f"input {position} of this template must be {wanted}, not {found}")
         return x

@@ -6,19 +6,22 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 from PIL import Image
 
 from tensorlite import datasets
+from tensorlite.autograd import Tensor
+from tensorlite.autograd.ops.dtypes import DEVICES
 from tensorlite.cpu.runtime.pool import Pool, usable_cores
 from tensorlite.datasets import Dataset, Split
 from tensorlite.datasets.discovery.unlabelled import inputs_at
 from tensorlite.datasets.formats.picture_files import open_any
 from tensorlite.datasets.options import ReadOptions
-from tensorlite.errors import ShapeError, UsageError
-from tensorlite.exchange.weights import open_state
+from tensorlite.errors import MissingFile, ShapeError, UsageError
+from tensorlite.exchange import torch_files
+from tensorlite.exchange.weights import open_state, opening_of
 from tensorlite.inference.assessment import Assessment, assess
 from tensorlite.nn import Module
 from tensorlite.nn.model_files import build_for
@@ -26,6 +29,7 @@ from tensorlite.parallel.network import Network
 from tensorlite.store.housekeeping import find_weights
 from tensorlite.store.state import State
 from tensorlite.training.kept_weights import load_weights
+from tensorlite.training.save import PICKLES
 from tensorlite.training.scoring import PIECE, log_probabilities, outputs_of
 from tensorlite.training.start.examples import Examples, model_inputs, several_inputs
 from tensorlite.training.start.multiple_io import PackedModel, pack, unpack
@@ -136,20 +140,41 @@ class Predictor:
 
 
 def load(
-    state_file: int | str | Path | State | None = None,
-    model: Module | str | Path | None = None,
+    state_file: int | str | Path | State | IO[bytes] | None = None,
+    model: Any = None,
     threads: int | None = None,
-) -> Predictor:
-    """Open a state, a run, PyTorch's safetensors or a hello-dl state; by default, the shipped weights.
+    *,
+    map_location: Any = None,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+) -> Any:
+    """What `torch.save` or `tl.save` wrote in PyTorch's format, as it was saved; or else a Predictor.
+
+    That is of a state, a run, safetensors, a hello-dl state or any weights with their `model`; by default, of the
+    shipped weights. Safetensors that name no model, and are given none, are returned as a state dict.
 
     A run is given by its folder or, if it is in runs/, by its number or name. It stands for its last state or,
     if `patience` stopped it early, for its best; the result's `state.path` says which.
     Loading never runs code, so a state of your own model needs `model`: its file, or a Module to copy the weights into.
     """
+    if not isinstance(model, Module | str | os.PathLike) or (
+        isinstance(model, str) and model.partition(":")[0] in DEVICES
+    ):
+        model = None  # it is PyTorch's map_location, and every tensor comes to the CPU
+    if hasattr(state_file, "read"):
+        return torch_files.load(cast(IO[bytes], state_file), "this file")
+    if isinstance(state_file, str | os.PathLike) and model is None:
+        if not (path := Path(state_file).expanduser()).exists() and path.suffix in PICKLES:
+            raise MissingFile(f"there is no file {path}")
+        if torch_files.is_torch_file(opening_of(path)):
+            with path.open("rb") as file:
+                return torch_files.load(file, path)
     if isinstance(state_file, State):
         state = state_file
     else:
         state = open_state(None if state_file is None else find_weights(state_file))
+    if model is None and not state.model:
+        return {name: Tensor(array, False) for name, array in state.weights.items()}
     if not isinstance(model, Module):
         name = str(model or built_in_model(state))
         if not state.image_shape or not state.classes:

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from tensorlite.errors import lacking
-from tensorlite.nn import functional, init, utils
+from tensorlite.errors import lacking_in
+from tensorlite.nn import functional, init, parallel, parameter, utils
 from tensorlite.nn.activations import (
     ELU,
     GELU,
@@ -42,8 +42,10 @@ from tensorlite.nn.losses import (
     SmoothL1Loss,
 )
 from tensorlite.nn.model_files import build_model
-from tensorlite.nn.module import Module, Parameter
+from tensorlite.nn.module import Module
 from tensorlite.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from tensorlite.nn.parallel import DataParallel
+from tensorlite.nn.parameter import Buffer, Parameter
 from tensorlite.nn.pooling import AdaptiveAvgPool2d, AdaptiveMaxPool2d, AvgPool2d, MaxPool2d
 from tensorlite.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from tensorlite.nn.resampling import (
@@ -69,6 +71,4 @@ from tensorlite.nn.transformer import (
 from tensorlite.nn.transposed import ConvTranspose1d, ConvTranspose2d
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> None:
-        raise lacking("module 'tensorlite.nn'", name, globals())
+    __getattr__ = lacking_in(globals())

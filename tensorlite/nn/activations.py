@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.inplace import offering_inplace
 from tensorlite.autograd.ops.activations import exact_gelu, log_softmax, relu, sigmoid, softmax, softplus
@@ -13,7 +11,8 @@ from tensorlite.autograd.ops.trigonometry import tanh
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import UsageError
 from tensorlite.nn.function_layer import FunctionLayer
-from tensorlite.nn.module import Module, Parameter
+from tensorlite.nn.module import Module
+from tensorlite.nn.parameter import fill, zero_parameter
 
 
 @offering_inplace
@@ -59,7 +58,8 @@ def selu(input: Operand, inplace: bool = False) -> Tensor:
 @offering_inplace
 def hardtanh(input: Operand, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """Unlike with `clip`, a value that lies on a bound has no gradient."""
-    x = as_tensor(input)
+    if (x := as_tensor(input)).dtype.kind != "f":
+        min_val, max_val = int(min_val), int(max_val)
     return where(x <= min_val, min_val, where(x >= max_val, max_val, x))
 
 
@@ -102,7 +102,11 @@ def prelu(input: Operand, weight: Operand) -> Tensor:
 
 class PReLU(Module):
     def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
-        self.weight = Parameter(np.full(num_parameters, init, np.float32))
+        self.num_parameters, self.init, self.weight = num_parameters, init, zero_parameter(num_parameters)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        fill(self.init, self.weight)
 
     def forward(self, x: Operand) -> Tensor:
         return prelu(x, self.weight)

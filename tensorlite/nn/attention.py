@@ -12,12 +12,16 @@ from tensorlite.errors import ShapeError
 from tensorlite.nn import init
 from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import Linear, linear
-from tensorlite.nn.module import Module, Parameter
+from tensorlite.nn.module import Module
+from tensorlite.nn.parameter import fill, zero_parameter
 
 
 def _additive(mask: Operand, dtype: np.dtype) -> Tensor:
     """A mask to add to the scores, from one that is so already or is True where attention is barred."""
-    mask = as_tensor(mask)
+    if (mask := as_tensor(mask)).dtype.kind not in "bf":
+        raise ShapeError(
+            f"an attention mask holds booleans, or floats to add to the scores, not {mask.dtype}; call .bool()"
+        )
     return where(mask, -math.inf, np.zeros((), dtype)) if mask.dtype == bool else mask.astype(dtype)
 
 
@@ -27,12 +31,12 @@ def _weights(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, s
     if is_causal:
         causal = as_tensor(np.triu(np.full(scores.shape[-2:], -np.inf, scores.dtype), 1))
         if mask is None:
-            return softmax(scores + causal)
+            return softmax(scores + causal, -1)
         mask = mask + causal
     if mask is None:
-        return softmax(scores)
+        return softmax(scores, -1)
     blind = mask.max(axis=-1, keepdims=True) == -math.inf
-    return where(blind, 0, softmax(scores + where(blind, 0, mask)))
+    return where(blind, 0, softmax(scores + where(blind, 0, mask), -1))
 
 
 def scaled_dot_product_attention(
@@ -79,12 +83,18 @@ class MultiheadAttention(Module):
         widths = {"q": embed_dim, "k": kdim or embed_dim, "v": vdim or embed_dim}
         self.packed = len(set(widths.values())) == 1
         for name, width in ({"in": embed_dim} if self.packed else widths).items():
-            weight = Parameter(np.zeros((embed_dim * (3 if self.packed else 1), width), np.float32))
+            weight = zero_parameter(embed_dim * (3 if self.packed else 1), width)
             setattr(self, f"{name}_proj_weight", init.xavier_uniform_(weight))
-        self.in_proj_bias = Parameter(np.zeros(3 * embed_dim, np.float32)) if bias else None
+        self.in_proj_bias = zero_parameter(3 * embed_dim) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias)
         if bias:
             init.zeros_(self.out_proj.bias)
+
+    def _reset_parameters(self) -> None:
+        """Under PyTorch's name. The weights of `out_proj` are that layer's to reset."""
+        for weight in self.parameters(recurse=False):
+            (init.xavier_uniform_ if weight.ndim > 1 else init.zeros_)(weight)
+        fill(0, self.out_proj.bias)
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         joined = getattr(self, "in_proj_weight", None)

@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from tensorlite.errors import UsageError
-from tensorlite.nn.module import Module, Parameter
+from tensorlite.nn.module import Module
+from tensorlite.nn.parameter import Parameter
 
 
-class ModuleList(Module):
-    """Modules named 0, 1, 2, ..."""
-
-    def __init__(self, modules: Iterable[Module] | None = ()) -> None:
-        self.extend(modules or ())
+class _Numbered(Module):
+    """Modules in order, named 0, 1, 2, ... unless they are given names."""
 
     def append(self, module: Module) -> Self:
         return self._add(str(len(self)), module)
@@ -27,6 +25,13 @@ class ModuleList(Module):
         """The modules are numbered anew."""
         modules = list(self)
         modules.insert(index, module)
+        return self._refill(modules)
+
+    def __delitem__(self, index: int | slice) -> None:
+        del (modules := list(self))[index]
+        self._refill(modules)
+
+    def _refill(self, modules: list[Module]) -> Self:
         for name in self._modules:
             delattr(self, name)
         return self.extend(modules)
@@ -47,13 +52,18 @@ class ModuleList(Module):
         return sum(1 for _ in self)
 
     def __getitem__(self, index: int | slice) -> Any:
-        found = list(self)[index]
-        if isinstance(found, Module):
-            return found
-        return Sequential(*found) if isinstance(self, Sequential) else ModuleList(found)
+        if not isinstance(index, slice):
+            return list(self)[index]
+        found = dict(list(self._modules.items())[index])
+        return Sequential(found) if isinstance(self, Sequential) else ModuleList(found.values())
 
 
-class Sequential(ModuleList):
+class ModuleList(_Numbered):
+    def __init__(self, modules: Iterable[Module] | None = ()) -> None:
+        self.extend(modules or ())
+
+
+class Sequential(_Numbered):
     """Modules applied one after another. Pass them one by one, or as a single dict to name them."""
 
     def __init__(self, *modules: Any) -> None:

@@ -11,11 +11,14 @@ from tensorlite.autograd.ops.joining import pad
 from tensorlite.autograd.primitive import Primitive
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.axes import Pair, Shape
-from tensorlite.errors import ShapeError
+from tensorlite.errors import ShapeError, UsageError
 from tensorlite.nn import resampling
 from tensorlite.nn.linear import add_bias
-from tensorlite.nn.module import Module, uniform_parameter
+from tensorlite.nn.module import Module
+from tensorlite.nn.parameter import draw_uniformly, zero_parameter
 from tensorlite.nn.windows import IntOrPair, Windows, fold, pair, unfold
+
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 def _columns(x: Any, groups: int) -> Any:
@@ -90,7 +93,8 @@ def conv2d(
         return conv2d(x[None], weight, bias, stride, padding, dilation, groups)[0]
     if padding == "same" and stride == (1, 1):
         spans = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
-        x, padding = pad(x, [(0, 0), (0, 0), *[(0, span % 2) for span in spans]]), [span // 2 for span in spans]
+        odd, padding = [(0, span % 2) for span in spans], [span // 2 for span in spans]
+        x = pad(x, [(0, 0), (0, 0), *odd]) if np.any(odd) else x
     elif padding == "valid":
         padding = 0
     elif isinstance(padding, str):
@@ -115,6 +119,14 @@ class Filters(Module):
             pair("stride", stride)[: self.axes],
         )
 
+    def _add_weights(self, rows: int, columns: int, bias: bool) -> None:
+        self.weight = zero_parameter(rows, columns, *self.kernel_size)
+        self.bias = zero_parameter(self.out_channels) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        draw_uniformly(math.prod(self.weight.shape[1:]), self.weight, self.bias)
+
 
 class Convolution(Filters):
     """What Conv1d and Conv2d share. Weights and biases start uniform within ±1/√fan-in."""
@@ -134,11 +146,11 @@ class Convolution(Filters):
         padding_mode: str = "zeros",
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, groups)
+        if padding_mode not in PADDING_MODES:
+            raise UsageError(f"the padding_mode is one of {', '.join(PADDING_MODES)}, not {padding_mode!r}")
         self.padding = padding if isinstance(padding, str) else pair("padding", padding, least=0)[: self.axes]
         self.dilation, self.padding_mode = pair("dilation", dilation)[: self.axes], padding_mode
-        filter_shape = (in_channels // groups, *self.kernel_size)
-        self.weight = uniform_parameter((out_channels, *filter_shape), math.prod(filter_shape))
-        self.bias = uniform_parameter((out_channels,), math.prod(filter_shape)) if bias else None
+        self._add_weights(out_channels, in_channels // groups, bias)
 
     def forward(self, x: Operand) -> Tensor:
         padding: Any = self.padding

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorlite import random
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.inplace import offering_inplace
 from tensorlite.autograd.primitive import Primitive
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import UsageError
@@ -34,6 +35,7 @@ def _checked(p: float) -> float:
     return float(p)
 
 
+@offering_inplace
 def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """While training, zero each element with probability `p` and scale the others by 1 / (1 − p)."""
     x, p = as_tensor(input), _checked(p)
@@ -45,23 +47,26 @@ def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool
     return _dropout(x, key, p=p, site=site)
 
 
+@offering_inplace
 def dropout2d(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """The same for whole channels of (N, C, ...)."""
     x = as_tensor(input)
     return x * dropout(np.ones(x.shape[:2] + (1,) * (x.ndim - 2), x.dtype), p) if training and p else x
 
 
-class Dropout(Module):
+class _Dropout(Module):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        self.p = _checked(p)
-
-    def forward(self, x: Operand) -> Tensor:
-        return dropout(x, self.p, self.training)
+        self.p, self.inplace = _checked(p), inplace
 
     def extra_repr(self) -> str:
         return str(self.p)
 
 
-class Dropout2d(Dropout):
+class Dropout(_Dropout):
     def forward(self, x: Operand) -> Tensor:
-        return dropout2d(x, self.p, self.training)
+        return dropout(x, self.p, self.training, self.inplace)
+
+
+class Dropout2d(_Dropout):
+    def forward(self, x: Operand) -> Tensor:
+        return dropout2d(x, self.p, self.training, self.inplace)

@@ -19,6 +19,7 @@ class FunctionLayer(Module):
     _options: ClassVar[inspect.Signature]
 
     def __init_subclass__(cls, function: Callable[..., Tensor] | None = None, inputs: int = 1) -> None:
+        super().__init_subclass__()
         if function:
             own = [] if isinstance(function, Op) else list(inspect.signature(function).parameters.values())[inputs:]
             cls._function, cls._options = function, inspect.Signature(own)

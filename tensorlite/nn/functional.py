@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from tensorlite.autograd.ops.activations import log_softmax, relu, sigmoid, softmax
 from tensorlite.autograd.ops.trigonometry import tanh
-from tensorlite.errors import lacking
+from tensorlite.errors import lacking_in
 from tensorlite.nn.activations import (
     elu,
     gelu,
@@ -44,6 +44,4 @@ from tensorlite.nn.sequences import adaptive_avg_pool1d, adaptive_max_pool1d, av
 from tensorlite.nn.transposed import conv_transpose1d, conv_transpose2d
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> None:
-        raise lacking("module 'tensorlite.nn.functional'", name, globals())
+    __getattr__ = lacking_in(globals())

@@ -1,17 +1,18 @@
-"""First weights, as in `torch.nn.init`. Each function fills a tensor, or a parameter's `data`, and returns it.
+"""First weights, as in `torch.nn.init`. Each function fills a tensor, and returns it.
 
 Their bits are the same on every CPU, except those of `orthogonal_`, which come from LAPACK.
 """
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorlite import portable
 from tensorlite.autograd import Tensor, no_grad
-from tensorlite.autograd.ops.draws import Generator, source
-from tensorlite.errors import ShapeError, UsageError
+from tensorlite.autograd.ops.draws import source
+from tensorlite.errors import ShapeError, UsageError, lacking_in
+from tensorlite.random import Generator
 
 __all__ = [
     "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
@@ -23,7 +24,7 @@ MOST_ROUNDS = 10_000  # of drawing again
 
 def constant_(tensor: Any, val: Any) -> Any:
     with no_grad():
-        (tensor if isinstance(tensor, Tensor) else Tensor(tensor))[...] = val
+        (tensor if isinstance(tensor, Tensor) else Tensor(tensor, False))[...] = val
     return tensor
 
 
@@ -124,3 +125,7 @@ def orthogonal_(tensor: Any, gain: float = 1.0, generator: Generator | None = No
     q, r = np.linalg.qr(source(generator).standard_normal((max(rows, columns), min(rows, columns))))
     q = q * np.sign(np.diag(r)) * gain
     return constant_(tensor, (q.T if rows < columns else q).reshape(tensor.shape))
+
+
+if not TYPE_CHECKING:
+    __getattr__ = lacking_in(globals())

@@ -1,17 +1,20 @@
 """Fully connected layers, look-up tables, and the layers that only pass their input on."""
 
 import math
+from typing import Self
 
 import numpy as np
 
-from tensorlite import portable, random
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.onnx import UNCHANGED, Graph, Onnx
+from tensorlite.autograd.onnx import Graph, Onnx
 from tensorlite.autograd.ops.comparisons import where
+from tensorlite.autograd.ops.indexing import check_indices
 from tensorlite.autograd.primitive import Primitive
 from tensorlite.autograd.tensor import Operand, as_tensor
-from tensorlite.errors import ShapeError, UsageError
-from tensorlite.nn.module import Module, Parameter, uniform_parameter
+from tensorlite.errors import ShapeError
+from tensorlite.nn import init
+from tensorlite.nn.module import Module
+from tensorlite.nn.parameter import Parameter, draw_uniformly, zero_parameter
 
 
 def _onnx_linear(w: Graph, x: str, weight: str) -> str:
@@ -67,36 +70,27 @@ class Linear(Module):
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = in_features, out_features
-        self.weight = uniform_parameter((out_features, in_features), in_features)
-        self.bias = uniform_parameter((out_features,), in_features) if bias else None
+        self.weight, self.bias = (
+            zero_parameter(out_features, in_features),
+            zero_parameter(out_features) if bias else None,
+        )
+        self.reset_parameters()
 
-    def forward(self, x: Operand) -> Tensor:
-        return linear(x, self.weight, self.bias)
+    def reset_parameters(self) -> None:
+        draw_uniformly(self.weight.shape[1], self.weight, self.bias)
+
+    def forward(self, input: Operand) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}"
-
-
-def _check_indices(indices: np.ndarray, count: int, what: str) -> np.ndarray:
-    if indices.dtype.kind not in "iu":
-        raise UsageError(f"each {what} must be an integer, not {indices.dtype}")
-    try:
-        return np.ravel_multi_index((indices.astype(np.int64),), (count,))
-    except ValueError:
-        wrong = indices[(indices < 0) | (indices >= count)]
-        hint = "; pass ignore_index=-100 to leave it out" * (what == "label" and int(wrong[0]) == -100)
-        raise ShapeError(f"each {what} must be from 0 to {count - 1}, and one is {wrong[0]}{hint}") from None
-
-
-# An op, so that a template checks each batch too: NumPy would count a negative index from the end.
-check_indices = Primitive("check_indices", _check_indices, onnx=UNCHANGED, mixes="resized")
 
 
 def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` that the integers in `input` name. Row `padding_idx` gets no gradient."""
     weight = as_tensor(weight)
     indices = check_indices(input, count=len(weight), what="index of an embedding")
-    rows = weight[indices]
+    rows = weight[indices] if indices.ndim else weight[indices].clone()
     if padding_idx is None:
         return rows
     return where((indices == padding_idx % len(weight))[..., None], rows.detach(), rows)
@@ -111,12 +105,24 @@ class Embedding(Module):
     """Integers (...) → vectors (..., embedding_dim). The vectors start standard normal, and at `padding_idx` zero."""
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
-        self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
-        self.weight = Parameter(
-            portable.normal(random.default_generator(), (num_embeddings, embedding_dim)), dtype=np.float32
-        )
-        if padding_idx is not None:
-            self.weight.data[padding_idx] = 0
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise ShapeError(f"padding_idx must name one of the {num_embeddings} embeddings, not {padding_idx}")
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
+        self.weight = zero_parameter(num_embeddings, embedding_dim)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Operand, freeze: bool = True, padding_idx: int | None = None) -> Self:
+        rows, width = as_tensor(embeddings).shape
+        layer = cls(rows, width, padding_idx)
+        layer.weight = Parameter(embeddings, requires_grad=not freeze)
+        return layer
 
     def forward(self, indices: Operand) -> Tensor:
         return embedding(indices, self.weight, self.padding_idx)

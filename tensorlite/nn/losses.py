@@ -1,22 +1,32 @@
 """Losses. Each takes `reduction`: "mean", "sum", or "none" for the loss of every sample."""
 
+import functools
+import inspect
+import itertools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.differentiation import leaves_of
+from tensorlite.autograd.modes import mode
 from tensorlite.autograd.onnx import Graph
 from tensorlite.autograd.ops.activations import NEGLIGIBLE, log_softmax, log_softmax_forward, softmax, softplus
 from tensorlite.autograd.ops.arithmetic import square
 from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.ops.exponentials import log, onnx_log1p
-from tensorlite.autograd.primitive import Elementwise, Primitive
-from tensorlite.autograd.tensor import Operand, as_tensor
-from tensorlite.errors import ShapeError, UsageError
+from tensorlite.autograd.ops.indexing import check_indices
+from tensorlite.autograd.primitive import Elementwise, Primitive, traits
+from tensorlite.autograd.storage import current
+from tensorlite.autograd.tensor import Operand, as_tensor, values_of
+from tensorlite.axes import Shape
+from tensorlite.errors import KEEPING_INTEGERS, ShapeError, UsageError
 from tensorlite.nn.function_layer import FunctionLayer
-from tensorlite.nn.linear import check_indices
 
 LEAST_LOG = -100.0
+IGNORED = -100  # the label that does not count, unless another is named
 
 
 def _cross_entropy_forward(logits: np.ndarray, labels: np.ndarray, label_smoothing: float) -> np.ndarray:
@@ -68,7 +78,48 @@ def _check_labels(scores: Tensor, labels: Tensor) -> None:
     if not scores.ndim or labels.shape != wanted or labels.dtype.kind not in "iu":
         raise ShapeError(
             f"scores of shape {scores.shape} need integer labels of shape {wanted}, not {labels.dtype} {labels.shape}"
+            + f"; {KEEPING_INTEGERS}" * (labels.dtype.kind == "f")
         )
+
+
+def _ignored_among(labels: Tensor, ignore_index: int | None) -> int | None:
+    """None if no label can be that one. The mean is then over all samples, which lets the trainer cut the batch."""
+    if ignore_index is None or not mode.recordings:
+        return ignore_index if ignore_index is not None and (values_of(labels) == ignore_index).any() else None
+    source = current(labels)
+    while (
+        not hasattr(source, "all_counted")
+        and source.inputs
+        and (traits(source.op).view or traits(source.op).name == "astype")
+    ):
+        source = source.inputs[0]
+    return (
+        None
+        if ignore_index == IGNORED and hasattr(source, "all_counted") and not hasattr(source, "earlier")
+        else ignore_index
+    )
+
+
+def with_all_counted(loss: Callable[[Any, Any], Any], outputs: Any, targets: Any) -> Any:
+    """Call a loss, knowing that no target is IGNORED."""
+    for x in leaves_of(targets):
+        if x.abstract:
+            x.all_counted = True
+    return loss(outputs, targets)
+
+
+def _with_older_reduction(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Take `size_average=` and `reduce=`, which older scripts write in place of `reduction=`."""
+
+    @functools.wraps(loss)
+    def either(*given: Any, size_average: bool | None = None, reduce: bool | None = None, **options: Any) -> Tensor:
+        if size_average is not None or reduce is not None:
+            options["reduction"] = "none" if reduce is False else "sum" if size_average is False else "mean"
+        return loss(*given, **options)
+
+    older = [*inspect.signature(either, follow_wrapped=False).parameters.values()][1:3]
+    either.__signature__ = inspect.Signature([*inspect.signature(loss).parameters.values(), *older])  # type: ignore[attr-defined]
+    return either
 
 
 def _weighted_nll(
@@ -87,27 +138,30 @@ def _weighted_nll(
     return where(counted, losses, 0), where(counted, weight[labels], 0)
 
 
+@_with_older_reduction
 def nll_loss(
     input: Operand,
     target: Operand,
     weight: Operand | None = None,
     *,
-    ignore_index: int | None = None,
+    ignore_index: int | None = IGNORED,
     reduction: str = "mean",
 ) -> Tensor:
     """−input[target], for log-probabilities (N, C, ...) and integer labels (N, ...). `weight` (C,) is by class."""
     scores, labels = as_tensor(input), as_tensor(target)
     _check_labels(scores, labels)
+    ignore_index = _ignored_among(labels, ignore_index)
     losses, weights = _weighted_nll(_as_rows(scores), labels.flatten(), weight, ignore_index, smoothing=0)
     return _reduce(losses.reshape(labels.shape), reduction, None if weight is ignore_index is None else weights)
 
 
+@_with_older_reduction
 def cross_entropy(
     input: Operand,
     target: Operand,
     weight: Operand | None = None,
     *,
-    ignore_index: int | None = None,
+    ignore_index: int | None = IGNORED,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -124,25 +178,39 @@ def cross_entropy(
         return _reduce(losses.reshape((*logits.shape[:1], *logits.shape[2:]) if logits.ndim > 1 else ()), reduction)
     _check_labels(logits, target)
     rows, labels = _as_rows(logits), target.flatten().astype(np.int64)
-    if weight is None and ignore_index is None:
-        return _reduce(_cross_entropy(rows, labels, label_smoothing=smoothing).reshape(target.shape), reduction)
-    losses, weights = _weighted_nll(log_softmax(rows, 1), labels, weight, ignore_index, smoothing)
+    ignore_index = _ignored_among(target, ignore_index)
+    if weight is not None:
+        losses, weights = _weighted_nll(log_softmax(rows, 1), labels, weight, ignore_index, smoothing)
+    elif ignore_index is None:
+        losses, weights = _cross_entropy(rows, labels, label_smoothing=smoothing), None
+    else:
+        counted = labels != ignore_index
+        losses = where(counted, _cross_entropy(rows, where(counted, labels, 0), label_smoothing=smoothing), 0)
+        weights = counted.astype(losses.dtype)
     return _reduce(losses.reshape(target.shape), reduction, weights)
+
+
+def _unpadded(shape: Shape) -> list[int]:
+    return list(itertools.dropwhile(lambda size: size == 1, shape))
 
 
 def _alike(input: Operand, target: Operand) -> tuple[Tensor, Tensor]:
     x, target = as_tensor(input), as_tensor(target)
+    if x.size == target.size and _unpadded(x.shape) == _unpadded(target.shape):
+        x, target = (y.reshape(max(x.shape, target.shape, key=len)) for y in (x, target))
     if x.shape != target.shape:  # (N, 1) against (N,) would broadcast to (N, N), and train on nonsense
         raise ShapeError(f"this loss needs outputs and targets of one shape, not {x.shape} and {target.shape}")
     return x, target if target.dtype.kind == "f" else target.astype(x.dtype)
 
 
+@_with_older_reduction
 def mse_loss(input: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
     """(input − target)²."""
     x, target = _alike(input, target)
     return _reduce(square(x - target), reduction)
 
 
+@_with_older_reduction
 def binary_cross_entropy_with_logits(
     input: Operand,
     target: Operand,
@@ -158,6 +226,7 @@ def binary_cross_entropy_with_logits(
     return _reduce(losses if weight is None else losses * weight, reduction)
 
 
+@_with_older_reduction
 def l1_loss(input: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
     x, target = _alike(input, target)
     return _reduce(abs(x - target), reduction)
@@ -170,6 +239,7 @@ def huber_loss(input: Operand, target: Operand, reduction: str = "mean", delta: 
     return _reduce(where(error < delta, error * error * 0.5, (error - delta / 2) * delta), reduction)
 
 
+@_with_older_reduction
 def smooth_l1_loss(input: Operand, target: Operand, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     return huber_loss(input, target, reduction, beta) / beta if beta else l1_loss(input, target, reduction=reduction)
 
@@ -178,7 +248,18 @@ def _floored_log(p: Tensor) -> Tensor:
     return log(p).clip(LEAST_LOG)
 
 
+def _within_0_and_1(x: np.ndarray, what: str) -> np.ndarray:
+    """The check is written as one of an index, which kernels make too."""
+    outside = (x < 0) | (x > 1)
+    try:
+        return np.where(np.ravel_multi_index((outside.astype(np.int64),), (1,)) == 0, x, 0)
+    except ValueError:
+        raise UsageError(f"binary_cross_entropy needs values from 0 to 1, but {what.format(x[outside][0])}") from None
+
+
 def _bce_forward(p: np.ndarray, target: np.ndarray) -> np.ndarray:
+    p = _within_0_and_1(p, "an input is {:g}; for logits, use binary_cross_entropy_with_logits")
+    target = _within_0_and_1(target, "a target is {:g}; scale the targets, as by dividing pixels by 255")
     with np.errstate(divide="ignore"):
         return (target - 1) * np.maximum(np.log1p(-p), LEAST_LOG) - target * np.maximum(np.log(p), LEAST_LOG)
 
@@ -197,6 +278,7 @@ _bce = Elementwise(  # an op, so that a probability of exactly 0 or 1 still has 
 )
 
 
+@_with_older_reduction
 def binary_cross_entropy(
     input: Operand, target: Operand, weight: Operand | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -205,6 +287,7 @@ def binary_cross_entropy(
     return _reduce(losses if weight is None else losses * weight, reduction)
 
 
+@_with_older_reduction
 def kl_div(input: Operand, target: Operand, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """t (log t − input), for log-probabilities. The reduction "batchmean" divides the sum by the number of samples."""
     x, t = _alike(input, target)

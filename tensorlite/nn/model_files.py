@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
+from tensorlite.autograd.tensor import Constant
 from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError, lacking
 from tensorlite.graph.capture import trace
 from tensorlite.graph.context import shard_context
@@ -98,7 +99,7 @@ def _try_on_images(module: Module, name: str, shape: tuple[int, ...], classes: i
             raise UsageError(f"it must return logits of shape {(shape[0], classes)}, not {found}")
         return logits
 
-    images = Tensor(np.random.default_rng(0).standard_normal(shape, np.float32))
+    images = Constant(np.random.default_rng(0).standard_normal(shape, np.float32))
     with blame(f"the model {name} fails on images of shape {shape}"):
         try:
             trace(check, images)

@@ -1,62 +1,45 @@
 """Module: a function with named parameters and buffers, and modules inside it."""
 
 import copy
+import functools
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 from tabulate import tabulate
 
-from tensorlite import random
-from tensorlite.autograd import Tensor, no_grad, versions
+from tensorlite.autograd import Tensor, no_grad, storage
+from tensorlite.autograd.gradients import Handle
 from tensorlite.autograd.modes import mode
-from tensorlite.autograd.numpy_protocol import Values
 from tensorlite.autograd.ops.dtypes import dtype_among
-from tensorlite.autograd.tensor import Operand, as_tensor, values_of
-from tensorlite.axes import Shape
+from tensorlite.autograd.promotion import KINDS
+from tensorlite.autograd.tensor import NUMBERS, Operand, as_tensor, values_of
 from tensorlite.errors import CaptureError, ShapeError, StateError, UsageError
-from tensorlite.graph import context
 from tensorlite.graph.capture import Placeholder, folded
+from tensorlite.graph.context import ShardContext
+from tensorlite.nn.parameter import Buffer, Parameter, snapshot
 
 
-class Parameter(Tensor):
-    """A tensor that a module trains. It owns a copy of its values."""
-
-    __slots__ = ()
-    role = "parameter"
-
-    def __init__(self, data: Operand, requires_grad: bool = True, dtype: DTypeLike | None = None) -> None:
-        if isinstance(data, Tensor) and requires_grad and dtype is None and not data.ndim and data.dtype.kind == "i":
-            data = np.zeros(int(data), np.float32)  # PyTorch's Parameter(Tensor(size))
-        super().__init__(np.array(data.numpy() if isinstance(data, Tensor) else data, dtype), requires_grad)
-        self.data = self.data.view(Values)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value.numpy().view(Values) if name == "data" and isinstance(value, Tensor) else value)
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
-class Buffer(Tensor):
-    """A tensor that a module saves but does not train."""
+def _placing(initialise: Callable[..., None]) -> Callable[..., None]:
+    """Give a layer's constructor PyTorch's `device=` and `dtype=`."""
 
-    __slots__ = ()
-    role = "buffer"
+    @functools.wraps(initialise)
+    def placed(module: "Module", *given: Any, device: Any = None, dtype: Any = None, **options: Any) -> None:
+        dtype = dtype_among(device=device, dtype=dtype)
+        initialise(module, *given, **options)
+        if dtype is not None:
+            module.to(dtype)
 
-
-class UnsavedBuffer(Buffer):
-    """One that the state dict leaves out."""
-
-    __slots__ = ()
-
-
-def uniform_parameter(shape: Shape, fan_in: int) -> Parameter:
-    """A float32 parameter drawn uniformly within ±1/√fan_in."""
-    if min(*shape, fan_in) < 1:
-        raise ShapeError(f"a layer's sizes must be 1 or more, and this one would have weights of shape {shape}")
-    return Parameter(random.default_generator().uniform(-1, 1, shape) / np.sqrt(fan_in), dtype=np.float32)
+    return placed
 
 
 class Module:
@@ -67,6 +50,12 @@ class Module:
 
     _training: bool
     _made_at: tuple[str, int]  # file and line: inside a Sequential, no traceback shows which layer is the wrong one
+    _forward_pre_hooks: Sequence[Callable[..., Any]] = ()
+    _forward_hooks: Sequence[Callable[..., Any]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("tensorlite.nn.") and "__init__" in vars(cls):
+            cls.__init__ = _placing(cls.__init__)  # type: ignore[method-assign]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         module, caller = super().__new__(cls), sys._getframe(1)
@@ -88,24 +77,49 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
-        if mode.updating:  # `h = self.bias; h += x` must mean in evaluation what it means in training
-            with mode.set("updating", False):
-                return Module.__call__(self, *inputs, **keywords)
-        return self.forward(*[as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs], **keywords)
+        inputs = tuple([as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs])
+        for hook in tuple(self._forward_pre_hooks):
+            inputs, keywords = hook(self, inputs, keywords)
+        output = self.forward(*inputs, **keywords)
+        for hook in tuple(self._forward_hooks):
+            output = hook(self, inputs, keywords, output)
+        return output
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Handle:
+        """`hook(module, inputs)` is called before each forward, and may return other inputs."""
+        return self._add_hook("_forward_pre_hooks", functools.partial(_before, hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Handle:
+        """`hook(module, inputs, output)` is called after each forward, and may return another output."""
+        return self._add_hook("_forward_hooks", functools.partial(_after, hook, with_kwargs), prepend)
+
+    def _add_hook(self, name: str, hook: Callable[..., Any], prepend: bool) -> Handle:
+        hooks = vars(self).setdefault(name, [])
+        hooks.insert(0 if prepend else len(hooks), hook)
+        return Handle(hooks, hook)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old, shard = vars(self).get(name), context.current.get()
+        old, shard = vars(self).get(name), mode.scope if isinstance(mode.scope, ShardContext) else None
         if shard and (id(self), name) in shard.assigned:
             old = shard.assigned[id(self), name][2]
-        if isinstance(old, Buffer) and value is not None and value is not old:
+        if isinstance(old, Buffer) and isinstance(value, (Tensor, np.ndarray, *NUMBERS)) and not _is_own(value):
             if shard:
-                new = as_tensor(value).detach().astype(old.dtype)
-                if new.shape != old.shape:
-                    raise ShapeError(f"the buffer {name} has shape {old.shape}, and cannot be given {new.shape}")
+                new = as_tensor(value).detach()
+                if new.shape != old.shape or KINDS[new.dtype.kind] > KINDS[old.dtype.kind]:
+                    raise ShapeError(
+                        f"the buffer {name} has {old.dtype} of shape {old.shape}, "
+                        f"and cannot be given {new.dtype} {new.shape}"
+                    )
                 shard.assigned[id(self), name] = vars(self), name, old
-                shard.updates[old] = vars(self)[name] = new  # until the pass ends
+                vars(self)[name] = new.astype(old.dtype)  # until the pass ends
                 return
-            value = type(old)(np.array(values_of(value), old.dtype))
+            value = Buffer(
+                value if isinstance(value, Tensor) else np.array(value, old.dtype), persistent=old.persistent
+            )
         if isinstance(value, Placeholder) and (value := folded(value)) is None:
             raise CaptureError(f"a forward pass that keeps a result in self.{name} cannot be captured")
         if isinstance(old, Parameter) and isinstance(value, (Tensor, np.ndarray)) and not _is_own(value):
@@ -117,9 +131,8 @@ class Module:
         super().__setattr__(name, value)
 
     def register_buffer(self, name: str, tensor: Operand | None, persistent: bool = True) -> None:
-        """Keep a copy of `tensor` as the attribute `name` and, if it is `persistent`, in the state dict."""
-        kind = Buffer if persistent else UnsavedBuffer
-        vars(self)[name] = None if tensor is None else kind(np.array(values_of(tensor)))
+        """Keep `tensor` as the attribute `name` and, if it is `persistent`, in the state dict."""
+        vars(self)[name] = None if tensor is None else Buffer(tensor, persistent=persistent)
 
     def add_module(self, name: str, module: Any) -> None:
         setattr(self, name, module)
@@ -139,22 +152,25 @@ class Module:
         return walk(vars(self).items(), "")
 
     @property
-    def _modules(self) -> dict[str, "Module"]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+    def _modules(self) -> Mapping[str, "Module"]:
+        return MappingProxyType({name: value for name, value in vars(self).items() if isinstance(value, Module)})
 
     def get_submodule(self, target: str) -> "Module":
         return dict(self._walk(""))[target]
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        return _distinct(self._children())
+
+    def _children(self) -> Iterator[tuple[str, "Module"]]:
         return ((name, value) for name, value in self._members() if isinstance(value, Module))
 
-    def named_modules(self) -> Iterator[tuple[str, "Module"]]:
+    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
         """This module, named "", and all those inside it. One that is used in several places is listed once."""
-        return _distinct(self._walk(""))
+        return _distinct(self._walk(prefix))
 
     def _walk(self, path: str) -> Iterator[tuple[str, "Module"]]:
         yield path, self
-        for name, child in self.named_children():
+        for name, child in self._children():
             yield from child._walk(_join(path, name))
 
     def _own_tensors(self) -> list[tuple[str, Tensor]]:
@@ -168,8 +184,9 @@ class Module:
         found = self._tensors() if recurse else self._own_tensors()
         return _distinct((_join(prefix, name), x) for name, x in found if not isinstance(x, Buffer))
 
-    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
-        return _distinct((name, x) for name, x in self._tensors() if isinstance(x, Buffer))
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        found = self._tensors() if recurse else self._own_tensors()
+        return _distinct((_join(prefix, name), x) for name, x in found if isinstance(x, Buffer))
 
     def children(self) -> Iterator["Module"]:
         return (module for _, module in self.named_children())
@@ -180,8 +197,8 @@ class Module:
     def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
         return (x for _, x in self.named_parameters(recurse=recurse))
 
-    def buffers(self) -> Iterator[Tensor]:
-        return (x for _, x in self.named_buffers())
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (x for _, x in self.named_buffers(recurse=recurse))
 
     # Changing all of it at once
 
@@ -218,8 +235,8 @@ class Module:
         if dtype not in (np.float32, np.float64):
             raise UsageError(f"a module lives on the CPU and converts to float32 or float64, not to {dtype}")
         for _, x in self._tensors():
-            if x.dtype.kind == "f":
-                x.data, x.grad = x.data.astype(dtype, copy=False), None
+            if x.dtype.kind == "f" and x.dtype != dtype:
+                x.data, x.grad = x.data.astype(dtype), None if x.grad is None else x.grad.astype(dtype)
         return self
 
     def double(self) -> Self:
@@ -236,18 +253,20 @@ class Module:
 
     # Saving and loading
 
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """A contiguous copy of every parameter and buffer, by name."""
-        return {name: np.array(x.data, order="C") for name, x in self._tensors() if not isinstance(x, UnsavedBuffer)}
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+        """A copy of every parameter and buffer, by name, which cannot be changed; with `keep_vars`, they themselves."""
+        return {prefix + name: x if keep_vars else snapshot(x) for name, x in self._tensors() if _is_saved(x)}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy values in place: all of them or, on an error, none. Return the names that are missing and extra.
 
         With `strict=False` only a wrong shape is an error. PyTorch's `num_batches_tracked` is ignored.
         """
+        if not isinstance(state_dict, Mapping):
+            raise UsageError(f"load_state_dict takes a dict of tensors, not a {type(state_dict).__name__}")
         own = dict(self._tensors())
         given = {name: values_of(value) for name, value in state_dict.items()}
-        loaded = {x for name, x in own.items() if name in given or isinstance(x, UnsavedBuffer)}
+        loaded = {x for name, x in own.items() if name in given or not _is_saved(x)}
         missing = [name for name, x in own.items() if x not in loaded]  # a tensor with two names needs only one
         extra = [name for name in given if name not in own and not name.endswith("num_batches_tracked")]
         shared = [name for name in own if name in given]
@@ -261,8 +280,8 @@ class Module:
         if problems:
             raise StateError(f"these weights do not fit {type(self).__name__}; {'; '.join(problems)}")
         for name in shared:
-            versions.assign(own[name], given[name])
-        return missing, extra
+            storage.assign(own[name], given[name])
+        return IncompatibleKeys(missing, extra)
 
     # Describing
 
@@ -327,6 +346,22 @@ def in_mode(model: Module, training: bool, evaluating: Iterable[Module] = ()) ->
 
 def _is_own(x: Any) -> bool:
     return isinstance(x, (Parameter, Buffer)) or (isinstance(x, Tensor) and x.requires_grad and not x.inputs)
+
+
+def _is_saved(x: Tensor) -> bool:
+    return not isinstance(x, Buffer) or x.persistent
+
+
+def _before(hook: Callable[..., Any], with_kwargs: bool, module: Module, inputs: Any, keywords: Any) -> Any:
+    if with_kwargs:
+        return hook(module, inputs, keywords) or (inputs, keywords)
+    new = hook(module, inputs)
+    return inputs if new is None else new if isinstance(new, tuple) else (new,), keywords
+
+
+def _after(hook: Callable[..., Any], with_kwargs: bool, module: Module, inputs: Any, keywords: Any, output: Any) -> Any:
+    new = hook(module, inputs, keywords, output) if with_kwargs else hook(module, inputs, output)
+    return output if new is None else new
 
 
 def _join(path: str, name: str) -> str:

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.inplace import update
 from tensorlite.autograd.onnx import Graph
 from tensorlite.autograd.precision import in_float64
 from tensorlite.autograd.primitive import Primitive
-from tensorlite.autograd.tensor import Operand, as_tensor
+from tensorlite.autograd.tensor import Operand, as_tensor, defaults
 from tensorlite.axes import Shape, integers
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.graph.context import latest, update_buffer
-from tensorlite.nn.module import Module, Parameter
+from tensorlite.nn.module import Module
+from tensorlite.nn.parameter import fill, zero_parameter
 
 # These take arrays in a forward, and tensors in a rule.
 
@@ -124,14 +125,13 @@ def batch_norm(
     if not training:
         if running_mean is None or running_var is None:
             raise UsageError("batch_norm needs running_mean and running_var, unless training=True")
-        return _affine_norm(x, latest(as_tensor(running_mean)), latest(as_tensor(running_var)), weight, bias, eps=eps)
+        return _affine_norm(x, running_mean, running_var, weight, bias, eps=eps)
     if x.size < 2 * x.shape[1]:
         raise ShapeError(f"batch norm needs two or more values a channel to train, and the input has shape {x.shape}")
     y = _batch_norm(x, weight, bias, eps=eps)
     for op, running in ((_running_mean, running_mean), (_running_var, running_var)):
         if running is not None:
-            buffer = as_tensor(running)
-            update_buffer(buffer, op(x, latest(buffer), momentum=momentum).astype(buffer.dtype))
+            update(running, op(x, running, momentum=momentum))
     return y
 
 
@@ -153,7 +153,19 @@ def layer_norm(
     return y if bias is None else y + bias
 
 
-class BatchNorm(Module):
+class Affine(Module):
+    """A norm's `weight`, which starts at 1, and its `bias`, which starts at 0."""
+
+    def _add_weights(self, shape: Shape, weight: bool, bias: bool) -> None:
+        self.weight, self.bias = (zero_parameter(*shape) if wanted else None for wanted in (weight, weight and bias))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        fill(1, self.weight)
+        fill(0, self.bias)
+
+
+class BatchNorm(Affine):
     """What BatchNorm1d and BatchNorm2d share."""
 
     layouts: dict[int, str]
@@ -167,23 +179,34 @@ class BatchNorm(Module):
         momentum: float = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
+        *,
+        bias: bool = True,
     ) -> None:
         if momentum is None or not 0 <= momentum <= 1:
             raise UsageError(f"batch norm's momentum must be from 0 to 1, not {momentum}")
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.weight = Parameter(np.ones(num_features, np.float32)) if affine else None
-        self.bias = Parameter(np.zeros(num_features, np.float32)) if affine else None
+        self.affine, self.track_running_stats, self.weight, self.bias = affine, track_running_stats, None, None
         if track_running_stats:
-            self.register_buffer("running_mean", np.zeros(num_features, np.float32))
-            self.register_buffer("running_var", np.ones(num_features, np.float32))
+            self.register_buffer("running_mean", np.zeros(num_features, defaults.float))
+            self.register_buffer("running_var", np.ones(num_features, defaults.float))
+        self._add_weights((num_features,), affine, bias)
+
+    def reset_running_stats(self) -> None:
+        fill(0, self.running_mean)
+        fill(1, self.running_var)
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim not in self.layouts:
             raise ShapeError(f"{type(self).__name__} needs {' or '.join(self.layouts.values())}, not {x.shape}")
-        by_batch = self.training or self.running_mean is None
-        return batch_norm(
-            x, self.running_mean, self.running_var, self.weight, self.bias, by_batch, self.momentum, self.eps
+        running = (
+            (None, None) if self.training and not self.track_running_stats else (self.running_mean, self.running_var)
         )
+        by_batch = self.training or self.running_mean is None
+        return batch_norm(x, *running, self.weight, self.bias, by_batch, self.momentum, self.eps)
 
     def extra_repr(self) -> str:
         return str(self.num_features)
@@ -197,7 +220,7 @@ class BatchNorm2d(BatchNorm):
     layouts = {4: "(N, C, H, W)"}  # noqa: RUF012
 
 
-class LayerNorm(Module):
+class LayerNorm(Affine):
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -206,8 +229,8 @@ class LayerNorm(Module):
         bias: bool = True,
     ) -> None:
         self.normalized_shape, self.eps = integers(normalized_shape), eps
-        self.weight = Parameter(np.ones(self.normalized_shape, np.float32)) if elementwise_affine else None
-        self.bias = Parameter(np.zeros(self.normalized_shape, np.float32)) if elementwise_affine and bias else None
+        self.elementwise_affine = elementwise_affine
+        self._add_weights(self.normalized_shape, elementwise_affine, bias)
 
     def forward(self, x: Operand) -> Tensor:
         return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)

@@ -158,19 +158,25 @@ def _spans(size: int, count: int) -> list[slice]:
     return [slice(n * size // count, ((n + 1) * size + count - 1) // count) for n in range(count)]
 
 
-class _Pool2d(FunctionLayer):
+class Pooling(FunctionLayer):
     kernel_size: IntOrPair
+    stride: IntOrPair | None
+
+    def __init__(self, *given: Any, **options: Any) -> None:
+        super().__init__(*given, **options)
+        self.stride = self.kernel_size if self.stride is None else self.stride
 
     def extra_repr(self) -> str:
-        given = [f", {name}={value}" for name in ("stride", "padding", "ceil_mode") if (value := getattr(self, name))]
+        usual = {"stride": self.kernel_size, "padding": 0, "ceil_mode": False}
+        given = [f", {name}={value}" for name in usual if (value := getattr(self, name)) != usual[name]]
         return f"{self.kernel_size}{''.join(given)}"
 
 
-class MaxPool2d(_Pool2d, function=max_pool2d):
+class MaxPool2d(Pooling, function=max_pool2d):
     pass
 
 
-class AvgPool2d(_Pool2d, function=avg_pool2d):
+class AvgPool2d(Pooling, function=avg_pool2d):
     pass
 
 

@@ -15,7 +15,8 @@ from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.replaying import replayed
 from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import linear
-from tensorlite.nn.module import Module, uniform_parameter
+from tensorlite.nn.module import Module
+from tensorlite.nn.parameter import draw_uniformly, zero_parameter
 
 HiddenState = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
@@ -33,9 +34,13 @@ class _Recurrence(Module):
         return ((tanh if self.nonlinearity == "tanh" else relu)(from_input + linear(state[0], weight, bias)),)
 
     def _add_weights(self, suffix: str, features: int, bias: bool) -> None:
+        self.bias = bias
         shapes = {"weight_ih": (features,), "weight_hh": (self.hidden_size,)}
         for name, shape in (shapes | {"bias_ih": (), "bias_hh": ()} if bias else shapes).items():
-            setattr(self, name + suffix, uniform_parameter((self.gates * self.hidden_size, *shape), self.hidden_size))
+            setattr(self, name + suffix, zero_parameter(self.gates * self.hidden_size, *shape))
+
+    def reset_parameters(self) -> None:
+        draw_uniformly(self.hidden_size, *self.parameters(recurse=False))
 
     def _weights(self, name: str) -> tuple[Tensor, Tensor | None]:
         return getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}", None)
@@ -95,6 +100,7 @@ class _Layers(_Recurrence):
                 self._add_weights(
                     f"_l{layer}{direction}", hidden_size * len(self.directions) if layer else input_size, bias
                 )
+        self.reset_parameters()
 
     def forward(self, input: Operand, hx: Any = None) -> tuple[Tensor, Any]:
         x = as_tensor(input)
@@ -167,6 +173,7 @@ class _Cell(_Recurrence):
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
         self.input_size, self.hidden_size = input_size, hidden_size
         self._add_weights("", input_size, bias)
+        self.reset_parameters()
 
     def forward(self, input: Operand, hx: Any = None) -> Any:
         x = as_tensor(input)

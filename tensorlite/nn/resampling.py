@@ -48,7 +48,7 @@ def interpolate(
     for axis, wanted in enumerate(np.broadcast_to(given, x.ndim - 2).tolist(), 2):
         old = x.shape[axis]
         count = math.floor(old * wanted) if size is None else wanted
-        step = 1 / wanted if size is None else old / count
+        step = 1 / wanted if size is None and count != old else old / count
         if not mode.startswith("nearest"):
             weights = _weights(old, count, step, mode, bool(align_corners)).astype(np.result_type(x.dtype, np.float32))
             x = x @ weights.T if axis == x.ndim - 1 else (weights @ x.swapaxes(axis, -2)).swapaxes(axis, -2)
@@ -67,7 +67,7 @@ def pixel_shuffle(input: Operand, upscale_factor: int) -> Tensor:
         raise ShapeError(f"a pixel shuffle by {r} needs channels in a multiple of {r * r}, not images {x.shape}")
     *batch, channels, height, width = x.shape
     spread = x.reshape(math.prod(batch), channels // (r * r), r, r, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return spread.reshape(*batch, channels // (r * r), height * r, width * r)
+    return spread.reshape(*batch, channels // (r * r), height * r, width * r) if r > 1 else x.clone()
 
 
 def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
@@ -75,7 +75,7 @@ def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
     x, r = as_tensor(input), downscale_factor
     *batch, channels, height, width = x.shape
     spread = x.reshape(math.prod(batch), channels, height // r, r, width // r, r).transpose(0, 1, 3, 5, 2, 4)
-    return spread.reshape(*batch, channels * r * r, height // r, width // r)
+    return spread.reshape(*batch, channels * r * r, height // r, width // r) if r > 1 else x.clone()
 
 
 def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
@@ -86,8 +86,10 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
             f"to pad {x.shape}, give two widths an axis and one of {', '.join(PAD_MODES)}; not {pad}, {mode}"
         )
     widths = np.reshape(flat + (0,) * (2 * x.ndim - len(flat)), (-1, 2))[::-1]
-    x = joining.pad(x, np.maximum(widths, 0), PAD_MODES[mode], value or 0)
     crops = tuple(slice(-before or None, after or None) for before, after in np.minimum(widths, 0).tolist())
+    if (widths < 0).any() and mode == "circular":  # it wraps round what is left
+        return joining.pad(x[crops], np.maximum(widths, 0), "wrap")
+    x = joining.pad(x, np.maximum(widths, 0), PAD_MODES[mode], value or 0)
     return x[crops] if (widths < 0).any() else x
 
 

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.inplace import update
 from tensorlite.autograd.ops.comparisons import clip
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.axes import Axes, integers
 from tensorlite.errors import ShapeError
-from tensorlite.graph.context import latest, update_buffer
 from tensorlite.nn.linear import add_bias
-from tensorlite.nn.module import Module, Parameter
-from tensorlite.nn.normalization import BatchNorm, batch_norm, layer_norm
+from tensorlite.nn.normalization import Affine, BatchNorm, batch_norm, layer_norm
 
 
 def group_norm(
@@ -43,7 +42,7 @@ def instance_norm(
     if running_mean is not None and running_var is not None:
         rows = x.detach().flatten(2)
         for buffer, found in ((running_mean, rows.mean(2)), (running_var, rows.var(2, ddof=1))):
-            update_buffer(buffer, latest(buffer).lerp(found.mean(0), momentum).astype(buffer.dtype))
+            update(buffer, buffer.lerp(found.mean(0), momentum))
     return group_norm(x, x.shape[1], weight, bias, eps)
 
 
@@ -69,13 +68,15 @@ def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8)
     return (a * b).sum(dim)
 
 
-class GroupNorm(Module):
-    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
+class GroupNorm(Affine):
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, *, bias: bool = True
+    ) -> None:
         if num_groups < 1 or num_channels % num_groups:
             raise ShapeError(f"{num_channels} channels cannot be cut into {num_groups} groups")
         self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
-        self.weight = Parameter(np.ones(num_channels, np.float32)) if affine else None
-        self.bias = Parameter(np.zeros(num_channels, np.float32)) if affine else None
+        self.affine = affine
+        self._add_weights((num_channels,), affine, bias)
 
     def forward(self, x: Operand) -> Tensor:
         return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
@@ -84,16 +85,16 @@ class GroupNorm(Module):
 class _InstanceNorm(BatchNorm):
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = False,
-        track_running_stats: bool = False,
+        track_running_stats: bool = False, *, bias: bool = True,
     ) -> None:  # fmt: skip
-        super().__init__(num_features, eps, momentum, affine, track_running_stats)
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim + 1 in self.layouts:
             return self.forward(x[None])[0]
         if x.ndim not in self.layouts:
             raise ShapeError(f"{type(self).__name__} needs {' or '.join(self.layouts.values())}, not {x.shape}")
-        by_sample = self.running_mean is None or self.training
+        by_sample = self.running_mean is None or self.training or not self.track_running_stats
         return instance_norm(
             x, self.running_mean, self.running_var, self.weight, self.bias, by_sample, self.momentum, self.eps
         )
@@ -107,12 +108,13 @@ class InstanceNorm2d(_InstanceNorm):
     layouts = {4: "(N, C, H, W)"}  # noqa: RUF012
 
 
-class RMSNorm(Module):
+class RMSNorm(Affine):
     def __init__(
         self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True
     ):
         self.normalized_shape, self.eps = integers(normalized_shape), eps
-        self.weight = Parameter(np.ones(self.normalized_shape, np.float32)) if elementwise_affine else None
+        self.elementwise_affine = elementwise_affine
+        self._add_weights(self.normalized_shape, elementwise_affine, bias=False)
 
     def forward(self, x: Operand) -> Tensor:
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)

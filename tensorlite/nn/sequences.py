@@ -7,7 +7,7 @@ from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.errors import ShapeError
 from tensorlite.nn.convolution import Convolution, conv2d
 from tensorlite.nn.function_layer import FunctionLayer
-from tensorlite.nn.pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
+from tensorlite.nn.pooling import Pooling, adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
 from tensorlite.nn.windows import IntOrPair, pair
 
 
@@ -70,11 +70,11 @@ class Conv1d(Convolution):
     axes, function = 1, staticmethod(conv1d)
 
 
-class MaxPool1d(FunctionLayer, function=max_pool1d):
+class MaxPool1d(Pooling, function=max_pool1d):
     pass
 
 
-class AvgPool1d(FunctionLayer, function=avg_pool1d):
+class AvgPool1d(Pooling, function=avg_pool1d):
     pass
 
 

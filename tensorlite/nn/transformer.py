@@ -9,6 +9,7 @@ import numpy as np
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.ops.activations import relu
 from tensorlite.autograd.ops.creation import made
+from tensorlite.autograd.tensor import defaults
 from tensorlite.errors import UsageError
 from tensorlite.nn import init
 from tensorlite.nn.activations import gelu
@@ -46,13 +47,14 @@ class _Layer(Module):
         self.linear1, self.linear2 = Linear(d_model, dim_feedforward, bias), Linear(dim_feedforward, d_model, bias)
         for number in range(1, len(self.attentions) + 2):
             setattr(self, f"norm{number}", LayerNorm(d_model, layer_norm_eps, bias=bias))
+            setattr(self, f"dropout{number}", Dropout(dropout))
         self.dropout, self.norm_first = Dropout(dropout), norm_first
         self.activation: Any = {"relu": relu, "gelu": gelu}.get(activation, activation)
 
     def _residuals(self, x: Tensor, *attending: Callable[[Tensor], Tensor]) -> Tensor:
         for number, block in enumerate((*attending, self._feed_forward), 1):
-            norm = getattr(self, f"norm{number}")
-            x = x + self.dropout(block(norm(x))) if self.norm_first else norm(x + self.dropout(block(x)))
+            norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
+            x = x + dropout(block(norm(x))) if self.norm_first else norm(x + dropout(block(x)))
         return x
 
     def _feed_forward(self, x: Tensor) -> Tensor:
@@ -166,4 +168,4 @@ class Transformer(Module):
 
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
-        return made(np.triu(np.full((sz, sz), -np.inf), 1), np.float32, device=device, dtype=dtype)
+        return made(np.triu(np.full((sz, sz), -np.inf), 1), defaults.float, device=device, dtype=dtype)

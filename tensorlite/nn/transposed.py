@@ -1,7 +1,5 @@
 """Transposed convolution, as an ordinary one that has a filter for each phase of the stride, and a pixel shuffle."""
 
-import math
-
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.ops.indexing import flip
 from tensorlite.autograd.tensor import Operand, as_tensor
@@ -9,7 +7,6 @@ from tensorlite.axes import Pair
 from tensorlite.errors import ShapeError
 from tensorlite.nn.convolution import Filters, conv2d
 from tensorlite.nn.linear import add_bias
-from tensorlite.nn.module import uniform_parameter
 from tensorlite.nn.resampling import pad
 from tensorlite.nn.windows import IntOrPair, pair
 
@@ -98,10 +95,11 @@ class _Transposed(Filters):
         dilation: IntOrPair = 1,
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, groups)
-        self.padding, self.output_padding, self.dilation = padding, output_padding, dilation
-        filter_shape = (out_channels // groups, *self.kernel_size)
-        self.weight = uniform_parameter((in_channels, *filter_shape), math.prod(filter_shape))
-        self.bias = uniform_parameter((out_channels,), math.prod(filter_shape)) if bias else None
+        self.padding, self.output_padding = (
+            pair("padding", x, least=0)[: self.axes] for x in (padding, output_padding)
+        )
+        self.dilation = pair("dilation", dilation)[: self.axes]
+        self._add_weights(in_channels, out_channels // groups, bias)
 
     def forward(self, x: Operand) -> Tensor:
         function = conv_transpose2d if self.axes == 2 else conv_transpose1d

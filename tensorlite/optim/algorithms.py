@@ -49,9 +49,12 @@ class SgdRule(Rule, name="sgd"):
 
 class SGD(Optimizer):
     rule = SgdRule
+    positional = "dampening", "weight_decay", "nesterov"
 
-    def __init__(self, params: Iterable[Any], lr: float = 0.001, momentum: float = 0.0, **options: Any) -> None:
-        super().__init__(params, lr, momentum=momentum, **options)
+    def __init__(
+        self, params: Iterable[Any], lr: float = 0.001, momentum: float = 0.0, *given: Any, **options: Any
+    ) -> None:
+        super().__init__(params, lr, *given, momentum=momentum, **options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +87,7 @@ class AdamRule(Rule, name="adam"):
 
 class Adam(Optimizer):
     rule = AdamRule
+    positional = "betas", "eps", "weight_decay", "amsgrad"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +101,7 @@ class AdamWRule(AdamRule, name="adamw"):
 
 class AdamW(Optimizer):
     rule = AdamWRule
+    positional = Adam.positional
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +212,7 @@ class AdagradRule(Rule, name="adagrad"):
 
 class Adagrad(Optimizer):
     rule = AdagradRule
+    positional = "lr_decay", "weight_decay", "initial_accumulator_value", "eps"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,6 +240,7 @@ class AdadeltaRule(Rule, name="adadelta"):
 
 class Adadelta(Optimizer):
     rule = AdadeltaRule
+    positional = "rho", "eps", "weight_decay"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -266,3 +273,4 @@ class RmsPropRule(Rule, name="rmsprop"):
 
 class RMSprop(Optimizer):
     rule = RmsPropRule
+    positional = "alpha", "eps", "weight_decay", "momentum", "centered"

@@ -5,10 +5,10 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorlite import portable
-from tensorlite.errors import UsageError
+from tensorlite.errors import UsageError, lacking_in
 from tensorlite.optim import schedules
 from tensorlite.optim.optimizer import Optimizer
 
@@ -284,3 +284,7 @@ class ReduceLROnPlateau(LRScheduler):
             lower = map(max, self._scaled(self.factor), self.min_lrs)
             self._set(new if old - new > self.eps else old for old, new in zip(self._scaled(1), lower, strict=True))
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+
+
+if not TYPE_CHECKING:
+    __getattr__ = lacking_in(globals())

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import copy
-import itertools
+import functools
 import math
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd import Tensor
 from tensorlite.autograd.engine import LARGE
-from tensorlite.autograd.modes import mode
+from tensorlite.autograd.modes import enable_grad, mode
+from tensorlite.autograd.storage import note_write
+from tensorlite.autograd.tensor import values_of, wrap
 from tensorlite.errors import StateError, UsageError
 from tensorlite.optim import rules
 from tensorlite.optim.penalties import Penalties
@@ -23,8 +26,22 @@ from tensorlite.optim.update import Table, Update
 
 WHOLE_OPTIMIZER = ("schedule", "warmup", "l1", "l2", "clip_norm")
 # Keys of a group that change no number: labels, and PyTorch's choices of implementation.
-INERT = ("name", "param_names", "initial_lr", "foreach", "fused", "capturable")
+INERT = (
+    "params",
+    "name",
+    "param_names",
+    "initial_lr",
+    "max_lr",
+    "min_lr",
+    "base_momentum",
+    "max_momentum",
+    "foreach",
+    "fused",
+    "capturable",
+)
+OFF = ("differentiable", "decoupled_weight_decay")  # which PyTorch saves, and which are taken if they change nothing
 
+required = object()  # the default of an option that each group must give, in subclasses written for PyTorch
 _tables: weakref.WeakKeyDictionary[Optimizer, Table] = weakref.WeakKeyDictionary()  # so that an optimizer pickles
 
 
@@ -33,15 +50,18 @@ class Optimizer:
 
     `options` are the rule's constants under PyTorch's names, and `maximize`. Beyond PyTorch, `schedule` and `warmup`
     scale each group's `lr` by the step, and `l1`, `l2` and `clip_norm` act on the gradient of all parameters together.
+
+    A subclass without a `rule` is as in PyTorch: it passes `params` and a dict of defaults, and defines `step`.
     """
 
-    rule: ClassVar[type[rules.Rule]]
+    rule: ClassVar[type[rules.Rule] | None] = None
+    positional: ClassVar[tuple[str, ...]] = ()  # the options that PyTorch takes by position, after `lr`
 
     def __init__(
         self,
         params: Iterable[Tensor] | Iterable[Mapping[str, Any]],
-        lr: float | None = None,
-        *,
+        lr: Any = None,
+        *given: Any,
         schedule: str = "fixed",
         warmup: int = 0,
         l1: float = 0.0,
@@ -50,25 +70,40 @@ class Optimizer:
         **options: Any,
     ) -> None:
         self._configure(schedule=schedule, warmup=warmup, l1=l1, l2=l2, clip_norm=clip_norm)
-        self.defaults = {"lr": self.rule.default_rate if lr is None else lr, **asdict(self.rule()), **options}
-        if "beta1" in self.defaults:
-            self.defaults.setdefault("betas", (self.defaults["beta1"], self.defaults["beta2"]))
-            del self.defaults["beta1"], self.defaults["beta2"]
-        self._known = ["lr", *asdict(self.rule()), *(["betas"] if hasattr(self.rule, "beta1") else []), "maximize"]
+        if len(given) > len(self.positional):
+            raise TypeError(
+                f"{type(self).__name__} takes by position only {', '.join(('params', 'lr', *self.positional))}"
+            )
+        if self.rule is None:
+            self.defaults = dict(options.get("defaults", lr) or {})
+        else:
+            options |= zip(self.positional, given, strict=False)
+            self.defaults = {"lr": self.rule.default_rate if lr is None else lr, **asdict(self.rule()), **options}
+            if "beta1" in self.defaults:
+                self.defaults.setdefault("betas", (self.defaults["beta1"], self.defaults["beta2"]))
+                del self.defaults["beta1"], self.defaults["beta2"]
         self.param_groups: list[dict[str, Any]] = []
         self.steps = 0
-        self._state: dict[int, dict[str, Any]] = {}  # by a parameter's position among all of them
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         listed: list[Any] = _listed(params)
         for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
             self.add_param_group(group)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         given = param_group["params"]
-        group = {**self.defaults, **param_group, "params": [given] if hasattr(given, "grad") else _listed(given)}
-        self._rule_of(group)
+        group = {**self.defaults, **param_group, "params": [given] if isinstance(given, Tensor) else list(given)}
+        if group["params"] and all(isinstance(pair, tuple) for pair in group["params"]):  # named_parameters()
+            group["param_names"], group["params"] = map(list, zip(*group["params"], strict=True))
+        if self.rule:
+            self._rule_of(group)
         everything = self._parameters() + group["params"]
-        if len(set(map(id, everything))) < len(everything) or not all(hasattr(p, "grad") for p in everything):
+        if len(set(map(id, everything))) < len(everything) or not all(isinstance(p, Tensor) for p in everything):
             raise UsageError("an optimizer takes tensors, each of them once; pass model.parameters()")
+        if not all(p.is_leaf or p.retains_grad for p in group["params"]):
+            raise UsageError(
+                "an optimizer cannot train a tensor that was computed from others, since it gets no .grad; "
+                "compute it first, and then call .detach().requires_grad_()"
+            )
         self.param_groups.append(group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -77,39 +112,37 @@ class Optimizer:
 
     def rates(self) -> list[float]:
         """Each group's rate for the next step, after the schedule."""
-        return [self._schedule.rate(group["lr"], self.steps) for group in self.param_groups]
+        return [self._schedule.rate(float(group["lr"]), self.steps) for group in self.param_groups]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update, in place, every parameter that has a gradient. Returns what `closure` does, called first."""
-        loss = closure() if closure else None
-        moving = [(p.data, p.grad.data) for p in self._parameters() if p.grad is not None]
+        if self.rule is None:
+            raise NotImplementedError(f"{type(self).__name__} must define step()")
+        with enable_grad():
+            loss = closure() if closure else None
+        moving = [(values_of(p), values_of(p.grad)) for p in self._parameters() if p.grad is not None]
         factors = self._penalties.factors([w for w, _ in moving], [g for _, g in moving])
-        positions, large = itertools.count(), mode.kernels and sum(w.size for w, _ in moving) >= LARGE
+        arrays, large = iter(moving), mode.kernels and sum(w.size for w, _ in moving) >= LARGE
         on_kernels = []
         for group, rate in zip(self.param_groups, self.rates(), strict=True):
             rule = self._rule_of(group)
-            names = [name for name in rule.slots() if name]
-            for parameter, position in zip(group["params"], positions, strict=False):
+            for parameter in group["params"]:
                 if parameter.grad is None:
                     continue
-                weights, gradient = (
-                    parameter.data,
-                    -parameter.grad.data if group.get("maximize") else parameter.grad.data,
-                )
-                state = self._state.setdefault(position, {"step": 0})
-                state["step"] += 1
+                (weights, gradient), state = next(arrays), self.state[parameter]
+                gradient = -gradient if group.get("maximize") else gradient
+                state["step"] = int(state.get("step", 0)) + 1
                 scalars = rule.scalars(rate, state["step"], factors)
                 update = Update.of(rule, penalised=scalars[:3] != [1, 0, 0])
+                running = [_slot(state, name, weights, rule.initial(name)) for name in rule.slots() if name]
                 if large and _suits_kernel(weights, gradient):
-                    for name in names:
-                        if name not in state or state[name].dtype != np.float32:
-                            state[name] = np.full_like(weights, state.get(name, rule.initial(name)), subok=False)
-                    on_kernels.append((update, scalars, gradient, weights, [state[name] for name in names]))
+                    on_kernels.append((update, scalars, gradient, weights, running))
                 else:
-                    running = (state.get(name, rule.initial(name)) for name in names)
-                    weights[...], *moved = update(scalars, gradient, weights, *running)
-                    state.update(zip(names, moved, strict=True))
-                versions.note(weights)
+                    for array, new in zip(
+                        (weights, *running), update(scalars, gradient, weights, *running), strict=True
+                    ):
+                        array[...] = new
+                note_write(parameter)
         if on_kernels:
             _tables.setdefault(self, Table()).run(on_kernels)
         self.steps += 1
@@ -117,28 +150,38 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that an exact resume needs, settings included, laid out as PyTorch's."""
-        positions = iter(range(len(self._parameters())))
-        groups = [group | {"params": [next(positions) for _ in group["params"]]} for group in self.param_groups]
+        positions = {p: position for position, p in enumerate(self._parameters())}
+        groups = [group | {"params": [positions[p] for p in group["params"]]} for group in self.param_groups]
+        state = {positions[p] if isinstance(p, Tensor) else p: own for p, own in self.state.items()}
         own = {"optimizer": type(self).__name__, "steps": self.steps, "settings": self._settings}
-        return copy.deepcopy({"state": self._state, "param_groups": groups, **own})
+        return copy.deepcopy({"state": state, "param_groups": groups, **own})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        saved, parameters = copy.deepcopy(dict(state_dict)), self._parameters()
-        if saved.get("optimizer") != type(self).__name__:
-            raise StateError(
-                f"this is the state of {saved.get('optimizer', 'no optimizer')}; load it into its own kind"
-            )
+        """It may be PyTorch's."""
+        saved, parameters = copy.deepcopy(dict(state_dict)), dict(enumerate(self._parameters()))
+        kind = (
+            saved.get("optimizer", type(self).__name__) if saved.keys() >= {"state", "param_groups"} else "no optimizer"
+        )
+        if kind != type(self).__name__:
+            raise StateError(f"this is the state of {kind}; load it into its own kind")
         found, wanted = ([len(g["params"]) for g in groups] for groups in (saved["param_groups"], self.param_groups))
         if found != wanted:
             raise StateError(f"the saved groups have {found} parameters but this optimizer's have {wanted}")
-        for position, state in saved["state"].items():
+        for group in saved["param_groups"] if self.rule else ():
+            self._rule_of(group)
+        for position, state in saved["state"].items() if self.rule else ():
             for name in state.keys() - {"step"}:
-                if (shape := np.shape(state[name])) != (own := parameters[position].data.shape):
+                if state[name] is not None and (shape := np.shape(state[name])) != (own := parameters[position].shape):
                     raise StateError(f"the saved {name} of parameter {position} has shape {shape}, not {own}")
-        self._configure(**saved["settings"])
-        self._state, self.steps = saved["state"], saved["steps"]
+        self._configure(**saved.get("settings", self._settings))
+        self.state = defaultdict(dict, {parameters.get(key, key): own for key, own in saved["state"].items()})
+        self.steps = saved.get("steps", 0)
         for group, settings in zip(self.param_groups, saved["param_groups"], strict=True):
             group.update(settings, params=group["params"])
+
+    def __repr__(self) -> str:
+        groups = [{name: value for name, value in group.items() if name != "params"} for group in self.param_groups]
+        return f"{type(self).__name__}({', '.join(map(str, groups))})"
 
     def _configure(self, schedule: str, warmup: int, **penalties: Any) -> None:
         self._schedule, self._penalties = Schedule(schedule, warmup=warmup), Penalties(**penalties)
@@ -149,19 +192,38 @@ class Optimizer:
 
     def _rule_of(self, group: Mapping[str, Any]) -> rules.Rule:
         """Made anew for each step, because users change a group's entries as they train."""
+        assert self.rule
+        known = _options(self.rule)
         for name in group:
             if name in WHOLE_OPTIMIZER:
                 raise UsageError(f"{name} acts on all parameters together; give it to the optimizer, not to a group")
-            if name not in self._known and name != "params" and name not in INERT:
-                raise UsageError(f"{type(self).__name__} has no option {name!r}; choose from {', '.join(self._known)}")
+            if (
+                name not in known
+                and name not in INERT
+                and (name not in OFF or group[name] not in (False, self.rule.decoupled))
+            ):
+                raise UsageError(f"{type(self).__name__} has no option {name!r}; choose from {', '.join(known)}")
         if not 0 <= group["lr"] < math.inf:
             raise UsageError(f"the learning rate must be finite and 0 or more, not {group['lr']}")
         betas = dict(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))
         return self.rule(**{name: value for name, value in (betas | dict(group)).items() if hasattr(self.rule, name)})
 
 
+@functools.cache
+def _options(rule: type[rules.Rule]) -> list[str]:
+    return ["lr", *asdict(rule()), *(["betas"] if hasattr(rule, "beta1") else []), "maximize"]
+
+
+def _slot(state: dict[str, Any], name: str, weights: np.ndarray, initial: float) -> np.ndarray:
+    """A running value's array, laid out as the weights are."""
+    if not isinstance(own := state.get(name), Tensor) or own.dtype != weights.dtype:
+        own = state[name] = wrap(np.full_like(weights, initial if own is None else values_of(own)))
+    note_write(own)
+    return values_of(own)
+
+
 def _listed(params: Iterable[Any]) -> list[Any]:
-    if hasattr(params, "grad") or not (listed := list(params)):
+    if isinstance(params, Tensor) or not (listed := list(params)):
         raise UsageError("an optimizer needs a list of one or more tensors; pass model.parameters()")
     return listed
 

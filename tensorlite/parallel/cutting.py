@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.tensor import Spec
+from tensorlite.autograd.tensor import Constant, Spec
 from tensorlite.errors import CaptureError
 from tensorlite.graph.capture import record, spec_of
 from tensorlite.graph.separable import BY_SIZE, NORMS, SUMMARIES, Kind, Mixed, Rows, Whole, kinds, spread
@@ -143,6 +143,6 @@ def _probe(eager: Eager, training: bool, inputs: np.ndarray, targets: np.ndarray
             except CaptureError:
                 passing = eager.at(np.zeros(2, np.int64), eager.weights(), training, lasting=False)
                 with passing, eager.surroundings.noting_entropy() as unseeded:
-                    look(*(Tensor(x[np.arange(size) % len(x)]) for x in examples))
+                    look(*(Constant(x[np.arange(size) % len(x)]) for x in examples))
     outputs = [spec for spec, _ in seen.values()] if len(seen) == len(SIZES) else []
     return _Probe(outputs, any(kept for _, kept in seen.values()), not unseeded)

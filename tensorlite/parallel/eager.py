@@ -15,10 +15,11 @@ from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.engine import backpropagate, history
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.ops.dtypes import identity
-from tensorlite.autograd.tensor import Spec
-from tensorlite.compiler.compiled import compile
+from tensorlite.autograd.storage import current
+from tensorlite.autograd.tensor import Constant, Spec, values_of
+from tensorlite.compiler.compiled import compile_function
 from tensorlite.errors import CaptureError, ShapeError, UsageError
-from tensorlite.graph.capture import Placeholder, Tape, without_draws
+from tensorlite.graph.capture import Tape, without_draws
 from tensorlite.graph.context import ShardContext, shard_context
 from tensorlite.graph.surroundings import Snapshot, Surroundings
 from tensorlite.nn import Module
@@ -48,7 +49,7 @@ class Eager:
         self.surroundings = Surroundings(model, loss)
         self.step_start: Snapshot | None = None  # None while no step changes the state
         self.unsteady = False  # whether the model has state that cannot be put back, such as an iterator
-        self._compiled_loss = compile(loss)  # NumPy's exp and log depend on the CPU
+        self._compiled_loss = compile_function(loss)  # NumPy's exp and log depend on the CPU
 
     def weights(
         self, parameters: np.ndarray | None = None, buffers: np.ndarray | None = None, exact: np.ndarray | None = None
@@ -62,12 +63,17 @@ class Eager:
     def part_of(self, weights: list[np.ndarray], tensor: Tensor) -> np.ndarray:
         """A tensor's values in vectors like those of `weights`; or its own, if it is none of the model's."""
         if (home := self.homes.get(id(tensor))) is None:
-            return tensor.data
+            return tensor.array
         return self.flats[home[0]].view([*weights, self.frozen.vector][home[0]], tensor)
 
     def check_buffer(self, tensor: Tensor) -> None:
+        if tensor.role == "parameter" or tensor.requires_grad:
+            raise UsageError(
+                "a forward pass that is trained by tl.fit cannot change a parameter in place; "
+                "keep such state in a buffer, or change it in a callback"
+            )
         if id(tensor) not in self.buffers.offsets and id(tensor) not in self.exact.offsets:
-            raise UsageError("a training step updates a tensor that is no buffer of the model; use register_buffer")
+            raise UsageError("a training step updates a buffer that is not the model's; make its module a part of it")
 
     def tape(
         self, training: bool, *examples: np.ndarray | Spec, function: Callable[..., Any] | None = None,
@@ -78,8 +84,9 @@ class Eager:
         def run() -> Tape:
             with self.borrowing(training, self.weights(), lasting):
                 before, tape = self.surroundings.snapshot(), Tape(function or self.outputs_and_loss, *examples)
-                if any(_holds_result(holder.read()) for holder, _ in self.surroundings.changes(before)):
-                    raise CaptureError("a forward pass that keeps a result for later cannot be captured")
+                self.surroundings.refuse_kept_results(before)
+                if not all(x.role or x.requires_grad for x in tape.updated):
+                    raise CaptureError("a forward pass that changes a tensor which is no buffer cannot be captured")
                 return tape
 
         if self.unsteady:
@@ -93,23 +100,23 @@ class Eager:
         self.took_whole_loss = True
         given, tensors = Tensor(outputs, requires_grad=True), self.parameters.tensors.values()
         with self.at(np.array([key, 0], np.int64), self.weights(**vectors), rewind=False):
-            loss = _checked(self.loss(identity(given), Tensor(targets)))
-            gradients = _gradients(loss, np.ones_like(loss.data), {given, *tensors})
+            loss = _checked(self.loss(identity(given), Constant(targets)))
+            gradients = _gradients(loss, np.ones_like(loss.array), {given, *tensors})
         cotangent = gradients.pop(given) if given in gradients else np.zeros_like(outputs)
-        nothing_counted = np.isnan(loss.data).all() and not cotangent.any() and np.isfinite(outputs).all()  # 0 / 0
+        nothing_counted = np.isnan(loss.array).all() and not cotangent.any() and np.isfinite(outputs).all()  # 0 / 0
         return 0.0 if nothing_counted else loss.item(), cotangent, gradients
 
     def loss_of(self, outputs: np.ndarray, targets: np.ndarray, **vectors: np.ndarray) -> float:
         if self.own_loss:  # which may read parameters
             with self.borrowing(False, self.weights(**vectors)):
-                return self.loss(Tensor(outputs), Tensor(targets)).item()
+                return self.loss(Constant(outputs), Constant(targets)).item()
         with self._lock:
-            return self._compiled_loss(Tensor(outputs), Tensor(targets)).item()
+            return self._compiled_loss(Constant(outputs), Constant(targets)).item()
 
     def evaluate(self, *examples: np.ndarray, **vectors: np.ndarray) -> list[np.ndarray]:
         """The outputs in evaluation mode and, given targets, the loss."""
         with self.borrowing(False, self.weights(**vectors)), no_grad(), np.errstate(all="ignore"):
-            return [result.data for result in self.outputs_and_loss(*map(Tensor, examples))]
+            return [values_of(result) for result in self.outputs_and_loss(*map(Constant, examples))]
 
     def gradient(
         self, inputs: np.ndarray, targets: np.ndarray, position: np.ndarray, weights: list[np.ndarray],
@@ -118,16 +125,16 @@ class Eager:
         """Fill the rows. Return the outputs and the loss, and for each parameter whether it got a gradient."""
         tensors, examples = self.parameters.tensors.values(), [inputs, targets] if cotangent is None else [inputs]
         with self.at(position, weights) as context:
-            results = self.outputs_and_loss(*map(Tensor, examples))
-            seed = np.ones_like(results[-1].data) if cotangent is None else cotangent
+            results = self.outputs_and_loss(*map(Constant, examples))
+            seed = np.ones_like(results[-1].array) if cotangent is None else cotangent
             gradients = _gradients(results[-1], seed, set(tensors))
             for tensor in tensors:
                 self.parameters.view(rows[0], tensor)[...] = gradients.get(tensor, 0)
-            for buffer, value in context.updates.items():
+            for buffer, value in context.changes().items():
                 if buffer not in self.frozen_buffers:
                     self.check_buffer(buffer)
-                    self.part_of(rows, buffer)[...] = value.data
-        return [result.data for result in results], [tensor in gradients for tensor in tensors]
+                    self.part_of(rows, buffer)[...] = value.array
+        return [values_of(result) for result in results], [tensor in gradients for tensor in tensors]
 
     @contextmanager
     def at(
@@ -140,7 +147,7 @@ class Eager:
             self.surroundings.seeded(*position.tolist()),
             mode.set("grad_enabled", True),
             np.errstate(all="ignore"),
-            shard_context(Tensor(position)) as context,
+            shard_context(position) as context,
         ):
             yield context
 
@@ -178,12 +185,6 @@ def _outputs_and_loss(
     return (outputs,) if targets is None else (outputs, _checked(loss(outputs, targets)))
 
 
-def _holds_result(value: Any, depth: int = 3) -> bool:
-    if isinstance(value, list | tuple | dict) and depth:
-        return any(_holds_result(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Placeholder)
-
-
 def _tensors_of(model: Module) -> list[tuple[Any, ...]]:
     return [(id(x), x.shape, x.requires_grad) for x in (*model.parameters(), *model.buffers())]
 
@@ -196,5 +197,6 @@ def _checked(loss: Any) -> Tensor:
 
 
 def _gradients(result: Tensor, cotangent: np.ndarray, sources: set[Tensor]) -> dict[Tensor, np.ndarray]:
+    result = current(result)
     with no_grad():
-        return {x: g.data for x, g in backpropagate(history([result]), Tensor(cotangent), sources).items()}
+        return {x: g.array for x, g in backpropagate(history([result]), {result: Constant(cotangent)}, sources).items()}

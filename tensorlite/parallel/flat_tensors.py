@@ -4,12 +4,13 @@ The tensors own their values. A vector is a copy of them, until the trainer, whi
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, versions
+from tensorlite.autograd import Tensor, storage
 from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime.arena import floats
@@ -27,20 +28,20 @@ class Flat:
         starts = [0, *itertools.accumulate(sizes)]
         self.offsets = dict(zip(self.specs, starts, strict=False))  # bytes
         self.vector = np.zeros(starts[-1], np.uint8) if exact else floats(starts[-1] // 4)
-        self._parts = [(tensor, self.view(self.vector, tensor).view(type(tensor.data))) for tensor in tensors.values()]
+        self._parts = [(tensor, self.view(self.vector, tensor)) for tensor in tensors.values()]
         self.refresh()
 
     def refresh(self) -> None:
         for tensor, part in self._parts:
-            if tensor.data is not part:
-                part[...] = tensor.data
+            if tensor.array is not part:
+                part[...] = tensor.array
 
     def hold(self) -> None:
         """Leave each tensor a view of its part of `vector`, with the values that it has."""
         self.refresh()
         for tensor, part in self._parts:
-            tensor.data = part
-            versions.note(part)
+            tensor.array = part
+            storage.note_write(tensor)
 
     def view(self, vector: np.ndarray, tensor: Tensor) -> np.ndarray:
         return view(vector, self.offsets[id(tensor)], self.specs[id(tensor)])
@@ -56,14 +57,14 @@ class Flat:
     @contextmanager
     def showing(self, vector: np.ndarray) -> Iterator[None]:
         """A block in which the tensors have the values in `vector`."""
-        before = [(x, x.data) for x, part in self._parts if vector is not self.vector or x.data is not part]
+        before = [(x, x.array) for x, part in self._parts if vector is not self.vector or x.array is not part]
         for tensor, _ in before:
-            tensor.data = self.view(vector, tensor)
+            tensor.array = self.view(vector, tensor)
         try:
             yield
         finally:
             for tensor, data in before:
-                tensor.data = data
+                tensor.array = data
 
     def checked(self, vector: np.ndarray | None) -> np.ndarray:
         """`vector`, or our own for None, if it is safe to hand to kernels."""
@@ -92,13 +93,26 @@ def flatten(model: Module, frozen: Iterable[str]) -> list[Flat]:
     """The parameters to train; the finite float32 buffers; the others, such as masks; and the frozen parameters."""
     parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
     kept = _frozen_names(parameters, buffers, frozen)
-    plain = {name: x for name, x in buffers.items() if x.dtype == np.float32 and not np.isinf(x.data).any()}
+    plain = {name: x for name, x in buffers.items() if x.dtype == np.float32 and not np.isinf(x.array).any()}
     return [
         Flat({name: x for name, x in parameters.items() if name not in kept}),
         Flat(plain),
         Flat({name: x for name, x in buffers.items() if name not in plain}, exact=True),
         Flat({name: parameters[name] for name in kept if parameters[name].dtype.kind == "f"}),
     ]
+
+
+def refuse_overlaps(parameters: Mapping[str, Tensor]) -> None:
+    """In the vectors each has a place of its own, which would untie them."""
+    sharing: dict[int, list[str]] = defaultdict(list)
+    for name, x in parameters.items():
+        for other in sharing[id(x.storage or x)]:
+            if np.shares_memory(x.array, parameters[other].array):
+                raise UsageError(
+                    f"the parameters {other} and {name} share memory. To tie them, use one Parameter in both places; "
+                    "to part them, make each from a clone()"
+                )
+        sharing[id(x.storage or x)].append(name)
 
 
 def frozen_modules(model: Module, layers: Collection[str]) -> list[Module]:

@@ -64,6 +64,6 @@ class Guard:
         try:
             signature = Signature(self.eager.tape(True, *self._examples, lasting=lasting))
             held = self.eager.homes
-            return signature.graph, [id(x) if id(x) in held else x.data.tobytes() for x in signature.leaves]
+            return signature.graph, [id(x) if id(x) in held else x.array.tobytes() for x in signature.leaves]
         except CaptureError:
             return None, []

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.tensor import Spec
+from tensorlite.autograd.tensor import Constant, Spec, values_of
 from tensorlite.compiler.executable import Timer
 from tensorlite.compiler.frame import Frame
 from tensorlite.compiler.functions import Generated, copy
@@ -30,6 +30,7 @@ from tensorlite.nn import Module, functional
 from tensorlite.nn.normalization import BatchNorm
 from tensorlite.parallel import cutting
 from tensorlite.parallel.eager import Eager
+from tensorlite.parallel.flat_tensors import refuse_overlaps
 from tensorlite.parallel.guard import Guard
 from tensorlite.recompute.budgets import BudgetError, parse_size
 
@@ -81,7 +82,10 @@ class Network:
         self._call = model if call is None else call  # how the model is run on one array of inputs
         self.ran_eagerly, self.generation = False, 0  # what was bound in an earlier generation is void
         self.graph_changes = 0  # those generations in which more than values changed
-        self.model, self.loss = model, loss or partial(functional.cross_entropy, label_smoothing=label_smoothing)
+        self.model, self.loss = (
+            model,
+            loss or partial(functional.cross_entropy, ignore_index=None, label_smoothing=label_smoothing),
+        )
         self._notify, self._recompute = notify, recompute
         self._budget = None if memory_budget is None else parse_size(memory_budget)
         self._frozen_layers, self._own_loss, self._holding = list(frozen), loss is not None, False
@@ -124,6 +128,7 @@ class Network:
         """Make the model's tensors views of our vectors, for training. Until then, `forward` follows the model."""
         if any(x.dtype == np.float64 for x in self.model.parameters()):
             self._notify("The trainer works in float32, so the model's float64 parameters are converted.")
+        refuse_overlaps(dict(self.model.named_parameters()))
         self._holding = True
         for flat in self.eager.flats:
             flat.hold()
@@ -221,7 +226,7 @@ class Network:
 
             def run_eagerly() -> None:
                 with self.eager.at(position, weights):
-                    out[...] = self._call(Tensor(inputs)).data
+                    out[...] = values_of(self._call(Constant(inputs)))
 
             return [Callback(run_eagerly).bind()]
         frame = self._frame(prepared, [inputs, position], weights)

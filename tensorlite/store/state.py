@@ -34,8 +34,8 @@ FACTS: dict[str, Any] = {
     "own": dict,
 }
 OTHER_FILES = {
-    (b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x80\x05"): "a zip or pickle file, which is never loaded; "
-    "from PyTorch, save with safetensors.torch.save_file(model.state_dict(), path)",
+    (b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x80\x05"): "a zip or pickle file, and no state of a run; "
+    "from PyTorch, save with torch.save(model.state_dict(), path)",
     (b"SQLite format",): f"a database; name a run's {LAST} instead",
     (b"version https://git-lfs",): "a Git LFS pointer; fetch the real file with `git lfs pull`",
     (b"\x1f\x8b",): "a gzip file; if it holds images, give it to --data",

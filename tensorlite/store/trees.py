@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.tensor import values_of, wrap
 
 
 def to_tree(value: Any, prefix: str, arrays: dict[str, np.ndarray]) -> Any:
     """JSON for `value`, whose arrays are copied into `arrays`. What cannot be stored raises a TypeError."""
     if isinstance(value, np.generic | np.ndarray | Tensor) and value.dtype.kind in "biuf":
         kind = "tensor" if isinstance(value, Tensor) else "array" if isinstance(value, np.ndarray) else "scalar"
-        array = np.array(value.data if isinstance(value, Tensor) else value, order="C")
+        array = np.array(values_of(value), order="C")
         # As bytes, since an infinity here, such as a lowest loss so far, is no divergence.
         arrays[name := f"{prefix}/{len(arrays)}"] = array.reshape(-1).view(np.uint8)
         return {kind: [name, array.dtype.name, array.shape]}
@@ -35,4 +36,4 @@ def from_tree(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return (list if kind == "list" else tuple)(from_tree(item, arrays) for item in content)
     name, dtype, shape = content
     array = arrays[name].copy().view(dtype).reshape(shape)
-    return Tensor(array) if kind == "tensor" else array[()] if kind == "scalar" else array
+    return wrap(array) if kind == "tensor" else array[()] if kind == "scalar" else array

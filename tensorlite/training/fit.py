@@ -23,6 +23,7 @@ from tensorlite.training.start.fingerprints import name_of
 from tensorlite.training.start.resuming import settle
 from tensorlite.training.start.user_parts import UserParts
 from tensorlite.training.trainer import train
+from tensorlite.utils.data import DataLoader
 
 __all__ = ["fit"]
 
@@ -46,7 +47,8 @@ def fit(
 ) -> Result | None:
     """Train `model` in place, as `tensorlite train` would, and return how it ended (under MPI: on rank 0 alone).
 
-    `model` is a Module, a built-in model's name or a model's file. `data` is a path, a name, a Dataset,
+    `model` is a Module, a built-in model's name or a model's file. `data` is a path, a name, a Dataset, a
+    DataLoader or a training and a test one,
     `(inputs, targets)` or `((inputs, targets), (test_inputs, test_targets))`; uint8 images are normalised, and other
     inputs go in as they are. `loss(outputs, targets)` returns a batch's loss; the default is cross-entropy.
     `aggregator(gradients)` maps (shards, d) to (d,), and `attack(honest_gradients)` gives what the attackers send.
@@ -60,6 +62,10 @@ def fit(
     """
     if not isinstance(model, Module | str | os.PathLike | None):
         raise UsageError(f"the model must be a tensorlite Module, a name or a file, not {model!r:.60}")
+    model = getattr(model, "_orig_mod", model)  # of a compiled one
+    loader = data[0] if isinstance(data, tuple | list) and data else data
+    if isinstance(loader, DataLoader) and loader.batch_size and not resume:
+        settings = {"batch_size": loader.batch_size} | settings
     parts = {
         "model": model,
         "data": data,

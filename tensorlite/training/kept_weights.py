@@ -69,7 +69,7 @@ def load_weights(model: Module, state: State, weights: Mapping[str, np.ndarray] 
 def start_from_weights(model: Module, state: State, classes: Sequence[str], notify: Callable[[str], None]) -> None:
     """Load weights for fine-tuning. Where the classes differ, the last layer keeps its fresh ones."""
     weights = dict(state.weights)
-    outputs = {name: p.data for name, p in model.named_parameters() if p.shape[:1] == (len(classes),)}
+    outputs = {name: p.array for name, p in model.named_parameters() if p.shape[:1] == (len(classes),)}
     if outputs and (last := list(outputs)[-1]) in weights:
         renamed = state.classes and [c.lower() for c in state.classes] != [c.lower() for c in classes]
         if renamed or weights[last].shape[:1] != (len(classes),):

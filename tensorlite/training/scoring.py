@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
+from tensorlite.autograd.tensor import Constant, values_of
 from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.errors import UsageError
 from tensorlite.parallel import cutting
@@ -43,7 +44,7 @@ class Score:
 
 def as_number(value: Any, name: str) -> float:
     """What a function of the user's gave."""
-    array = np.asarray(value.data if isinstance(value, Tensor) else value)
+    array = values_of(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise UsageError(f"{name} must be one number, not {value!r:.60}")
     return float(array.item())
@@ -68,7 +69,7 @@ def score(outputs: np.ndarray, examples: Examples, classes: int, loss: Loss | No
     targets = examples.targets if examples.rows is None else examples.targets[examples.rows]
     with np.errstate(all="ignore"), no_grad():
         if loss:
-            mean_loss = loss(Tensor(outputs), Tensor(targets)).item()
+            mean_loss = loss(Constant(outputs), Constant(targets)).item()
         else:
             mean_loss = -log_probabilities(outputs)[np.arange(len(targets)), targets].mean(dtype=np.float64)
     return _with_accuracy(float(mean_loss), outputs, targets, classes)
@@ -95,7 +96,7 @@ def score_by_batches(
 def measure(metric: Callable[..., Any], name: str, parts: Parts) -> float:
     """A metric of the user's; over several parts, its mean by their sizes."""
     with no_grad():
-        values = [as_number(metric(*(Tensor(x.copy()) for x in part)), f"the metric {name}") for part in parts]
+        values = [as_number(metric(*(Constant(x.copy()) for x in part)), f"the metric {name}") for part in parts]
     return values[0] if len(parts) == 1 else float(np.average(values, weights=[len(targets) for _, targets in parts]))
 
 

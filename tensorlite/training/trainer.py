@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.cpu.runtime.helpers import MOST_WORKERS
+from tensorlite.cpu.runtime.cores import MOST_WORKERS
 from tensorlite.cpu.runtime.pool import usable_cores
 from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
@@ -37,7 +37,7 @@ from tensorlite.training.out_of_memory import advising, memory_advice
 from tensorlite.training.result import Result, next_command
 from tensorlite.training.run import Run, stopping_on_signals
 from tensorlite.training.scoring import Score
-from tensorlite.training.start.class_weights import training_loss
+from tensorlite.training.start.class_weights import knowing_labels, training_loss
 from tensorlite.training.start.examples import TrainingData, gather, share_out
 from tensorlite.training.start.model_check import fitted
 from tensorlite.training.start.multiple_io import OnParts, PackedModel
@@ -111,7 +111,7 @@ class Trainer:
         options = {name: getattr(config, name) for name in ("label_smoothing", "frozen", "recompute", "memory_budget")}
         optimizer, config = settle_optimizer(own.optimizer, self.model, config, start)
         self.memory = UserState(own, self.model, optimizer, display.notify)
-        own_loss = own.loss and _on_parts(own.loss, data)
+        own_loss = own.loss and _on_parts(knowing_labels(own.loss, data), data)
         loss = training_loss(config, data, own_loss)
         options["call"] = PackedModel(self.model, data.layouts.get("inputs", [])) if data.layouts else None
         network = Network(self.model, loss, workers=team.pool.size, notify=display.notify, **options)

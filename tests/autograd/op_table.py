@@ -174,7 +174,7 @@ def matmul(draw, torch):
 def dot(draw, torch):
     left = draw.shape(1)
     inputs = [draw.floats(left), draw.floats((*draw.shape()[:1], left[-1], draw.size()))]
-    return tl.dot, lambda a, b: torch.tensordot(a, b, ([-1], [-2])), inputs
+    return np.dot, lambda a, b: torch.tensordot(a, b, ([-1], [-2])), inputs
 
 
 def einsum(subscripts):
@@ -237,7 +237,7 @@ def stack(draw, torch):
 @case
 def split(draw, torch):
     cuts, inputs = [1, 1, 4] if draw.flag() else 3, [draw.floats((*draw.shape(), 6))]
-    return lambda x: tl.split(x, cuts, -1), lambda x: torch.tensor_split(x, cuts, -1), inputs
+    return lambda x: tl.split(x, cuts, axis=-1), lambda x: torch.tensor_split(x, cuts, -1), inputs
 
 
 @case

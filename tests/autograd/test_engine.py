@@ -11,7 +11,7 @@ import tensorlite as tl
 from tensorlite.errors import ShapeError, UsageError
 
 
-def variable(values, dtype=None):
+def variable(values, dtype=np.float64):
     return tl.Tensor(values, requires_grad=True, dtype=dtype)
 
 
@@ -28,13 +28,6 @@ def test_gradients_add_up_over_calls_and_share_no_memory():
     a.grad.numpy()[:] = 10
     y.backward(cotangent)
     assert (a.grad.tolist(), b.grad.tolist(), cotangent.tolist(), y.grad) == ([11, 11], [2, 2], [1, 1], None)
-
-
-def test_augmented_assignment_makes_a_new_tensor():
-    x = y = variable([1.0])
-    with pytest.warns(UserWarning, match="new tensor"):
-        y += 1
-    assert (x.item(), y.item()) == (1, 2)
 
 
 @pytest.mark.parametrize("number", [2, 2.0, np.float64(2), np.int64(2)])

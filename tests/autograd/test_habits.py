@@ -18,7 +18,7 @@ def parameter(*values):
 
 def test_momentum_written_by_hand_updates_in_place():
     start = np.zeros(1)
-    weights, velocities = [parameter(1), tl.Tensor([1.0], True)], [tl.Tensor(start), tl.Tensor(start)]
+    weights, velocities = [parameter(1), tl.Tensor([1.0], True)], [tl.tensor(start), tl.tensor(start)]
     for _ in range(2):
         for p, v in zip(weights, velocities, strict=True):
             p.grad = None
@@ -27,7 +27,7 @@ def test_momentum_written_by_hand_updates_in_place():
                 v *= 0.5
                 v += p.grad
                 p -= 0.25 * v
-    assert [(p.item(), p.dtype) for p in weights] == [(0, np.float32), (0, np.float64)]  # 1 − 2/4 − (1 + 1)/4
+    assert [(p.item(), p.dtype) for p in weights] == [(0, np.float32), (0, np.float32)]  # 1 − 2/4 − (1 + 1)/4
     assert start.tolist() == [0]
 
 
@@ -36,31 +36,18 @@ def test_a_scaled_weight_stays_in_its_model():
     weight, before = model.weight, model.weight.numpy().copy()
     with tl.no_grad():
         model.weight *= 0.5
-        with pytest.raises(ShapeError, match="cannot be updated"):
+        with pytest.raises(ShapeError, match="cannot be changed in place"):
             model.weight += np.ones((3, 2))
     assert next(model.parameters()) is weight and np.array_equal(weight.numpy(), before / 2)
 
 
-def test_an_update_that_would_be_lost_warns():
+def test_an_update_that_would_be_lost_is_refused_or_warns():
     model = nn.Linear(2, 1)
-    with pytest.warns(UserWarning, match="leaves the parameter"):
+    with pytest.raises(UsageError, match="no_grad"):
         for p in model.parameters():
             p -= 1
     with pytest.warns(UserWarning, match="Linear.weight is no longer a parameter"):
         model.weight = model.weight * 2
-
-
-def test_evaluating_never_changes_a_parameter_that_a_sum_starts_from():
-    class Shift(nn.Module):
-        def forward(self, x):
-            total = self.offset
-            total += x
-            return total
-
-    model = Shift()
-    model.offset = parameter(1)
-    with tl.no_grad():
-        assert [model(np.ones(1)).item() for _ in range(2)] == [2, 2]
 
 
 def by_optimizer(model):

@@ -23,7 +23,6 @@ def logit():
     )
     for name in ("logit", "logit_"):
         delattr(tl.Tensor, name)
-        primitive.METHODS.remove(name)
 
 
 def test_it_has_its_methods_and_their_gradients(logit):

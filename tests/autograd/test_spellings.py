@@ -8,7 +8,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite import nn
-from tensorlite.errors import CaptureError, ShapeError, UsageError
+from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.context import shard_context
 from tests.autograd.spelling_table import NUMPY, TORCH
 
@@ -51,60 +51,41 @@ def test_an_expression_reaches_kernels_unless_it_sorts_solves_or_assigns_by_an_a
 
 
 @pytest.mark.parametrize(
-    ("text", "numpys"),
+    "text",
     [
-        ("m.transpose(0, 1)", "m"),
-        ("torch.split(m, 4)[0]", "m[:1]"),
-        ("x.max(1)", "x.max(1)"),
-        ("torch.min(x, 1)", "x.min(1)"),
-        ("x.var()", "x.var()"),
-        ("x.std(1)", "x.std(1)"),
+        "np.max(x, 1)",
+        "np.var(x)",
+        "x.max(axis=1)",
+        "x.std(axis=0)",
+        "x.var(1, ddof=0)",
+        "np.dot(x, m)",
+        "np.split(m, 2)[0]",
     ],
 )
-def test_a_spelling_with_two_meanings_keeps_numpys_and_warns_at_the_callers_line(text, numpys):
-    with pytest.warns(UserWarning, match="NumPy's meaning") as said:
-        found = function_of(text)(*map(tl.Tensor, ARRAYS))
-    assert [one.filename for one in said] == ["<string>"]
-    np.testing.assert_allclose(found.numpy(), function_of(numpys)(*ARRAYS))
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "text", ["np.max(x, 1)", "np.var(x)", "x.max(axis=1)", "m.transpose(1, 0)", "torch.split(m, 2)"]
-)
-def test_an_unambiguous_spelling_is_silent(text):
-    function_of(text)(*map(tl.Tensor, ARRAYS))
+def test_numpys_own_spellings_keep_numpys_meaning(text):
+    np.testing.assert_allclose(
+        function_of(text)(*map(tl.tensor, ARRAYS)).numpy(), function_of(text)(*ARRAYS), strict=True
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
-        ("x.add_(1)", UsageError, "only under no_grad"),
-        ("x[0].zero_()", UsageError, "only under no_grad"),
-        ("y = x * 1; row = y[0]; y.mul_(2); (row * 2).sum().backward()", UsageError, "view is used after"),
-        ("y = torch.zeros(2, 4); y[0][:] = m[0]; y", UsageError, "through a change to this view"),
+        ("x.add_(1)", UsageError, "no_grad"),
+        ("x[0].zero_()", UsageError, "no_grad"),
         ("c = torch.ones(4); y = x * c; c[1:].zero_(); y.sum().backward()", UsageError, "changed in place"),
         ("y = x.exp(); y.detach().zero_(); y.sum().backward()", UsageError, "changed in place"),
-        ("torch.grad(lambda v: v.mul_(2).sum())(x)", UsageError, "only under no_grad"),
-        ("torch.compile(lambda v: v.mul_(2))(x)", CaptureError, "clone"),
-        ("torch.arange(3).mul_(0.5)", ShapeError, "cannot be updated"),
+        ("torch.compile(lambda v: v.mul_(2))(x)", UsageError, "no_grad"),
+        ("torch.arange(3).mul_(0.5)", ShapeError, "cannot be changed in place"),
         ("x.to('cuda')", UsageError, "CPU"),
         ("torch.concatinate", AttributeError, "nearest: concatenate"),
         ("torch.nn.Conv3d", AttributeError, "nearest: Conv2d"),
-        ("F.cross_entropy(m, torch.tensor([0, 1, -100, 2]))", ShapeError, "ignore_index=-100"),
         ("torch.multinomial(torch.tensor([1.0, 0.0]), 2)", UsageError, "2 or more above 0"),
     ],
 )
 def test_what_cannot_be_done_is_refused(text, error, message):
     with pytest.raises(error, match=message):
         function_of(text)(*(tl.Tensor(array.copy(), True) for array in ARRAYS))
-
-
-def test_reading_the_input_of_a_relu_in_place_warns():
-    x = tl.Tensor([-1.0], True) * 1
-    with pytest.warns(UserWarning, match="inplace=True"):
-        (nn.ReLU(inplace=True)(x) + x).backward()
-    assert x.item() == -1
 
 
 @pytest.mark.filterwarnings("ignore:.*in NumPy")

@@ -24,7 +24,7 @@ def stepper(name, prepare):
     def step():
         rows = draws.integers(len(images), size=64)
         optimizer.zero_grad()
-        loss(tl.Tensor(images[rows]), tl.Tensor(labels[rows])).backward()
+        loss(tl.Tensor(images[rows]), tl.as_tensor(labels[rows])).backward()
         optimizer.step()
 
     return step

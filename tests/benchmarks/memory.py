@@ -45,8 +45,7 @@ def ours(layers, rows, **options):
     data = batch(rows, 16 if layers else 1)
     predicted = network.plan(*data).arena_bytes
     network.prepare(*data)
-    results = np.ones_like(network.parameters), np.ones_like(network.buffers)
-    return partial(network.gradient, 0, *data, *results, key=0, first_row=0), predicted
+    return partial(network.gradient, 0, *data, np.ones_like(network.parameters), key=0, first_row=0), predicted
 
 
 def pytorch(rows, segments):

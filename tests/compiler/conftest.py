@@ -54,7 +54,7 @@ def cut_finely(monkeypatch):
             stack.callback(pool.stop)
             pool.board[dispatch.CORES] = 5
             patch.setattr(kernels, "LEAST_SHARE", 1)
-            patch.setattr(helpers, "_pool", lambda process: pool)
+            patch.setattr(helpers, "_pool", lambda process, threads: pool)
             yield pool
 
     return block

@@ -171,7 +171,7 @@ def test_reshape_follows_the_logical_order(plans, before, after):
 @pytest.mark.parametrize("smoothing", [0, 0.1])
 def test_cross_entropy_with_extreme_logits(plans, smoothing):
     logits = np.random.default_rng(0).standard_normal((40, 27), np.float32) * np.geomspace(0.1, 300, 40)[:, None]
-    loss = lambda x, labels: F.cross_entropy(x, labels, label_smoothing=smoothing)  # noqa: E731
+    loss = lambda x, labels: F.cross_entropy(x, labels, ignore_index=None, label_smoothing=smoothing)  # noqa: E731
     agree(plans, loss, logits.astype(np.float32), np.arange(40) % 27, names=["cross_entropy", "mean"])
 
 

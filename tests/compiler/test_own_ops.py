@@ -142,7 +142,7 @@ def test_an_error_in_a_callback_is_raised_as_it_is_and_the_plan_runs_again():
 def test_an_index_out_of_range_gives_the_eager_error(plans, function, wrong):
     rows, fast = np.array([0, wrong, 3]), tl.compile(function)
     with pytest.raises((IndexError, tl.TensorliteError)) as eager:
-        function(tl.Tensor(TABLE), tl.Tensor(rows))
+        function(tl.Tensor(TABLE), tl.as_tensor(rows))
     with pytest.raises(eager.type) as compiled:
         fast(TABLE, rows)
     assert str(compiled.value) == str(eager.value)

@@ -43,7 +43,7 @@ class Expressions(nn.Module):
         self.texts = "; ".join(texts).replace("\n", "; ").split("; ")
 
     def results(self, images):
-        values = tl.Tensor(self.table)[(images[:, 0, 0, 0] > 9).long()]  # no constant, which a runtime would fold
+        values = tl.as_tensor(self.table)[(images[:, 0, 0, 0] > 9).long()]  # no constant, which a runtime would fold
         names = {"tl": tl, "F": F, "a": values[:, :, None], "b": values[:, None], "square": values.reshape(-1, 4, 4)}
         for text in self.texts:
             y = eval(text, names).reshape(len(images), -1)

@@ -23,7 +23,7 @@ def kind_of(function):
 
 def at(first, function, x):
     with shard_context([5, first]):
-        return function(tl.Tensor(x)).numpy()
+        return function(tl.as_tensor(x)).numpy()
 
 
 def check(function, kind):

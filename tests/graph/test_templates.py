@@ -13,7 +13,7 @@ from tensorlite.nn import functional as F
 
 
 def variable(values):
-    return tl.Tensor(values, requires_grad=True)
+    return tl.Tensor(values, requires_grad=True, dtype=np.float64)
 
 
 def names(results):
@@ -91,7 +91,7 @@ def test_a_trainable_tensor_must_be_listed():
 
 def test_other_tensors_and_arrays_are_copied_as_constants():
     array = np.ones(2)
-    tensor = tl.Tensor(array)
+    tensor = tl.as_tensor(array)
     template = tl.capture(lambda x: x + array + tl.exp(tensor * 0) * tensor, array)
     array[:] = 100
     assert template([1, 2]).tolist() == [3, 4]
@@ -129,7 +129,7 @@ def test_no_grad_and_detach_still_stop_gradients_in_a_template():
 
 
 @pytest.mark.parametrize(
-    "read", [tl.Tensor.item, tl.Tensor.numpy, bool, float, np.asarray, lambda x: x[x > 0], lambda x: x.data]
+    "read", [tl.Tensor.item, tl.Tensor.numpy, bool, float, np.asarray, lambda x: x[x > 0], lambda x: x.data.tolist()]
 )
 def test_reading_a_value_cannot_be_captured(read):
     with pytest.raises(CaptureError):
@@ -196,7 +196,7 @@ def test_a_trace_is_a_pure_function_that_agrees_with_an_eager_shard():
     x, key = np.random.default_rng(0).standard_normal((5, 2), np.float32), np.array([7, 3])
     traced = trace(model, x)
     with shard_context(key) as context:
-        expected = [model(x), *context.updates.values()]
+        expected = [model(x), *context.changes().values()]
     assert [id(buffer) for buffer in traced.updated] == [id(buffer) for buffer in model.buffers()]
     assert [y.tolist() for y in traced.template(x, key, *traced.free)] == [y.tolist() for y in expected]
     assert norm.running_mean.tolist() == [0, 0, 0]
@@ -212,7 +212,7 @@ def test_a_rule_template_gives_the_needed_gradients_with_broadcasting_undone():
 def test_capture_foresees_promotion_by_an_integer_operand():
     arrays = np.ones((2, 2), np.int64), np.ones((2, 2), np.float32)
     template = tl.capture(tl.matmul, *arrays)
-    assert template.specs[template.outputs[0]].dtype == np.matmul(*arrays).dtype
+    assert template.specs[template.outputs[0]].dtype == template(*arrays).dtype == np.float32
 
 
 def test_capture_takes_no_memory_for_activations():

@@ -64,7 +64,7 @@ def test_the_reference_has_every_public_name():
             name
             for module in (nn, nn.functional)
             for name, x in vars(module).items()
-            if callable(x) and name not in ("lacking", "__getattr__")
+            if callable(x) and name not in ("lacking_in", "__getattr__")
         ),
     ]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(]", text)] == []
@@ -73,7 +73,8 @@ def test_the_reference_has_every_public_name():
 def test_every_link_in_the_manual_leads_somewhere():
     for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("models/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            assert (target := page.parent / file if file else page).exists(), (page.name, file)
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
             titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
             assert not anchor or anchor in anchors, (page.name, file, anchor)

@@ -36,11 +36,11 @@ def test_parameters_are_found_in_containers_and_listed_once():
 def test_a_state_dict_is_a_snapshot_and_loads_in_place():
     net, other = Net(), Net()
     net(X)
-    state, memory = net.state_dict(), other.tied.weight.data
+    state, memory = net.state_dict(), other.tied.weight.numpy()
     expected = net.eval()(X).tolist()
     net.tied.weight.data += 1
     other.load_state_dict(state)
-    assert other.eval()(X).tolist() == expected and other.tied.weight.data is memory
+    assert other.eval()(X).tolist() == expected and other.tied.weight.numpy() is memory
 
 
 def test_loading_names_what_is_missing_extra_and_misshapen_and_changes_nothing():
@@ -49,7 +49,7 @@ def test_loading_names_what_is_missing_extra_and_misshapen_and_changes_nothing()
     state = {"0.weight": np.zeros((3, 2)), "1.weight": np.zeros((3, 1)), "1.bias": np.zeros(1), "2.bias": np.zeros(1)}
     with pytest.raises(StateError, match=r"missing: 0.bias; extra: 2.bias; 1.weight has shape \(3, 1\), .* \(1, 3\)"):
         model.load_state_dict(state)
-    np.testing.assert_equal(model.state_dict(), before)
+    tl.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     del state["1.weight"]
     assert model.load_state_dict(state, strict=False) == (["0.bias", "1.weight"], ["2.bias"])
     assert not model[0].weight.numpy().any()

@@ -15,7 +15,7 @@ IMAGES = bars(10, seed=5)[0][:, None]
 def test_a_member_learns_from_its_own_rows_and_its_own_loss_alone():
     x, labels = np.random.default_rng(0).normal(size=(7, 5)).astype(np.float32), np.arange(7) % 4
     members = [nn.Linear(5, 4) for _ in range(3)]
-    F.cross_entropy(Ensemble(members)(tl.Tensor(x)), labels, reduction="sum").backward()
+    F.cross_entropy(Ensemble(members)(tl.as_tensor(x)), labels, reduction="sum").backward()
     for member, rows in zip(members, ([0, 1], [2, 3], [4, 5, 6]), strict=True):
         odds = np.exp(x[rows] @ member.weight.numpy().T + member.bias.numpy())
         errors = odds / odds.sum(axis=1, keepdims=True) - np.eye(4)[labels[rows]]

@@ -248,7 +248,7 @@ def test_several_inputs_targets_and_outputs(by_name):
 
     data = ({"word": words, "x": X}, (labels, Y)) if by_name else (((X, words), (labels, Y)),) * 2
     result, model = fit(TwoWays(), data, loss=loss, steps=3, momentum=0), TwoWays()
-    inputs, targets = [tl.Tensor(X), tl.Tensor(words)], [tl.Tensor(labels), tl.Tensor(Y)]
+    inputs, targets = [tl.Tensor(X), tl.as_tensor(words)], [tl.as_tensor(labels), tl.Tensor(Y)]
     by_hand(model, tl.optim.SGD(model.parameters(), 0.01), 3, loss=lambda m: loss(m(*inputs), targets))
     assert_alike(result.model, model)
     assert result.caveats == ()

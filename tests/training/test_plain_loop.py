@@ -34,7 +34,7 @@ def plain_loop(model, loss, targets, steps, optimizer=None, after=lambda model, 
     batches = (rows for epoch in itertools.count() for rows in np.split(epoch_order(144, 0, epoch), [64, 128]))
     for step, rows in enumerate(itertools.islice(batches, steps), 1):
         optimizer.zero_grad()
-        loss(model(X[rows]), tl.Tensor(targets[rows])).backward()
+        loss(model(X[rows]), tl.as_tensor(targets[rows])).backward()
         optimizer.step()
         after(model, step)
     return model
@@ -105,7 +105,7 @@ def test_samples_meet_as_in_a_plain_loop_and_the_reported_loss_is_its_own(fit, n
     result, twin = fit(Net(forward), targets, loss=loss), plain_loop(Net(forward), loss, targets, 3)
     assert_alike(result.model, twin)
     batches = [slice(0, 144)] if name == "time first, padded" else [slice(0, 64), slice(64, 128), slice(128, 144)]
-    losses = [loss(twin.eval()(X[rows]), tl.Tensor(targets[rows])).item() for rows in batches]
+    losses = [loss(twin.eval()(X[rows]), tl.as_tensor(targets[rows])).item() for rows in batches]
     assert result.loss == pytest.approx(np.average(losses, weights=[len(X[rows]) for rows in batches]), rel=1e-4)
 
 
@@ -117,7 +117,7 @@ def test_a_batch_that_stays_whole_has_the_same_bits_on_any_threads(fit):
 def test_independent_workers_never_meet_each_others_targets(fit, name):
     forward, loss, targets = MEETING[name]
     twin, parts = Net(forward), np.split(epoch_order(144, 0, 0)[:64], 4)
-    (sum(loss(twin(X[rows]), tl.Tensor(targets[rows])) for rows in parts) / 4).backward()
+    (sum(loss(twin(X[rows]), tl.as_tensor(targets[rows])) for rows in parts) / 4).backward()
     optim.SGD(twin.parameters(), lr=0.1, weight_decay=0.01).step()
     assert_alike(fit(Net(forward), targets, loss=loss, shards=4, steps=1).model, twin)
 

@@ -11,8 +11,8 @@ from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.ops.exponentials import exp, onnx_logaddexp
 from tensorlite.autograd.precision import pairwise_or_in_float64
 from tensorlite.autograd.primitive import Elementwise, Primitive, method
+from tensorlite.autograd.promotion import floating
 from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
-from tensorlite.autograd.versions import spend
 from tensorlite.axes import resolve_axes
 
 __all__ = ["erf", "log_softmax", "relu", "sigmoid", "softmax"]
@@ -119,8 +119,7 @@ _log_softmax = Primitive(
 
 @method("relu relu_")
 def relu(input: Operand, inplace: bool = False) -> Tensor:
-    """max(x, 0). `inplace` is accepted for code written for PyTorch; the input is never changed."""
-    return spend(input, _relu(input)) if inplace else _relu(input)
+    return input._change(_relu) if inplace and isinstance(input, Tensor) else _relu(input)
 
 
 @method("erf erf_")
@@ -128,12 +127,19 @@ def erf(input: Operand) -> Tensor:
     return _cdf(as_tensor(input) * math.sqrt(2)) * 2 - 1
 
 
-@method()
-def softmax(input: Operand, dim: int = -1, dtype: DTypeLike | None = None) -> Tensor:
-    input = input if dtype is None else as_tensor(input).astype(dtype)
-    return _softmax(input, axis=resolve_axes(dim, as_tensor(input).ndim)[0])
+def _along(op: Primitive, input: Operand, dim: int | None, dtype: DTypeLike | None) -> Tensor:
+    x = floating(input) if dtype is None else as_tensor(input).astype(dtype)
+    if not x.ndim:
+        return op(x.reshape(1), axis=0).reshape(())
+    return op(x, axis=resolve_axes(int(x.ndim not in (1, 3)) if dim is None else dim, x.ndim)[0])
 
 
 @method()
-def log_softmax(input: Operand, dim: int = -1) -> Tensor:
-    return _log_softmax(input, axis=resolve_axes(dim, as_tensor(input).ndim)[0])
+def softmax(input: Operand, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """Without `dim`, as in PyTorch: along axis 0 of one or three, and otherwise along axis 1."""
+    return _along(_softmax, input, dim, dtype)
+
+
+@method()
+def log_softmax(input: Operand, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    return _along(_log_softmax, input, dim, dtype)

@@ -1,23 +1,27 @@
 """Arithmetic and rounding, element by element."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from tensorlite.autograd.onnx import Graph, Onnx
 from tensorlite.autograd.primitive import Elementwise, method, numpy_function
-from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
+from tensorlite.autograd.tensor import NUMBERS, Operand, Tensor, as_tensor
 from tensorlite.errors import UsageError
 
 __all__ = [
     "abs", "add", "addcdiv", "addcmul", "ceil", "div", "divide", "floor", "floor_divide", "hypot", "lerp", "mul",
     "multiply", "neg", "negative", "reciprocal", "remainder", "rint", "round", "rsqrt", "sign", "sqrt", "square", "sub",
-    "subtract",
+    "subtract", "trunc",
 ]  # fmt: skip
 
 
-add = Elementwise(
+_add = Elementwise(
     "add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, operator="add", onnx="Add", linear=True, cheap_rules=True
 )
-subtract = sub = Elementwise(
+subtract = Elementwise(
     "subtract",
     np.subtract,
     lambda g, y, a, b: g,
@@ -35,7 +39,7 @@ multiply = mul = Elementwise(
     operator="mul",
     onnx=Onnx("Mul", overflows=True),
 )
-divide = div = Elementwise(
+divide = Elementwise(
     "divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b, operator="truediv", onnx="Div"
 )
 negative = neg = Elementwise(
@@ -52,16 +56,17 @@ numpy_function(np.fabs)(abs)
 sqrt = Elementwise("sqrt", np.sqrt, lambda g, y, x: g / (y + y), method="sqrt sqrt_", onnx="Sqrt")
 
 
-def _rounding(forward: np.ufunc, name: str, kind: str) -> Elementwise:
+def _rounding(forward: np.ufunc, kind: str) -> Elementwise:
     def form(w: Graph, x: str) -> str:
         return w.add(kind, x) if w.dtype.kind == "f" else x
 
-    return Elementwise(forward.__name__, forward, lambda g, y, x: g * 0, method=f"{name} {name}_", onnx=form)
+    name = forward.__name__
+    return Elementwise(name, forward, lambda g, y, x: g * 0, method=f"{name} {name}_", onnx=form)
 
 
-floor = _rounding(np.floor, "floor", "Floor")
-ceil = _rounding(np.ceil, "ceil", "Ceil")
-rint = round = _rounding(np.rint, "round", "Round")
+floor = _rounding(np.floor, "Floor")
+ceil = _rounding(np.ceil, "Ceil")
+rint = _rounding(np.rint, "Round")
 
 
 def _onnx_hypot(w: Graph, a: str, b: str) -> str:
@@ -103,7 +108,7 @@ def _onnx_floor_divide(w: Graph, a: str, b: str) -> str:
     return w.add("Where", w.add("Equal", b, 0), w.add("Div", a, b), quotient)
 
 
-floor_divide = Elementwise("floor_divide", np.floor_divide, operator="floordiv", onnx=_onnx_floor_divide)
+floor_divide = Elementwise("floor_divide", np.floor_divide, method=True, operator="floordiv", onnx=_onnx_floor_divide)
 remainder = Elementwise(
     "remainder",
     np.remainder,
@@ -115,21 +120,55 @@ remainder = Elementwise(
 )
 
 
+def _or_factor_first(keyword: str, tensors: int) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """Also take the form of older scripts, `x.add_(-rate, gradient)`."""
+
+    def declare(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        @functools.wraps(function)
+        def either(input: Operand, *given: Any, **options: Any) -> Tensor:
+            if len(given) > tensors and isinstance(given[0], NUMBERS):
+                return function(input, *given[1:], **{keyword: given[0]}, **options)
+            return function(input, *given, **options)
+
+        return either
+
+    return declare
+
+
 @method("add add_")
-def _add(x: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
-    return x + (other if alpha == 1 else multiply(other, alpha))
+@_or_factor_first("alpha", 1)
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    return _add(input, other if alpha == 1 else multiply(other, alpha))
 
 
 @method("sub sub_")
-def _sub(x: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
-    return x - (other if alpha == 1 else multiply(other, alpha))
+@_or_factor_first("alpha", 1)
+def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    return subtract(input, other if alpha == 1 else multiply(other, alpha))
 
 
 @method("div div_")
-def _div(x: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    if rounding_mode not in (None, "floor"):
-        raise UsageError(f'the rounding mode is None or "floor", not {rounding_mode!r}')
-    return x // other if rounding_mode else x / other
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode not in (None, "floor", "trunc"):
+        raise UsageError(f'the rounding mode is None, "floor" or "trunc", not {rounding_mode!r}')
+    if rounding_mode is None:
+        return divide(input, other)
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    return floor_divide(abs(input), abs(other)) * (sign(input) * sign(other))
+
+
+@method("round round_")
+def round(input: Operand, *, decimals: int = 0) -> Tensor:
+    """A tie goes to the even neighbour."""
+    if (x := as_tensor(input)).dtype.kind != "f":
+        return x + 0
+    return rint(x * 10.0**decimals) / 10.0**decimals if decimals else rint(x)
+
+
+@method("trunc trunc_")
+def trunc(input: Operand) -> Tensor:
+    return floor(abs(input)) * sign(input)
 
 
 @numpy_function(np.square)
@@ -155,10 +194,12 @@ def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
 
 
 @method("addcmul addcmul_")
+@_or_factor_first("value", 2)
 def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     return multiply(tensor1, tensor2) * value + input
 
 
 @method("addcdiv addcdiv_")
+@_or_factor_first("value", 2)
 def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     return divide(tensor1, tensor2) * value + input

@@ -19,12 +19,14 @@ from tensorlite.autograd.ops.reductions import cumsum
 from tensorlite.autograd.ops.sorting import argsort
 from tensorlite.autograd.ops.trigonometry import cos
 from tensorlite.autograd.primitive import Primitive, method
-from tensorlite.autograd.tensor import Operand, Spec, Tensor, as_tensor
+from tensorlite.autograd.tensor import Operand, Spec, Tensor, as_tensor, defaults, values_of
 from tensorlite.axes import Shape, sizes
 from tensorlite.errors import UsageError
+from tensorlite.random import Generator
 
 __all__ = [
-    "Generator", "bernoulli", "multinomial", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
+    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm",
 ]  # fmt: skip
 
 KEY = Spec((2,), np.dtype(np.int64))  # the random stream, and the place of the shard's first row in the whole batch
@@ -49,17 +51,6 @@ def next_draw() -> tuple[Tensor, int]:
     return (_fresh_key(), 0) if mode.draws is None else mode.draws()
 
 
-class Generator:
-    """A stream of its own, for `generator=`."""
-
-    def __init__(self) -> None:
-        self.numpy = np.random.default_rng()
-
-    def manual_seed(self, seed: int) -> "Generator":
-        self.numpy = np.random.default_rng(seed)
-        return self
-
-
 def source(generator: Generator | None) -> np.random.Generator:
     return generator.numpy if generator else random.default_generator()
 
@@ -71,9 +62,9 @@ def _by_position(generator: Generator | None) -> bool:
 def rand(*shape: Any, size: Any = None, generator: Generator | None = None, **options: Any) -> Tensor:
     """Uniform in [0, 1)."""
     if not _by_position(generator):
-        return made(source(generator).random(sizes(shape, size), np.float32), np.float32, **options)
+        return made(source(generator).random(sizes(shape, size), np.float32), defaults.float, **options)
     key, site = next_draw()
-    return made(_uniform(key, shape=sizes(shape, size), site=site), np.float32, **options)
+    return made(_uniform(key, shape=sizes(shape, size), site=site), defaults.float, **options)
 
 
 @plain_numpy()  # kernels round otherwise, and a draw must not depend on how many are made with it
@@ -81,8 +72,10 @@ def randn(*shape: Any, size: Any = None, generator: Generator | None = None, **o
     """Standard normal."""
     shape = sizes(shape, size)
     if not _by_position(generator):
-        return made(source(generator).standard_normal(shape), np.float32, **options)
-    return made(sqrt(log(1 - rand(shape)) * -2) * cos(rand(shape) * math.tau), np.float32, **options)  # Box and Muller
+        return made(source(generator).standard_normal(shape), defaults.float, **options)
+    return made(
+        sqrt(log(1 - rand(shape)) * -2) * cos(rand(shape) * math.tau), defaults.float, **options
+    )  # Box and Muller
 
 
 rand_like, randn_like = like(rand), like(randn)
@@ -98,11 +91,25 @@ def randint(*given: Any, generator: Generator | None = None, **options: Any) -> 
     return made(floor(fraction * (high - low)) + low, np.int64, **options)
 
 
+def randint_like(input: Operand, *bounds: int, **options: Any) -> Tensor:
+    x = as_tensor(input)
+    options.setdefault("dtype", x.dtype)
+    return randint(*bounds, size=x.shape, **options)
+
+
+def normal(mean: Operand = 0.0, std: Operand = 1.0, size: Any = None, **options: Any) -> Tensor:
+    """No gradient reaches `mean` or `std`, as in PyTorch."""
+    mean, std = (x.detach() if isinstance(x, Tensor) else x for x in (mean, std))
+    wanted, shape = options.pop("requires_grad", False), np.broadcast_shapes(np.shape(mean), np.shape(std))
+    return (randn(shape if size is None else size, **options) * std + mean).requires_grad_(wanted)
+
+
 def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> Tensor:
     order = argsort(rand(n)) if _by_position(generator) else source(generator).permutation(n)
     return made(order, np.int64, **options)
 
 
+@method()
 def bernoulli(input: Operand, *, generator: Generator | None = None) -> Tensor:
     p = as_tensor(input)
     return (rand(p.shape, generator=generator) < p).astype(p.dtype)
@@ -115,7 +122,7 @@ def multinomial(
     """Indices along the last axis, drawn in proportion to the weights in `input`."""
     weights = as_tensor(input).detach()
     if not mode.tracer:
-        values, least = weights.data, 1 if replacement else num_samples
+        values, least = values_of(weights), 1 if replacement else num_samples
         if not (np.isfinite(values) & (values >= 0)).all() or ((values > 0).sum(-1) < least).any():
             raise UsageError(f"multinomial needs finite weights from 0 up, with {least} or more above 0 in each row")
     if replacement or num_samples == 1:
@@ -139,3 +146,8 @@ def _within(x: Tensor, a: float = 0, b: float = 1, **options: Any) -> Tensor:
 @method("bernoulli_")
 def _coin(x: Tensor, p: Operand = 0.5, **options: Any) -> Tensor:
     return rand(x.shape, **options) < p
+
+
+@method("random_")
+def _integers(x: Tensor, *bounds: int, **options: Any) -> Tensor:
+    return randint_like(x, *bounds, **options)

@@ -8,6 +8,7 @@ import numpy as np
 from tensorlite.autograd.onnx import Graph, Onnx
 from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.primitive import Elementwise, method, numpy_function
+from tensorlite.autograd.promotion import floating
 from tensorlite.autograd.tensor import NUMBERS, Operand, Tensor
 
 __all__ = ["exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "pow", "power"]
@@ -85,6 +86,7 @@ _by_number = Elementwise(
 @method("pow pow_", operator="pow")
 def power(base: Operand, exponent: Operand) -> Tensor:
     if isinstance(exponent, NUMBERS):
+        base = floating(base) if isinstance(exponent, (float, np.floating)) else base
         return _by_number(base, exponent=exponent.item() if isinstance(exponent, np.generic) else exponent)
     return _power(base, exponent)
 

@@ -4,24 +4,31 @@ Integer arrays are inputs of the op, so that a template can be given other indic
 setting `key`, in which ARRAY marks their places.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd.onnx import Graph, Onnx
+from tensorlite.autograd.engine import ViewRules
+from tensorlite.autograd.modes import mode
+from tensorlite.autograd.onnx import UNCHANGED, Graph, Onnx
 from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.ops.dtypes import clone
 from tensorlite.autograd.ops.shapes import broadcast_to, flatten, one_axis
 from tensorlite.autograd.primitive import Primitive, method, numpy_function, set_method
 from tensorlite.autograd.spellings import spelled
-from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
+from tensorlite.autograd.tensor import Operand, Tensor, as_tensor, values_of, wrap
 from tensorlite.axes import Axes, Shape, along, resolve_axes, sizes
-from tensorlite.errors import ShapeError
+from tensorlite.errors import KEEPING_INTEGERS, ShapeError, UsageError
 
-__all__ = ["flip", "gather", "index_select", "narrow", "scatter", "scatter_add", "take_along_axis"]
+__all__ = [
+    "flip", "gather", "index_add", "index_select", "masked_select", "narrow", "nonzero", "scatter", "scatter_add",
+    "take_along_axis",
+]  # fmt: skip
 
 
 ARRAY = "array"
+SIMPLE = {int, slice, type(None), type(...)}
 
 
 def _fill(key: tuple, arrays: tuple[np.ndarray, ...]) -> tuple:
@@ -63,12 +70,16 @@ def _onnx_scatter(w: Graph, values: str, *arrays: str, key: tuple, shape: Shape)
     return w.place(w.add("Expand", 0, w.sizes(w.result_shapes)), values, *arrays, reduction="add")
 
 
+def _is_basic(x: Tensor, *arrays: Tensor, key: tuple) -> bool:
+    return not arrays and np.ndarray not in map(type, key) and bool not in map(type, key)
+
+
 gather_op: Primitive = Primitive(
     "index",
     lambda x, *arrays, key: x[_fill(key, arrays)],
     lambda g, y, x, *arrays, key: _scatter(g, *arrays, key=key, shape=x.shape),
     onnx=Onnx(lambda w, *inputs, key: w.pick(*inputs), booleans=True, indices=slice(1, None), resizes=True),
-    view=lambda y: not any(isinstance(part, (str, np.ndarray)) for part in y.settings["key"]),
+    view=ViewRules(lambda x, values, key: _put(x, values, key=key), _is_basic),
     add_rule=_add_slice,
 )
 _scatter: Primitive = Primitive(
@@ -97,11 +108,69 @@ _take_along_axis = Primitive(
 )
 
 
+def _check_indices(indices: np.ndarray, count: int, what: str) -> np.ndarray:
+    if indices.dtype.kind not in "iu":
+        raise UsageError(f"each {what} must be an integer, not {indices.dtype}; {KEEPING_INTEGERS}")
+    try:
+        return np.ravel_multi_index((indices.astype(np.int64),), (count,))
+    except ValueError:
+        wrong = indices[(indices < 0) | (indices >= count)]
+        raise ShapeError(f"each {what} must be from 0 to {count - 1}, and one is {wrong[0]}") from None
+
+
+# An op, so that a template checks each batch too: NumPy would count a negative index from the end.
+check_indices = Primitive("check_indices", _check_indices, onnx=UNCHANGED, mixes="resized")
+
+
 @method("__getitem__")
 def index(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, for any index that NumPy takes."""
+    first, rest = _stages(key)
+    return _gather(x if first is ... else _gather(x, first), rest)
+
+
+def _gather(x: Tensor, key: Any) -> Tensor:
     parts, arrays = _parsed(key)
     return gather_op(x, *arrays, key=parts)
+
+
+def _stages(key: Any) -> tuple[Any, tuple[Any, ...]]:
+    """An index as two, to apply in turn. In `x[0, :, [1, 2]]` PyTorch takes `x[0]` first, which NumPy does not."""
+    parts = key if isinstance(key, tuple) else (key,)
+    if all(type(part) in SIMPLE for part in parts):
+        return ..., parts
+    parts = tuple(map(_as_part, parts))
+    spans = [part.ndim if _is_mask(part) else int(part is not None) for part in parts]
+    single = [isinstance(part, (int, np.integer)) or getattr(part, "shape", None) == () for part in parts]
+    single = [
+        is_single and not isinstance(part, bool) and not _is_mask(part)
+        for part, is_single in zip(parts, single, strict=True)
+    ]
+    advanced = [at for at, part in enumerate(parts) if single[at] or isinstance(part, (Tensor, np.ndarray))]
+    if not any(single) or all(single[at] for at in advanced) or advanced[-1] - advanced[0] < len(advanced):
+        return ..., parts
+    first = [[part] if single[at] or part is ... else [slice(None)] * spans[at] for at, part in enumerate(parts)]
+    return tuple(itertools.chain(*first)), tuple(part for at, part in enumerate(parts) if not single[at])
+
+
+def _as_part(part: Any) -> Any:
+    if isinstance(part, (list, tuple, range)):
+        return np.asarray(part) if len(part) else np.zeros(0, np.int64)
+    if not isinstance(part, Tensor):
+        return part
+    if part.dtype == np.uint8:  # PyTorch's older mask
+        return part.astype(bool)
+    return int(part) if not (part.ndim or part.dtype.kind in "bf" or mode.recordings) else part
+
+
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, (Tensor, np.ndarray)) and part.dtype == bool
+
+
+def numpy_keys(key: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The same two indices, for an array."""
+    first, rest = _stages(key)
+    return first, tuple(values_of(part) if isinstance(part, Tensor) else part for part in rest)
 
 
 def _add_to_zeros(values: Tensor, key: Any, shape: Shape) -> Tensor:
@@ -112,7 +181,10 @@ def _add_to_zeros(values: Tensor, key: Any, shape: Shape) -> Tensor:
 
 def put(x: Tensor, key: Any, value: Operand) -> Tensor:
     """A copy of `x` in which `x[key]` is `value`."""
-    values = as_tensor(value).astype(x.dtype)
+    values, (first, rest) = as_tensor(value).astype(x.dtype), _stages(key)
+    if first is not ...:
+        return put(x, first, put(_gather(x, first), rest, values))
+    key = rest[0] if len(rest) == 1 else rest
     if getattr(key, "dtype", None) == bool and not values.ndim and key.shape == x.shape[: key.ndim]:  # noqa: E721
         return where(key.reshape((*key.shape, *[1] * (x.ndim - key.ndim))), values, x)
     while values.shape[:1] == (1,):  # NumPy lets a value have more such axes than its place has
@@ -127,14 +199,12 @@ def put(x: Tensor, key: Any, value: Operand) -> Tensor:
 def _parsed(key: Any) -> tuple[tuple, list[Any]]:
     parts, arrays = [], []
     for part in key if isinstance(key, tuple) else (key,):
-        if isinstance(part, (list, tuple, range)):
-            part = np.asarray(part) if len(part) else np.zeros(0, np.int64)
         if not isinstance(part, (Tensor, np.ndarray, str)):
             parts.append(part)
         elif isinstance(part, str) or part.dtype.kind == "f":
-            raise IndexError("a tensor is indexed by integers, slices, and arrays of integers or booleans")
+            raise IndexError(f"an index is made of integers, slices and booleans; {KEEPING_INTEGERS}")
         elif part.dtype.kind == "b":
-            parts.append(np.array(part))  # its values decide the result's shape, so they are read now
+            parts.append(np.array(values_of(part)))  # its values decide the result's shape, so they are read now
         else:
             parts.append(ARRAY)
             arrays.append(part)
@@ -183,7 +253,12 @@ def narrow(input: Operand, dim: int, start: int, length: int) -> Tensor:
 @method()
 def index_select(input: Operand, dim: int, index: Operand) -> Tensor:
     x = as_tensor(input)
-    return x[along(resolve_axes(dim, x.ndim)[0], flatten(index))]
+    return x[along(resolve_axes(dim, x.ndim)[0], _positions(flatten(index), x, dim))]
+
+
+def _positions(index: Operand, x: Tensor, dim: int) -> Tensor:
+    """PyTorch's functions do not count from the end, so a negative index is a mistake, such as a label of -1."""
+    return check_indices(index, count=x.shape[resolve_axes(dim, x.ndim)[0]], what="index")
 
 
 def _cropped(x: Tensor, index: Tensor, but: int | None = None) -> Tensor:
@@ -195,23 +270,37 @@ def _cropped(x: Tensor, index: Tensor, but: int | None = None) -> Tensor:
 @method()
 def gather(input: Operand, dim: int, index: Operand) -> Tensor:
     x = as_tensor(input)
-    return take_along_axis(_cropped(x, as_tensor(index), *resolve_axes(dim, x.ndim)), index, dim)
+    return take_along_axis(_cropped(x, as_tensor(index), *resolve_axes(dim, x.ndim)), _positions(index, x, dim), dim)
 
 
 @method("scatter scatter_")
 def scatter(input: Operand, dim: int, index: Operand, src: Any = None, *, value: Any = None) -> Tensor:
     x, index, src = as_tensor(input), as_tensor(index), as_tensor(value if src is None else src)
-    key = _grid_with(index, *resolve_axes(dim, x.ndim))
+    key = _grid_with(_positions(index, x, dim), *resolve_axes(dim, x.ndim))
     return put(x, key, _cropped(src, index) if src.ndim else src)
 
 
 @method("scatter_add scatter_add_")
 def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
     x, index = as_tensor(input), as_tensor(index)
-    key = _grid_with(index, *resolve_axes(dim, x.ndim))
+    key = _grid_with(_positions(index, x, dim), *resolve_axes(dim, x.ndim))
     return x + _add_to_zeros(_cropped(as_tensor(src), index), key, x.shape)
 
 
 @method()
-def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
-    return tuple(map(Tensor, x.numpy().nonzero())) if as_tuple else Tensor(np.argwhere(x.numpy()))
+def nonzero(input: Operand, as_tuple: bool = False) -> Any:
+    values = values_of(input)
+    return tuple(map(wrap, np.atleast_1d(values).nonzero())) if as_tuple else wrap(np.argwhere(values))
+
+
+@method()
+def masked_select(input: Operand, mask: Operand) -> Tensor:
+    shape = np.broadcast_shapes(as_tensor(input).shape, as_tensor(mask).shape)
+    return flatten(broadcast_to(input, shape))[flatten(broadcast_to(mask, shape))]
+
+
+@method("index_add index_add_")
+def index_add(input: Operand, dim: int, index: Operand, source: Operand, *, alpha: float = 1) -> Tensor:
+    x = as_tensor(input)
+    key = along(resolve_axes(dim, x.ndim)[0], _positions(flatten(index), x, dim))
+    return x + _add_to_zeros(as_tensor(source) * alpha, key, x.shape)

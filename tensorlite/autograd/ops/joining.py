@@ -11,8 +11,8 @@ from tensorlite.autograd.onnx import Graph, Onnx
 from tensorlite.autograd.ops.dtypes import clone
 from tensorlite.autograd.ops.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims, flatten, one_axis
 from tensorlite.autograd.primitive import Primitive, method, numpy_function
-from tensorlite.autograd.spellings import spelled, warn_of_meaning
-from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
+from tensorlite.autograd.spellings import spelled
+from tensorlite.autograd.tensor import Operand, Tensor, as_tensor, values_of
 from tensorlite.axes import Axes, Shape, along, integers, resolve_axes, sizes
 from tensorlite.errors import ShapeError
 
@@ -48,6 +48,8 @@ def concatenate(tensors: Iterable[Operand], axis: int | None = 0) -> Tensor:
     parts = [flatten(x) if axis is None else as_tensor(x) for x in tensors]
     if not parts:
         raise ShapeError("there is nothing to join: give at least one tensor")
+    if len({x.ndim for x in parts}) > 1:  # as in PyTorch, an empty vector fits any shape
+        parts = [x for x in parts if x.shape != (0,)]
     return _concatenate(*parts, axis=resolve_axes(axis, parts[0].ndim)[0])
 
 
@@ -96,16 +98,11 @@ def split_by_size(input: Operand, split_size: int | Sequence[int], dim: int = 0)
     return tuple(split_at(x, list(cuts), dim))
 
 
-def split(x: Operand, indices_or_sections: Any, *given: int, **options: int) -> Sequence[Tensor]:
-    """With `axis=`, NumPy's: so many sections, or cuts at indices. With `dim=`, PyTorch's: pieces of this size."""
-    if "axis" not in options:
-        x, number = as_tensor(x), indices_or_sections
-        total = x.shape[resolve_axes(given[0] if given else options.get("dim", 0), x.ndim)[0]]
-        if options or (not np.iterable(number) and number > 0 and total % number):
-            return split_by_size(x, number, *given, **options)
-        if sum(number) == total if np.iterable(number) else number * number != total:
-            warn_of_meaning(f"split(x, {number})", "axis=", "dim= for pieces of that size")
-    return split_at(x, indices_or_sections, *given, **options)
+def split(x: Operand, *given: Any, **options: Any) -> Sequence[Tensor]:
+    """Pieces of a size, or of several. With NumPy's keywords: so many sections, or cuts at these indices."""
+    if options.keys() & {"axis", "indices_or_sections"}:
+        return split_at(x, *given, **options)
+    return split_by_size(x, *given, **{name.removesuffix("_or_sections"): value for name, value in options.items()})
 
 
 @method()
@@ -151,7 +148,7 @@ def repeat(x: Operand, repeats: Any, axis: int | None = None) -> Tensor:
     """Each element so many times in a row. The method `Tensor.repeat` is PyTorch's, which is `tile`."""
     x, axis = one_axis(x, axis)
     if np.ndim(repeats):
-        return x[along(axis, np.repeat(np.arange(x.shape[axis]), np.asarray(repeats)))]
+        return x[along(axis, np.repeat(np.arange(x.shape[axis]), values_of(repeats)))]
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     spread = broadcast_to(expand_dims(x, axis + 1), (*before, size, repeats, *after))
     return clone(spread.reshape((*before, size * int(repeats), *after)))
@@ -192,10 +189,10 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: flo
         raise ShapeError(f"to pad {x.shape}, give one (before, after) pair of widths from 0 up, or one for each axis")
     widths = tuple(integers(pair) for pair in np.broadcast_to(given, (x.ndim, 2)))
     if mode == "constant":
-        return _pad(x, widths=widths, value=float(constant_values)) if np.any(widths) else x
+        return _pad(x, widths=widths, value=float(constant_values)) if np.any(widths) else clone(x)
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ShapeError(f"pad has no mode {mode!r}; choose from constant, edge, reflect, symmetric, wrap")
     for axis, pair in enumerate(widths):
         if any(pair):
             x = x[along(axis, np.pad(np.arange(x.shape[axis]), pair, mode))]  # type: ignore[call-overload]
-    return x
+    return x if np.any(widths) else clone(x)

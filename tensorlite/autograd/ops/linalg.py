@@ -21,11 +21,12 @@ _solve: Primitive = Primitive(
     lambda g, y, a, b: _solve(a.swapaxes(-1, -2), g),
     shape=lambda a, b: (*np.broadcast_shapes(a[:-2], b[:-2]), *b[-2:]),
     mixes="resized",
+    floats=True,
 )
 
 
 @numpy_function(np.linalg.solve, only_for_gradient=True)
-def solve(a: Operand, b: Operand) -> Tensor:
+def _numpy_solve(a: Operand, b: Operand) -> Tensor:
     """The x of `a @ x = b`, for a vector or matrices `b`."""
     a, b = as_tensor(a), as_tensor(b)
     if not b.ndim or a.shape[-2:] != (b.shape[-2:][0],) * 2:
@@ -33,10 +34,16 @@ def solve(a: Operand, b: Operand) -> Tensor:
     return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
 
 
+def solve(a: Operand, b: Operand) -> Tensor:
+    """The same; but as in PyTorch, `b` is a batch of vectors if it has the shape of `a` less its last axis."""
+    a, b = as_tensor(a), as_tensor(b)
+    return _numpy_solve(a, b[..., None])[..., 0] if b.shape == a.shape[:-1] else _numpy_solve(a, b)
+
+
 @numpy_function(np.linalg.inv, only_for_gradient=True)
 def inv(a: Operand) -> Tensor:
     a = as_tensor(a)
-    return solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+    return _numpy_solve(a, np.eye(a.shape[-1], dtype=a.dtype))
 
 
 @numpy_function(np.linalg.norm, only_for_gradient=True)

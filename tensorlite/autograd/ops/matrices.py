@@ -44,7 +44,7 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Ten
 def diag(x: Operand, k: int = 0) -> Tensor:
     x = as_tensor(x)
     if x.ndim != 1:
-        return diagonal(x, k)
+        return diagonal(x, k).clone()
     square = where(np.eye(len(x), dtype=bool), x, np.zeros((), x.dtype))
     return pad(square, [(max(-k, 0), max(k, 0)), (max(k, 0), max(-k, 0))])
 

@@ -15,7 +15,7 @@ from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
 from tensorlite.axes import Shape, integers
 from tensorlite.errors import ShapeError
 
-__all__ = ["baddbmm", "bmm", "dot", "einsum", "inner", "matmul", "mm", "outer", "tensordot"]
+__all__ = ["addmm", "baddbmm", "bmm", "dot", "einsum", "inner", "matmul", "mm", "mv", "outer", "tensordot"]
 
 
 Labels = list[str]  # one for each axis of an operand
@@ -42,7 +42,7 @@ _matmul = Primitive(
 
 
 @numpy_function(np.matmul)
-@method("matmul mm bmm", operator="matmul")
+@method("matmul mm bmm mv", operator="matmul")
 def matmul(a: Operand, b: Operand) -> Tensor:
     """`a @ b` as in NumPy: leading axes broadcast, and a vector is a row on the left and a column on the right."""
     a, b = as_tensor(a), as_tensor(b)
@@ -56,16 +56,31 @@ def matmul(a: Operand, b: Operand) -> Tensor:
     return _matmul(a, b)
 
 
-mm = bmm = matmul
+mm = bmm = mv = matmul
 
 
+@method("baddbmm addmm")
 def baddbmm(input: Operand, batch1: Operand, batch2: Operand, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    return bmm(batch1, batch2) * alpha + as_tensor(input) * beta
+    if as_tensor(input).dtype.kind != "f" and (alpha % 1 or beta % 1):
+        raise ShapeError(f"integers need a whole alpha and beta, not {alpha} and {beta}; call .float() first")
+    product = bmm(batch1, batch2) * alpha
+    return product + (as_tensor(input) * beta if beta else np.zeros(as_tensor(input).shape, product.dtype))
+
+
+addmm = baddbmm
+
+
+@method()
+def dot(input: Operand, tensor: Operand) -> Tensor:
+    """Of two vectors."""
+    if as_tensor(input).ndim != 1 or as_tensor(tensor).ndim != 1:
+        shapes = as_tensor(input).shape, as_tensor(tensor).shape
+        raise ShapeError(f"dot takes two vectors, not {shapes[0]} and {shapes[1]}; use `a @ b`, or np.dot(a, b)")
+    return matmul(input, tensor)
 
 
 @numpy_function(np.dot)
-@method()
-def dot(a: Operand, b: Operand) -> Tensor:
+def _numpy_dot(a: Operand, b: Operand) -> Tensor:
     """NumPy's `dot`: a sum over the last axis of `a` and the last but one of `b`."""
     a, b = as_tensor(a), as_tensor(b)
     if not a.ndim or not b.ndim:
@@ -100,7 +115,9 @@ def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Tensor:
 @numpy_function(np.einsum)
 def einsum(subscripts: str, *operands: Any) -> Tensor:
     """NumPy's `einsum`, with ellipses, diagonals and broadcasting. Operands are multiplied from left to right."""
-    listed = len(operands) == 1 and "," in subscripts  # as PyTorch allows
+    listed = (
+        len(operands) == 1 and isinstance(operands[0], (list, tuple)) and hasattr(operands[0][0], "shape")
+    )  # as PyTorch allows
     tensors = [as_tensor(x) for x in (operands[0] if listed else operands)]
     inputs, output = parse_subscripts(subscripts, [x.shape for x in tensors])
     sizes: dict[str, int] = {}

@@ -18,9 +18,11 @@ from tensorlite.autograd.ops.joining import concatenate, pad
 from tensorlite.autograd.ops.shapes import broadcast_to, expand_dims, one_axis
 from tensorlite.autograd.precision import in_float64, pairwise_or_in_float64
 from tensorlite.autograd.primitive import Primitive, method, numpy_function
-from tensorlite.autograd.spellings import ValuesAndIndices, spelled, warn_of_meaning
+from tensorlite.autograd.promotion import floating
+from tensorlite.autograd.spellings import ValuesAndIndices, spelled
 from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
 from tensorlite.axes import Axes, Shape, along, resolve_axes
+from tensorlite.errors import UsageError
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "diff", "logsumexp", "max", "mean", "min",
@@ -64,7 +66,6 @@ def _extreme_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, keepdims: bool) 
 
 @pairwise_or_in_float64
 def _logsumexp_forward(x: np.ndarray, axis: Shape, keepdims: bool) -> np.ndarray:
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
     peak = np.nan_to_num(x.max(axis, keepdims=True, initial=-np.inf), posinf=0, neginf=0)
     with np.errstate(divide="ignore"):  # the logarithm of an empty sum is −∞
         result = np.log(np.exp(x - peak).sum(axis, keepdims=True)) + peak
@@ -149,6 +150,11 @@ _cumsum: Primitive = Primitive(
 )
 
 
+def _counting(operand: Operand) -> Tensor:
+    """Integers are summed as int64, where NumPy would keep them unsigned."""
+    return x.astype(np.int64) if (x := as_tensor(operand)).dtype.kind == "u" else x
+
+
 def _reduce(op: Op, x: Operand, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(x)
     if not isinstance(keepdims, (bool, np.bool_)):  # NumPy's own functions have `dtype` or `out` in this position
@@ -160,14 +166,14 @@ def _reduce(op: Op, x: Operand, axis: Axes, keepdims: bool) -> Tensor:
 @method()
 @spelled
 def sum(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return _reduce(_sum, x, axis, keepdims)
+    return _reduce(_sum, _counting(x), axis, keepdims)
 
 
 @numpy_function(np.mean)
 @method()
 @spelled
 def mean(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return _reduce(_mean, x, axis, keepdims)
+    return _reduce(_mean, floating(x), axis, keepdims)
 
 
 @numpy_function(np.max, np.amax)
@@ -190,7 +196,7 @@ def amin(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @spelled
 def logsumexp(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """log Σ exp(x), without overflow."""
-    return _reduce(_logsumexp, x, axis, keepdims)
+    return _reduce(_logsumexp, floating(x), axis, keepdims)
 
 
 @numpy_function(np.argmax)
@@ -209,17 +215,14 @@ def argmin(x: Operand, axis: int | None = None, keepdims: bool = False) -> Tenso
 
 def _extreme(name: str, reduce: Callable[..., Tensor], position: Callable[..., Tensor], pairwise: Op) -> Any:
     def extreme(x: Operand, *given: Any, **options: Any) -> Any:
-        """The extremes; with `dim=` or `keepdim=`, their indices too; of two tensors, the extreme of each pair."""
-        if given and isinstance(given[0], Tensor):
-            return pairwise(x, *given)
-        if "dim" in options or "keepdim" in options:
-            axis, keep = given[0] if given else options["dim"], options.get("keepdim", False)
-            indices = position(x, *given, **options)
-            values = take_along_axis(x, indices if keep else expand_dims(indices, axis), axis)
-            return ValuesAndIndices(values.reshape(indices.shape), indices)
-        if given and isinstance(given[0], int) and not options:
-            warn_of_meaning(f"{name}({given[0]})", f"axis={given[0]}", f"dim={given[0]} for (values, indices)")
-        return reduce(x, *given, **options)
+        """The extreme; along one `dim`, (values, indices); with `axis=`, the values; of two tensors, of each pair."""
+        if isinstance(first := given[0] if given else options.get("dim", options.get("other")), (Tensor, np.ndarray)):
+            return pairwise(x, first)
+        if not isinstance(first, (int, np.integer)):
+            return reduce(x, *given, **options)
+        indices = position(x, *given, **options)
+        kept = indices if indices.ndim == as_tensor(x).ndim else expand_dims(indices, int(first))
+        return ValuesAndIndices(take_along_axis(x, kept, int(first)).reshape(indices.shape), indices)
 
     return method(name)(extreme)
 
@@ -230,7 +233,7 @@ max, min = _extreme("max", amax, argmax, maximum), _extreme("min", amin, argmin,
 @numpy_function(np.var)
 def _var(x: Operand, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """Σ (x − mean)² / (n − ddof). As in NumPy, the default is the population variance."""
-    x = as_tensor(x)
+    x = floating(x)
     freedom = builtins.max(_count(x, resolve_axes(axis, x.ndim)) - ddof, 0)
     return sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims) / freedom
 
@@ -247,13 +250,13 @@ def _spread(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]
     either = spelled(function, correction="ddof", unbiased="ddof")
 
     def spread(x: Operand, *given: Any, **options: Any) -> Tensor:
-        """Divided by n − ddof. The default is 0, but 1 with any of PyTorch's keywords."""
-        if not given[1:] and options.keys() <= {"x"}:
-            warn_of_meaning(name, "ddof=0", "correction=1 to divide by n − 1")
-        options |= dict(zip(("unbiased", "keepdim"), given[1:], strict=False))
-        if options.keys() & {"dim", "keepdim"} and not options.keys() & {"ddof", "correction", "unbiased"}:
+        """Divided by n − 1, as in PyTorch. With `axis=` or `ddof=` it is NumPy's, and divided by n − ddof."""
+        names = ("unbiased",) if given and isinstance(given[0], bool) else ("dim", "unbiased", "keepdim")
+        options |= zip(names[: len(given)], given, strict=True)
+        options = {name: value for name, value in options.items() if value is not None or name == "axis"}
+        if not options.keys() & {"axis", "ddof", "correction", "unbiased"}:
             options["ddof"] = 1
-        return either(x, *given[:1], **options)
+        return either(x, **options)
 
     return method(name)(spread)
 
@@ -279,7 +282,7 @@ def all(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """By halves, so that no gradient divides by a factor, which may be 0."""
     x = as_tensor(x)
-    axes, x = resolve_axes(axis, x.ndim), x if x.dtype.kind == "f" else x.astype(np.int64)
+    axes, x = resolve_axes(axis, x.ndim), x.to(x.dtype if x.dtype.kind == "f" else np.int64, copy=True)
     for at in axes:
         while (size := x.shape[at]) != 1:
             x = pad(x, [(0, (size % 2 if size else 2) * (other == at)) for other in range(x.ndim)], constant_values=1)
@@ -292,7 +295,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @spelled
 def cumsum(x: Operand, axis: int | None = None) -> Tensor:
     x, axis = one_axis(x, axis)
-    return _cumsum(x, axis=axis)
+    return _cumsum(_counting(x), axis=axis)
 
 
 @numpy_function(np.cumprod, only_for_gradient=True)
@@ -301,6 +304,7 @@ def cumsum(x: Operand, axis: int | None = None) -> Tensor:
 def cumprod(x: Operand, axis: int | None = None) -> Tensor:
     """By doubling spans, for the same reason."""
     (x, axis), span = one_axis(x, axis), 1
+    x = x.to(x.dtype if x.dtype.kind == "f" else np.int64, copy=True)
     while span < x.shape[axis]:
         later = x[along(axis, slice(span, None))] * x[along(axis, slice(-span))]
         x, span = concatenate([x[along(axis, slice(span))], later], axis), 2 * span
@@ -321,16 +325,22 @@ def diff(x: Operand, n: int = 1, axis: int = -1) -> Tensor:
 @spelled
 def vector_norm(x: Operand, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """(Σ |x|^ord)^(1/ord) over any axes. The gradient of a norm of 0 is 0."""
-    x = as_tensor(x)
+    x = floating(x)
     if math.isinf(ord):
         return (amax if ord > 0 else amin)(abs(x), axis, keepdims)
     if ord in (0, 1):
         return sum(abs(x) if ord else (x != 0).astype(x.dtype), axis, keepdims)
-    total = sum(x * x if ord == 2 else abs(x) ** ord, axis, keepdims)
+    if ord < 1:  # whose slope at 0 is not finite
+        powers = where(x == 0, math.inf if ord < 0 else 0, abs(where(x == 0, 1, x)) ** ord)
+    else:
+        powers = x * x if ord == 2 else abs(x) ** ord
+    total = sum(powers, axis, keepdims)
     safe = where(total == 0, 1, total)
     return where(total == 0, 0, sqrt(safe) if ord == 2 else safe ** (1 / ord))
 
 
 @method()
 def norm(input: Operand, p: Any = 2, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    if p == "nuc":
+        raise UsageError("norm has no nuclear norm, which needs a singular value decomposition")
     return vector_norm(input, 2 if p in ("fro", None) else p, dim, keepdim)

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tensorlite.autograd.engine import ViewRules
+from tensorlite.autograd.modes import mode
 from tensorlite.autograd.onnx import Onnx
+from tensorlite.autograd.ops.dtypes import clone
 from tensorlite.autograd.primitive import Primitive, method, numpy_function, set_method
-from tensorlite.autograd.spellings import spelled, warn_of_meaning
+from tensorlite.autograd.spellings import spelled
+from tensorlite.autograd.storage import lineage
 from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
-from tensorlite.axes import Axes, integers, resolve_axes, sizes
+from tensorlite.axes import Axes, Shape, integers, resolve_axes, sizes
 from tensorlite.errors import ShapeError
 
 __all__ = [
@@ -30,6 +34,28 @@ def _reversing(count: int) -> tuple[int, ...]:
     return tuple(range(count - 1, -1, -1))
 
 
+def _layout(x: Tensor) -> np.ndarray:
+    """An empty array with the strides that `x` has in PyTorch, where no kernel chooses another layout."""
+    *views, root = lineage(x)
+    array = np.empty(root.shape, bool)
+    for base in (view.base for view in reversed(views)):
+        array = np.asarray(base.op.forward(array.reshape(base.shape), **base.settings))
+    return array
+
+
+def _reshapes_without_copy(x: Tensor, shape: Shape) -> bool:
+    try:
+        return x.base is None or np.reshape(_layout(x), shape, copy=False) is not None
+    except ValueError:
+        return False
+
+
+def _unbroadcast(x: Tensor, values: Tensor, shape: Shape) -> Tensor:
+    if math.prod(shape) not in (0, x.size):
+        raise ShapeError(f"elements of this tensor, expanded from {x.shape}, share memory; clone() it before a change")
+    return values.reshape(x.shape) if values.size else clone(x)
+
+
 _reshape: Primitive = Primitive(
     "reshape",
     lambda x, shape: x.reshape(shape),
@@ -37,7 +63,7 @@ _reshape: Primitive = Primitive(
     shape=lambda x, shape: shape,
     onnx=Onnx(lambda w, x, shape: w.reshape(x, w.result_shapes), booleans=True, resizes=True),
     linear=True,
-    view=lambda y: y.inputs[0].op not in (_transpose, broadcast_op),
+    view=ViewRules(lambda x, values, shape: values.reshape(x.shape), _reshapes_without_copy),
 )
 _transpose: Primitive = Primitive(
     "transpose",
@@ -46,7 +72,7 @@ _transpose: Primitive = Primitive(
     onnx=Onnx(lambda w, x, axes: w.add("Transpose", x, perm=axes) if axes else x, booleans=True),
     mixes="resized",
     linear=True,
-    view=True,
+    view=ViewRules(lambda x, values, axes: _transpose(values, axes=_undoing(axes))),
 )
 broadcast_op: Primitive = Primitive(
     "broadcast_to",
@@ -54,7 +80,7 @@ broadcast_op: Primitive = Primitive(
     lambda g, y, x, shape: g,
     onnx=Onnx(lambda w, x, shape: w.add("Expand", x, w.sizes(w.result_shapes)), booleans=True, resizes=True),
     mixes="resized",
-    view=True,
+    view=ViewRules(_unbroadcast),
 )
 
 
@@ -68,7 +94,26 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
         shape = tuple(math.prod(x.shape) // known if size == -1 else size for size in wanted)
     if math.prod(shape) != math.prod(x.shape) or (shape and min(shape) < 0):
         raise ShapeError(f"cannot reshape {x.shape}, which has {x.size:,} elements, to {wanted}")
-    return _reshape(x, shape=shape)
+    y = _reshape(x, shape=shape)
+    if y.base is None and mode.following and not y.abstract and np.may_share_memory(y.array, x.array):
+        y.array = y.array.copy()  # as in PyTorch, though this layout would allow a view
+    return y
+
+
+def _distinct(x: Tensor, view: Tensor) -> Tensor:
+    """Another tensor even if the shape is the same, since `requires_grad_` or `unsqueeze_` would change both."""
+    return _reshape(x, shape=tuple(x.shape)) if view is x else view
+
+
+@method()
+def is_contiguous(x: Tensor, memory_format: Any = None) -> bool:
+    made_otherwise = x.op is None and not x.abstract and x.ndim != 4 and not x.array.flags.c_contiguous
+    return not made_otherwise and (x.base is None or _layout(x).flags.c_contiguous)
+
+
+@method()
+def contiguous(x: Tensor, memory_format: Any = None) -> Tensor:
+    return x if is_contiguous(x) else clone(x)
 
 
 @method()
@@ -128,7 +173,9 @@ def _squeeze(x: Operand, axis: Axes = None) -> Tensor:
 def squeeze(x: Operand, dim: Axes = None, *, axis: Axes = None) -> Tensor:
     """An axis whose size is not 1 stays, unless it is given as `axis=`, which is an error."""
     x = as_tensor(x)
-    return _squeeze(x, axis if dim is None else [at for at in resolve_axes(dim, x.ndim) if x.shape[at] == 1])
+    return _distinct(
+        x, _squeeze(x, axis if dim is None else [at for at in resolve_axes(dim, x.ndim) if x.shape[at] == 1])
+    )
 
 
 @numpy_function(np.transpose)
@@ -155,18 +202,12 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Tensor:
 
 
 def transpose(x: Operand, *given: Any, **options: Any) -> Tensor:
-    """All the axes in their new order, or two to exchange."""
+    """Two axes to exchange; or, as in NumPy, a sequence of all the axes in their new order."""
     pair = (*given, *(options.pop(name) for name in ("dim0", "dim1") if name in options))
     return swapaxes(x, *pair) if len(pair) == 2 else _permute(x, *given, **options)
 
 
-@method("transpose")
-def _transpose_method(x: Tensor, *given: Any, **options: Any) -> Tensor:
-    if options or (len(given) == 2 and (x.ndim != 2 or given[0] % 2 == given[1] % 2)):
-        return transpose(x, *given, **options)
-    if len(given) == 2 and given[0] % 2 == 0:
-        warn_of_meaning(f"transpose{given} of a matrix", "permute(0, 1)", "t() to exchange the axes")
-    return _permute(x, given[0] if len(given) == 1 else given or None)
+method("transpose")(lambda x, *given, **named: transpose(x, *((given,) if len(given) > 2 else given), **named))
 
 
 @method()
@@ -195,8 +236,8 @@ def broadcast_to(x: Operand, shape: int | Sequence[int]) -> Tensor:
 
 
 @method()
-def expand(x: Tensor, *shape: Any) -> Tensor:
-    wanted = sizes(shape)
+def expand(x: Tensor, *shape: Any, size: Any = None) -> Tensor:
+    wanted = sizes(shape, size)
     return broadcast_to(x, [x.shape[at] if n == -1 else n for at, n in enumerate(wanted, -len(wanted))])
 
 
@@ -217,10 +258,11 @@ def one_axis(x: Operand, axis: int | None) -> tuple[Tensor, int]:
     return (flatten(x), 0) if axis is None else (as_tensor(x), resolve_axes(axis, as_tensor(x).ndim)[0])
 
 
-method("reshape view")(lambda x, *shape: reshape(x, sizes(shape)))
+method("reshape")(lambda x, *given, shape=None: reshape(x, sizes(given, shape)))
+method("view")(lambda x, *given, size=None: _distinct(x, reshape(x, sizes(given, size))))
 method("reshape_as view_as")(lambda x, other: reshape(x, other.shape))
 set_method("expand_as", lambda x, other: broadcast_to(x, other.shape))
 set_method("permute", lambda x, *order, dims=None: _permute(x, sizes(order, dims)))
-set_method("dim", lambda x: x.ndim)
+method("dim ndimension")(lambda x: x.ndim)
 set_method("T", property(_permute))
 set_method("mT", property(lambda x: swapaxes(x, -1, -2)))

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd.onnx import Graph, Onnx
+from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.ops.indexing import flip, narrow, take_along_axis
 from tensorlite.autograd.ops.shapes import one_axis
 from tensorlite.autograd.primitive import Primitive, method, numpy_function
 from tensorlite.autograd.spellings import ValuesAndIndices, spelled
-from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
+from tensorlite.autograd.tensor import Operand, Tensor, as_tensor, values_of, wrap
 
-__all__ = ["argsort", "sort", "topk"]
+__all__ = ["argsort", "median", "sort", "topk", "unique"]
 
 
 def _onnx_argsort(w: Graph, x: str, axis: int) -> str:
@@ -49,3 +50,27 @@ def sort(input: Operand, dim: int = -1, descending: bool = False, stable: bool =
 def topk(input: Operand, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     indices = narrow(argsort(input, dim, descending=largest), dim, 0, k)
     return ValuesAndIndices(take_along_axis(input, indices, dim), indices)
+
+
+@method()
+def median(input: Operand, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of the two middle values, or NaN if there is one; along a `dim`, (values, indices)."""
+    x, axis = one_axis(input, dim)
+    middle = narrow(argsort(x, axis), axis, (x.shape[axis] - 1) // 2, 1)
+    indices = where(x.isnan().any(axis, keepdim=True), x.isnan().argmax(axis, keepdim=True), middle)
+    values = take_along_axis(x, indices, axis)
+    if dim is None:  # equal values share the gradient
+        return where((x == values) | x.isnan(), x, -np.inf if x.dtype.kind == "f" else values).max()
+    return ValuesAndIndices(*(y if keepdim else y.squeeze(axis) for y in (values, indices)))
+
+
+@method()
+def unique(
+    input: Operand,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    found = np.unique(values_of(input), False, return_inverse, return_counts, dim, equal_nan=False)  # type: ignore[call-overload]
+    return tuple(map(wrap, found)) if isinstance(found, tuple) else wrap(found)

@@ -18,6 +18,9 @@ PROCESS = Path("/proc/self")
 QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}  # by file system
 ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 SINGLE_THREADED = 1  # Accelerate's BLAS_THREADING_SINGLE_THREADED
+MOST_WORKERS = 16  # unless more are asked for
+
+_threads = 0  # as the program has limited them
 
 
 class Allowance(NamedTuple):
@@ -49,6 +52,22 @@ def usable_cores() -> int:
     """The cores that this process may run on, or fewer under a CPU quota on its control group or on one above it."""
     cpus, quotas = allowance()
     return min([len(cpus), *quotas.values()])
+
+
+def threads_for_ops() -> int:
+    """How many share an op outside the trainer. Unless a limit was set, it is the one that BLAS also follows."""
+    return _threads or _usual_threads()
+
+
+def limit_threads(count: int) -> None:
+    global _threads
+    _threads = min(count, usable_cores())
+
+
+@functools.cache
+def _usual_threads() -> int:
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(usable_cores(), int(limit) if limit.isdigit() and int(limit) else MOST_WORKERS)
 
 
 def _control_groups() -> Iterator[tuple[Path, list[str]]]:

@@ -15,11 +15,10 @@ import numpy as np
 from tensorlite.cpu.runtime import dispatch
 from tensorlite.cpu.runtime.arena import allocate
 from tensorlite.cpu.runtime.callbacks import raise_fault
-from tensorlite.cpu.runtime.cores import usable_cores
+from tensorlite.cpu.runtime.cores import threads_for_ops
 from tensorlite.cpu.runtime.kernels import Program, address_of
 from tensorlite.cpu.runtime.pool import Pool
 
-MOST_WORKERS = 16
 LEAST_RECYCLED, MOST_IDLE = 1 << 16, 1 << 28  # bytes
 
 _helped = threading.Lock()  # one thread at a time has the helpers; any other works alone
@@ -28,10 +27,9 @@ _arenas: list[np.ndarray] = []  # the idle ones, by size
 
 
 @functools.cache
-def _pool(process: int) -> Pool:
-    """A forked process has none of its parent's threads. The limit on threads is the one that BLAS also follows."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    pool = Pool(min(usable_cores(), int(limit) if limit.isdigit() and int(limit) else MOST_WORKERS), "helper")
+def _pool(process: int, threads: int) -> Pool:
+    """A forked process has none of its parent's threads."""
+    pool = Pool(threads, "helper")
     pool.start()
     atexit.register(pool.stop)  # before the kernels that they watch in are unloaded
     return pool
@@ -45,7 +43,7 @@ def run(program: Program, memories: Sequence[np.ndarray], arena: np.ndarray) -> 
     )
     try:
         if helped:
-            (pool := _pool(os.getpid())).wake(pool.size)
+            (pool := _pool(os.getpid(), threads_for_ops())).wake(pool.size)
             head[1] = address_of(pool.board) + 8 * dispatch.LINE
         program(*map(address_of, memories), arena=address_of(arena))
     finally:

@@ -40,7 +40,7 @@ def export_onnx(
     What a `preparation` does to a whole picture of the right size is in the file; the rest is told in its metadata.
     """
     traces = _capture(model, tuple(image_shape), preparation)
-    if (size := sum(x.data.nbytes for x in traces[0].free)) > MOST_BYTES:
+    if (size := sum(x.nbytes for x in traces[0].free)) > MOST_BYTES:
         raise UsageError(f"an ONNX file holds {MOST_BYTES:,} bytes of weights, not {size:,}; export as .safetensors")
     writer = Conversion(traces, {x: name for name, x in [*model.named_parameters(), *model.named_buffers()]}).write()
     template = traces[0].template
@@ -78,7 +78,7 @@ def _prepare(images: Tensor, preparation: Preparation | None) -> Tensor:
 def _normalise(images: Tensor) -> Tensor:
     axes = (1, 2, 3)
     varied = images.max(axes, keepdims=True) > images.min(axes, keepdims=True)
-    gain = where(varied, DEVIATION / images.std(axes, keepdims=True), 0)
+    gain = where(varied, DEVIATION / images.std(axis=axes, keepdims=True), 0)
     return (images - images.mean(axes, keepdims=True)) * gain + MEAN
 
 

@@ -27,7 +27,7 @@ class Conversion:
         inputs = self.templates[0].inputs
         self.names, self.key = {inputs[0]: "images"}, inputs[1]  # a runtime draws without our random key
         self.constants = [
-            {**each.template.constants, **dict(zip(inputs[2:], [x.data for x in each.free], strict=True))}
+            {**each.template.constants, **dict(zip(inputs[2:], [x.array for x in each.free], strict=True))}
             for each in traces
         ]
         weights = zip(inputs[2:], traces[0].free, strict=True)

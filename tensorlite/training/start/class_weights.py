@@ -9,6 +9,7 @@ import numpy as np
 from tensorlite.datasets.classes import listing
 from tensorlite.errors import UsageError
 from tensorlite.nn import functional
+from tensorlite.nn.losses import IGNORED, with_all_counted
 from tensorlite.training.config import Config
 from tensorlite.training.scoring import Loss
 from tensorlite.training.start.examples import TrainingData
@@ -34,6 +35,13 @@ def class_weights(text: str, labels: np.ndarray, classes: Sequence[str]) -> np.n
     return weights
 
 
+def knowing_labels(own: Loss, data: TrainingData) -> Loss:
+    """Tell the user's loss if no target is one that cross-entropy ignores, since it is then a plain mean."""
+    splits = [split for split in (data.train, data.validation, data.test) if split]
+    ignoring = data.train.transform or any((split.targets == IGNORED).any() for split in splits)
+    return own if ignoring else partial(with_all_counted, own)
+
+
 def training_loss(config: Config, data: TrainingData, own: Loss | None) -> Loss | None:
     """None stands for plain cross-entropy. Validation is never weighted."""
     if not config.class_weights or config.class_weights.lower() == "none":
@@ -41,4 +49,4 @@ def training_loss(config: Config, data: TrainingData, own: Loss | None) -> Loss 
     if own:
         raise UsageError("class_weights belongs to the default loss; give your own loss its `weight`")
     weight = class_weights(config.class_weights, data.train.labels, data.classes)
-    return partial(functional.cross_entropy, weight=weight, label_smoothing=config.label_smoothing)
+    return partial(functional.cross_entropy, weight=weight, ignore_index=None, label_smoothing=config.label_smoothing)

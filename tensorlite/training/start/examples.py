@@ -19,6 +19,7 @@ from tensorlite.random import generator
 from tensorlite.training.config import Config
 from tensorlite.training.start.multiple_io import Packing, layout_of, pack, parts_of, unpack
 from tensorlite.training.start.resuming import Start, names_its_data, saved_config
+from tensorlite.training.start.samples import SampleReader, has_samples
 from tensorlite.training.start.saved_data import (
     AS_GIVEN,
     NORMALISED,
@@ -36,7 +37,7 @@ class Transform:
         self.function, self.surroundings = function, Surroundings(function)
         self.layouts = [layouts.get(role, []) for role in ("inputs", "targets")]
 
-    def __call__(self, inputs: np.ndarray, targets: np.ndarray, key: int, first_row: int) -> tuple[Any, Any]:
+    def __call__(self, inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray, key: int, first_row: int) -> Any:
         with self.surroundings.seeded(key, first_row):
             pair = self.function(*map(unpack, (inputs, targets), self.layouts), generator(key, "own", first_row))
         if not isinstance(pair, tuple) or len(pair) != 2:
@@ -51,6 +52,22 @@ class Transform:
         return results[0].astype(inputs.dtype), results[1].astype(targets.dtype)
 
 
+@dataclass(frozen=True)
+class Redrawing:
+    """Reads a shard again from a data set whose samples are random, and passes it on to the user's augmentation."""
+
+    reader: SampleReader
+    then: Transform | None
+
+    def __call__(self, inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray, key: int, first_row: int) -> Any:
+        fresh = _examples(*self.reader.read(rows, key, first_row))[0].take(np.arange(len(rows)))
+        if [x.shape for x in fresh] != [inputs.shape, targets.shape]:
+            raise ShapeError(
+                f"random samples must keep one shape, {inputs.shape[1:]}, but some have {fresh[0].shape[1:]}"
+            )
+        return self.then(*fresh, rows, key, first_row) if self.then else fresh
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
     """Inputs and their targets. Images, uint8 (N, C, H, W), are normalised on the way in; others go in unchanged."""
@@ -59,7 +76,7 @@ class Examples:
     targets: np.ndarray
     rows: np.ndarray | None = None  # the ones in use, if not all
     augmentation: Augmentation | None = None
-    transform: Transform | None = None  # comes last
+    transform: Transform | Redrawing | None = None  # comes last
 
     def __len__(self) -> int:
         return len(self.targets if self.rows is None else self.rows)
@@ -85,7 +102,7 @@ class Examples:
         else:
             inputs = self.inputs[rows]
         targets = self.targets[rows]
-        return self.transform(inputs, targets, key, first_row) if self.transform else (inputs, targets)
+        return self.transform(inputs, targets, rows, key, first_row) if self.transform else (inputs, targets)
 
 
 @dataclass(frozen=True)
@@ -122,6 +139,10 @@ def gather(start: Start, given: Any, notify: Notify, augment: Callable[..., Any]
             given = split_as_trained(given, start.state)
         else:
             config = replace(config, split_seed=given.split_seed)
+    splits = given if isinstance(given, tuple | list) and len(given) == 2 else [given]
+    readers = [SampleReader(split) for split in splits if all(map(has_samples, splits))]
+    if readers:
+        given = [reader.arrays() for reader in readers] if readers[1:] else readers[0].arrays()
     data = _from_dataset(given, start, notify) if isinstance(given, Dataset) else _from_arrays(given)
     data = replace(data, preprocessing=_preprocessing(data, given, start, notify))
     data = _with_holdout(data, config, start, notify)
@@ -132,7 +153,11 @@ def gather(start: Start, given: Any, notify: Notify, augment: Callable[..., Any]
         raise UsageError(
             "augmentation works on images; give the inputs as uint8 of shape (N, C, H, W), or leave it out"
         )
-    transform = Transform(augment, data.layouts) if augment else None
+    transform: Any = Transform(augment, data.layouts) if augment else None
+    if readers and readers[0].are_random():
+        if config.augment or config.mut_on_learn:
+            raise UsageError("this data set augments its samples itself; leave out augment=, or give it a function")
+        transform = Redrawing(readers[0], transform)
     train = replace(train, augmentation=Augmentation(config.augment, config.mut_on_learn), transform=transform)
     scoring = Augmentation(mutate=config.mut_on_validate)
     test = data.test and replace(data.test, augmentation=scoring)
@@ -231,7 +256,9 @@ def _hold_out(train: Examples, config: Config) -> tuple[np.ndarray, np.ndarray]:
 
 def _from_arrays(given: Any) -> TrainingData:
     if not isinstance(given, tuple | list) or len(given) != 2:
-        raise UsageError("data must be a path, a name, a Dataset, (inputs, targets), or a training and a test pair")
+        raise UsageError(
+            "data must be a path, a name, a Dataset, a DataLoader, (inputs, targets), or a training and a test pair"
+        )
     pairs = given if all(isinstance(pair, tuple) and len(pair) == 2 for pair in given) else [given]
     splits, layouts = zip(*(_examples(*pair) for pair in pairs), strict=True)
     if layouts[0] != layouts[-1]:

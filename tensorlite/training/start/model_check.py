@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
+from tensorlite.autograd.tensor import Constant
 from tensorlite.errors import ShapeError, UsageError
 from tensorlite.graph.surroundings import Surroundings
 from tensorlite.nn import Module
@@ -47,4 +48,4 @@ def _outputs(data: TrainingData, model: Module, count: int) -> tuple[Any, np.nda
     """For so many samples, with their targets. The model is left as it was."""
     inputs, targets = data.train.take(np.zeros(count, np.int64))
     with Surroundings(model).kept(), no_grad(), in_mode(model, training=False):
-        return PackedModel(model, data.layouts.get("inputs", [])).parts(Tensor(inputs)), targets
+        return PackedModel(model, data.layouts.get("inputs", [])).parts(Constant(inputs)), targets

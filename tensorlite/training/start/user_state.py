@@ -14,7 +14,7 @@ from tensorlite.store.trees import from_tree, to_tree
 from tensorlite.training.start.fingerprints import name_of
 from tensorlite.training.start.user_parts import UserParts
 
-SAVED_BY_THE_BASE = ("param_groups", "defaults", "state", "steps", "_state", "_schedule", "_penalties", "_settings")
+SAVED_BY_THE_BASE = ("param_groups", "defaults", "state", "steps", "_schedule", "_penalties", "_settings")
 
 
 class UserState:

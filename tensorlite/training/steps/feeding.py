@@ -71,7 +71,8 @@ class Batch:
         def transform() -> None:
             assert self.examples.transform
             inputs, targets = self.inputs[first:stop], self.targets[first:stop]
-            inputs[...], targets[...] = self.examples.transform(inputs.copy(), targets.copy(), int(self.key[0]), first)
+            position = self.rows[first:stop], int(self.key[0]), first
+            inputs[...], targets[...] = self.examples.transform(inputs.copy(), targets.copy(), *position)
 
         return self._image_calls(first, stop) + ([Callback(transform).bind()] if self.examples.transform else [])
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.autograd import Tensor, no_grad
+from tensorlite.autograd import no_grad
+from tensorlite.autograd.tensor import wrap
 from tensorlite.optim.penalties import Penalties
 from tensorlite.parallel.flat_tensors import Flat
 
@@ -28,7 +29,7 @@ class UserOptimizer:
         gradient = gradient.copy() if factors == (1, 0, 0) else scale * gradient + l1 * np.sign(before) + pull * before
         for group in groups:
             for parameter in group["params"]:
-                parameter.grad = Tensor(flat.view(gradient, parameter)) if parameter in active else None
+                parameter.grad = wrap(flat.view(gradient, parameter)) if parameter in active else None
             if rate != base:
                 group["lr"] = rate * (group["lr"] / base) if base else rate
         try:

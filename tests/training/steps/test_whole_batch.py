@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import tensorlite as tl
 from tensorlite import nn
 from tensorlite.nn import functional as F
+from tensorlite.nn.losses import with_all_counted
 from tensorlite.parallel import cutting
 from tensorlite.parallel.network import Network
 from tests.training.workbench import bars
@@ -64,11 +66,12 @@ OTHERS = {
 
 @pytest.mark.parametrize("name", MEANS | OTHERS)
 def test_only_a_mean_over_samples_is_taken_for_one(name):
-    assert cutting.is_mean(Network(small(), (MEANS | OTHERS)[name]).eager, POINTS, LABELS) == (name in MEANS)
+    loss = partial(with_all_counted, (MEANS | OTHERS)[name])
+    assert cutting.is_mean(Network(small(), loss).eager, POINTS, LABELS) == (name in MEANS)
 
 
 def eager_step(model, loss):
-    loss(model(POINTS), tl.Tensor(LABELS)).backward()
+    loss(model(POINTS), tl.as_tensor(LABELS)).backward()
     return weights(model) - np.concatenate([p.grad.numpy().ravel() for p in model.parameters()])
 
 
