@@ -102,12 +102,12 @@ class Op:
         gradient = rule(g.clone() if self.rules_may_write else g, y, *inputs, **settings)
         if not isinstance(gradient, Tensor):
             raise TypeError(f"a gradient rule of {self.name} returned {type(gradient).__name__}; write it in ops")
-        if gradient.shape != x.shape:
-            gradient = self._undo_broadcasting(gradient, x.shape)
+        if gradient._shape != x._shape:
+            gradient = self._undo_broadcasting(gradient, x._shape)
         return gradient if gradient.dtype == x.dtype else gradient.astype(x.dtype)
 
     def _undo_broadcasting(self, gradient: Tensor, shape: Shape) -> Tensor:
-        found = gradient.shape
+        found = gradient._shape
         added = len(found) - len(shape)
         stretched = [axis for axis, size in enumerate(shape, added) if added >= 0 and size != found[axis]]
         if added < 0 or any(shape[axis - added] != 1 for axis in stretched):
@@ -128,7 +128,7 @@ class Op:
 def _has_large(inputs: Iterable[Tensor]) -> bool:
     """True if an input is large enough to run on a compiled kernel."""
     for x in inputs:
-        if x.array.size >= LARGE and x.array.dtype == np.float32:
+        if x.array.size >= LARGE and x.dtype == np.float32:
             return mode.kernels
     return False
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd.engine import backpropagate, history
-from tensorlite.autograd.modes import mode
+from tensorlite.autograd.modes import enable_grad, mode, no_grad, plain_numpy
 from tensorlite.autograd.ops.dtypes import clone
 from tensorlite.autograd.primitive import method, set_method
 from tensorlite.autograd.storage import current, is_variable
@@ -61,13 +61,15 @@ def backward(
 
 def _accumulate(x: Tensor, gradient: Tensor, own: bool = False) -> None:
     """`.grad` has memory of its own, so that it can be changed in place."""
-    with _accumulating, mode.set("grad_enabled", gradient.requires_grad):
+    with _accumulating:
         if gradient.requires_grad:
-            x.grad = clone(gradient) if x.grad is None else x.grad + gradient
+            with enable_grad():
+                x.grad = clone(gradient) if x.grad is None else x.grad + gradient
         elif x.grad is None:
             x.grad = wrap(np.array(values_of(gradient), order="C", copy=None if own else True))
         else:
-            x.grad += gradient
+            with no_grad(), plain_numpy():
+                x.grad += gradient
 
 
 @method("backward")

@@ -21,6 +21,7 @@ from tensorlite.autograd.promotion import KINDS
 from tensorlite.autograd.storage import (
     View,
     Writes,
+    assign,
     become,
     current,
     expose,
@@ -63,9 +64,12 @@ def change(handle: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def update(statistic: Operand, values: Tensor) -> None:
-    """Give a running statistic, which may be an array, the new values of an op that has no gradient."""
+    """Give a buffer, or an array in its place, new values of its own shape, with no gradient."""
+    x = statistic if isinstance(statistic, Tensor) else Tensor(statistic, False)
+    if x.role == "buffer" and not (mode.scope or mode.recordings):
+        return assign(x, values_of(values))
     with no_grad():
-        change(statistic if isinstance(statistic, Tensor) else Tensor(statistic, False), lambda old: values)
+        change(x, lambda old: values)
 
 
 def _is_virtual(root: Tensor) -> bool:
@@ -147,7 +151,7 @@ def _rebind(family: list[Tensor], values: Tensor) -> None:
 
 
 @method("__setitem__")
-def assign(handle: Tensor, key: Any, value: Operand) -> None:
+def set_item(handle: Tensor, key: Any, value: Operand) -> None:
     """`x[key] = value`."""
     x, values = current(handle), current(as_tensor(value))
     if (base := values.base) and base.parent is x and base.op is gather_op and _is_same(key, base.settings["key"]):

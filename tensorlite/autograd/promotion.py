@@ -36,9 +36,9 @@ def as_inputs(op: Op, operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
         dtype = x.dtype
         if x.base is not None:
             unready |= x.base.seen != x.storage.changed
-    if dtype is None or dtype.kind != "f" or (mode.scope and mode.scope.proxies):
+    if dtype is None or dtype.kind != "f":
         return _promoted(op, operands)
-    if unready:
+    if unready or (mode.scope and mode.scope.proxies):
         return tuple([current(x) if isinstance(x, Tensor) else Constant(x, dtype) for x in operands])
     return operands
 

@@ -43,11 +43,12 @@ class Writes:
 class View:
     """How a view was taken."""
 
-    __slots__ = ("op", "parent", "seen", "settings", "shape", "with_grad")
+    __slots__ = ("layout", "op", "parent", "seen", "settings", "shape", "with_grad")
 
     def __init__(self, parent: Tensor, op: Any, settings: dict[str, Any]) -> None:
-        self.parent, self.shape, self.op, self.settings = parent, parent.shape, op, settings
+        self.parent, self.shape, self.op, self.settings = parent, parent._shape, op, settings
         self.seen, self.with_grad = storage_of(parent).changed, mode.grad_enabled
+        self.layout: np.ndarray | None = None  # once a reshape has asked for it
 
     def of(self, parent: Tensor) -> Tensor:
         """The same view of another tensor, or of the same after a change, which may have been `squeeze_`."""
@@ -96,7 +97,7 @@ def lineage(x: Tensor) -> list[Tensor]:
 
 def current(x: Tensor) -> Tensor:
     """`x` after all changes so far. Whatever reads a tensor from outside the engine asks for this."""
-    if (scope := mode.scope) and scope.proxies and mode.following:
+    if (scope := mode.scope) and scope.proxies and (x.base or x in scope.proxies) and mode.following:
         *views, root = lineage(x)
         if root in scope.proxies:
             x = scope.proxies[root]

@@ -113,15 +113,13 @@ class Tensor:
         if mode.scope:
             mode.scope.made.add(self)
 
-    dtype = cast(np.dtype, property(operator.attrgetter("array.dtype")))
+    dtype = cast(np.dtype, property(operator.attrgetter("array.dtype")))  # twice as fast as a method
+    ndim = cast(int, property(operator.attrgetter("array.ndim")))
+    _shape = cast(Shape, property(operator.attrgetter("array.shape")))  # a plain tuple, for what runs at every op
 
     @property
     def shape(self) -> Shape:
-        return Size(self.array.shape)
-
-    @property
-    def ndim(self) -> int:
-        return self.array.ndim
+        return Size(self._shape)
 
     @property
     def size(self) -> Numel:
@@ -132,7 +130,7 @@ class Tensor:
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("a tensor without axes has no length; use .item()")
-        return self.shape[0]
+        return self._shape[0]
 
     def __repr__(self) -> str:
         values = np.array2string(current(self).array, separator=", ", prefix="Tensor(")
@@ -240,12 +238,12 @@ class Fresh(Tensor):
 class Valueless(Tensor):
     """A tensor of which only the shape and the dtype are known."""
 
-    shape: Shape = ()
+    _shape: Shape = ()
     dtype: np.dtype = np.dtype(np.float32)
-    ndim: int = 0
+    ndim = cast(int, property(lambda x: len(x._shape)))
 
     def __init__(self, shape: Shape, dtype: np.dtype) -> None:
-        self.shape, self.dtype, self.ndim = Size(shape), dtype, len(shape)
+        self._shape, self.dtype = shape, dtype
 
 
 class Overwritten(Valueless):
@@ -262,7 +260,7 @@ class Overwritten(Valueless):
 def as_of(moment: int, x: Tensor) -> Tensor:
     """`x`, if it still holds what it held at that moment."""
     lost = x.writes is not None and x.writes.last > moment and not x.abstract
-    return Overwritten(x.shape, x.dtype) if lost else x
+    return Overwritten(x._shape, x.dtype) if lost else x
 
 
 def checked(array: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Op, Tensor
+from tensorlite.autograd.inplace import update
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.storage import current
 from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, as_of, as_tensor, wrap
@@ -69,8 +70,10 @@ def compile_function(
             outputs = call.outputs()
         results = outputs[: len(outputs) - len(tape.updated)]
         for traced, x, values in zip(tape.updated, updated, outputs[len(results) :], strict=True):
-            with mode.set("grad_enabled", mode.grad_enabled and traced in tape.with_gradient):
+            if traced in tape.with_gradient:
                 x.copy_(values)
+            else:
+                update(x, values)
         return tuple(results) if tape.returns_tuple else results[0]
 
     return compiled

@@ -30,14 +30,14 @@ class Signature:
     def __init__(self, tape: Tape) -> None:
         self.tape, self.leaves = tape, list[Tensor]()
         numbers = {x: number for number, x in enumerate(tape.inputs)}
-        graph: list[Any] = [(x.shape, x.dtype, type(x)) for x in tape.inputs]
+        graph: list[Any] = [(x._shape, x.dtype, type(x)) for x in tape.inputs]
         own_ops: dict[Hashable, Hashable] = {}
 
         def number(x: Tensor) -> int:
             if x not in numbers:
                 numbers[x] = len(numbers)
                 self.leaves.append(x)
-                graph.append((x.shape, x.dtype, type(x), x.requires_grad))
+                graph.append((x._shape, x.dtype, type(x), x.requires_grad))
             return numbers[x]
 
         for y in cast(list[Placeholder], tape.computed):

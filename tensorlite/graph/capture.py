@@ -35,7 +35,7 @@ class Placeholder(Valueless):
     abstract = True
 
     def __init__(self, spec: Spec, requires_grad: bool = False, line: str = "", pickled: bytes = b"") -> None:
-        super().__init__(*spec)
+        self._shape, self.dtype = spec
         self.requires_grad, self.line, self.pickled = requires_grad, line, pickled
 
     @property
@@ -126,7 +126,7 @@ def _infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tens
     if not op.built_in:
         return Placeholder(op.infer(*map(spec_of, inputs), **settings), line=users_line())
     pickled = pickle.dumps(settings) if settings else b""
-    return Placeholder(_inferred(op, pickled, *[(x.shape, x.dtype) for x in inputs]), False, users_line(), pickled)
+    return Placeholder(_inferred(op, pickled, *[(x._shape, x.dtype) for x in inputs]), False, users_line(), pickled)
 
 
 @contextmanager

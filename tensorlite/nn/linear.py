@@ -50,7 +50,7 @@ def add_bias(x: Tensor, bias: Operand | None) -> Tensor:
     """Add one number to each channel, which is axis 1."""
     if bias is None:
         return x
-    if (bias := as_tensor(bias)).shape != x.shape[1:2]:
+    if (bias := as_tensor(bias))._shape != x._shape[1:2]:
         raise ShapeError(f"a bias for outputs of shape {x.shape} must have shape {x.shape[1:2]}, not {bias.shape}")
     return _add_bias(x, bias)
 
@@ -58,11 +58,11 @@ def add_bias(x: Tensor, bias: Operand | None) -> Tensor:
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     """input (..., in) @ weight (out, in)ᵀ + bias (out,)."""
     x, weight = as_tensor(input), as_tensor(weight)
-    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+    if weight.ndim != 2 or x._shape[-1:] != weight._shape[1:]:
         raise ShapeError(f"a linear layer with weights {weight.shape} needs (..., {weight.shape[-1]}), not {x.shape}")
-    *batch, features = x.shape
+    *batch, features = x._shape
     y = add_bias(_linear(x.reshape(math.prod(batch), features), weight), bias)
-    return y.reshape((*batch, weight.shape[0]))
+    return y.reshape((*batch, len(weight)))
 
 
 class Linear(Module):

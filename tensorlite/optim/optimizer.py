@@ -218,7 +218,8 @@ def _slot(state: dict[str, Any], name: str, weights: np.ndarray, initial: float)
     """A running value's array, laid out as the weights are."""
     if not isinstance(own := state.get(name), Tensor) or own.dtype != weights.dtype:
         own = state[name] = wrap(np.full_like(weights, initial if own is None else values_of(own)))
-    note_write(own)
+    if own.storage is not None:
+        note_write(own)
     return values_of(own)
 
 

@@ -71,13 +71,13 @@ def _onnx_scatter(w: Graph, values: str, *arrays: str, key: tuple, shape: Shape)
 
 
 def _is_basic(x: Tensor, *arrays: Tensor, key: tuple) -> bool:
-    return not arrays and np.ndarray not in map(type, key) and bool not in map(type, key)
+    return not arrays and {np.ndarray, bool}.isdisjoint(map(type, key))
 
 
 gather_op: Primitive = Primitive(
     "index",
     lambda x, *arrays, key: x[_fill(key, arrays)],
-    lambda g, y, x, *arrays, key: _scatter(g, *arrays, key=key, shape=x.shape),
+    lambda g, y, x, *arrays, key: _scatter(g, *arrays, key=key, shape=x._shape),
     onnx=Onnx(lambda w, *inputs, key: w.pick(*inputs), booleans=True, indices=slice(1, None), resizes=True),
     view=ViewRules(lambda x, values, key: _put(x, values, key=key), _is_basic),
     add_rule=_add_slice,
@@ -125,7 +125,9 @@ check_indices = Primitive("check_indices", _check_indices, onnx=UNCHANGED, mixes
 @method("__getitem__")
 def index(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, for any index that NumPy takes."""
-    first, rest = _stages(key)
+    if SIMPLE.issuperset(map(type, parts := key if isinstance(key, tuple) else (key,))):
+        return gather_op(x, key=parts)
+    first, rest = _stages(parts)
     return _gather(x if first is ... else _gather(x, first), rest)
 
 
@@ -136,8 +138,7 @@ def _gather(x: Tensor, key: Any) -> Tensor:
 
 def _stages(key: Any) -> tuple[Any, tuple[Any, ...]]:
     """An index as two, to apply in turn. In `x[0, :, [1, 2]]` PyTorch takes `x[0]` first, which NumPy does not."""
-    parts = key if isinstance(key, tuple) else (key,)
-    if all(type(part) in SIMPLE for part in parts):
+    if SIMPLE.issuperset(map(type, parts := key if isinstance(key, tuple) else (key,))):
         return ..., parts
     parts = tuple(map(_as_part, parts))
     spans = [part.ndim if _is_mask(part) else int(part is not None) for part in parts]

@@ -46,7 +46,7 @@ _matmul = Primitive(
 def matmul(a: Operand, b: Operand) -> Tensor:
     """`a @ b` as in NumPy: leading axes broadcast, and a vector is a row on the left and a column on the right."""
     a, b = as_tensor(a), as_tensor(b)
-    left, right = a.shape, b.shape
+    left, right = a._shape, b._shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ShapeError(f"cannot multiply {left} by {right}: the first needs as many columns as the second has rows")
     if len(left) == 1:

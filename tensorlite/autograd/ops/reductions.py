@@ -37,7 +37,7 @@ def _reduced_shape(shape: Shape, axis: Shape, keepdims: bool) -> Shape:
 
 
 def _count(x: Tensor, axis: Shape) -> int:
-    return math.prod(x.shape[position] for position in axis)
+    return math.prod(x._shape[position] for position in axis)
 
 
 def _restore(reduced: Tensor, x: Tensor, axis: Shape) -> Tensor:

@@ -13,7 +13,6 @@ from tensorlite.autograd.onnx import Onnx
 from tensorlite.autograd.ops.dtypes import clone
 from tensorlite.autograd.primitive import Primitive, method, numpy_function, set_method
 from tensorlite.autograd.spellings import spelled
-from tensorlite.autograd.storage import lineage
 from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
 from tensorlite.axes import Axes, Shape, integers, resolve_axes, sizes
 from tensorlite.errors import ShapeError
@@ -36,16 +35,19 @@ def _reversing(count: int) -> tuple[int, ...]:
 
 def _layout(x: Tensor) -> np.ndarray:
     """An empty array with the strides that `x` has in PyTorch, where no kernel chooses another layout."""
-    *views, root = lineage(x)
-    array = np.empty(root.shape, bool)
-    for base in (view.base for view in reversed(views)):
-        array = np.asarray(base.op.forward(array.reshape(base.shape), **base.settings))
+    pending = []
+    while x.base is not None and x.base.layout is None:
+        pending.append(x.base)
+        x = x.base.parent
+    array = np.empty(x.shape, bool) if x.base is None else x.base.layout
+    for base in reversed(pending):
+        array = base.layout = np.asarray(base.op.forward(array.reshape(base.shape), **base.settings))
     return array
 
 
 def _reshapes_without_copy(x: Tensor, shape: Shape) -> bool:
     try:
-        return x.base is None or np.reshape(_layout(x), shape, copy=False) is not None
+        return x.base is None or _layout(x).reshape(shape, copy=False) is not None
     except ValueError:
         return False
 
@@ -59,7 +61,7 @@ def _unbroadcast(x: Tensor, values: Tensor, shape: Shape) -> Tensor:
 _reshape: Primitive = Primitive(
     "reshape",
     lambda x, shape: x.reshape(shape),
-    lambda g, y, x, shape: _reshape(g, shape=x.shape),
+    lambda g, y, x, shape: _reshape(g, shape=x._shape),
     shape=lambda x, shape: shape,
     onnx=Onnx(lambda w, x, shape: w.reshape(x, w.result_shapes), booleans=True, resizes=True),
     linear=True,
@@ -88,11 +90,11 @@ broadcast_op: Primitive = Primitive(
 def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
     x = as_tensor(x)
     shape = wanted = integers(shape)
-    if shape == x.shape:
+    if shape == x._shape:
         return x
     if wanted.count(-1) == 1 and (known := -math.prod(wanted)):
         shape = tuple(math.prod(x.shape) // known if size == -1 else size for size in wanted)
-    if math.prod(shape) != math.prod(x.shape) or (shape and min(shape) < 0):
+    if math.prod(shape) != math.prod(x._shape) or (shape and min(shape) < 0):
         raise ShapeError(f"cannot reshape {x.shape}, which has {x.size:,} elements, to {wanted}")
     y = _reshape(x, shape=shape)
     if y.base is None and mode.following and not y.abstract and np.may_share_memory(y.array, x.array):
