@@ -11,6 +11,7 @@ from tensorlite.autograd import Tensor
 from tensorlite.autograd.differentiation import leaves_of, map_nested
 from tensorlite.compiler.compiled import compile_function
 from tensorlite.errors import CaptureError
+from tensorlite.graph.context import shown_for_now
 from tensorlite.graph.surroundings import PLAIN, Surroundings
 from tensorlite.nn import Module
 
@@ -61,7 +62,7 @@ class CompiledModule(Module):
         def call(tensors: tuple[Tensor, ...]) -> list[Tensor]:
             given, named = _filled((inputs, keywords), tensors)
             returned.append(module(*given, **named))
-            self._surroundings.refuse_kept_results(before)
+            self._surroundings.refuse_kept_results(before, but=shown_for_now())
             if not all(x is None or isinstance(x, (Tensor, np.ndarray, *PLAIN)) for x in leaves_of(returned)):
                 raise CaptureError("it returns something else than tensors in tuples, lists and dicts")
             return _tensors_in(returned)

@@ -63,6 +63,9 @@ class Op:
         return f"<op {self.name}>"
 
     def __call__(self, *operands: Operand, **settings: Any) -> Tensor:
+        if "out" in settings and self.built_in:
+            out = settings.pop("out")
+            return self(*operands, **settings) if out is None else out.copy_(self(*operands, **settings))
         if len(inputs := as_inputs(self, operands)) > self.most_inputs:
             raise TypeError(f"{self.name} takes {self.most_inputs} tensors, not {len(inputs)}")
         try:
@@ -144,7 +147,7 @@ def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Ten
         y = pending.pop()
         if y not in stop:
             for x in y.inputs:
-                if x.serial > y.serial:
+                if x.serial > y.serial or x.original:
                     x = storage.as_it_was(x, y)
                 if x not in found:
                     found[x] = None

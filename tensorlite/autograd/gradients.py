@@ -12,6 +12,7 @@ from tensorlite.autograd.engine import backpropagate, history
 from tensorlite.autograd.modes import enable_grad, mode, no_grad, plain_numpy
 from tensorlite.autograd.ops.dtypes import clone
 from tensorlite.autograd.primitive import method, set_method
+from tensorlite.autograd.releasing import release
 from tensorlite.autograd.storage import current, is_variable
 from tensorlite.autograd.tensor import Constant, Fresh, Operand, Tensor, as_tensor, values_of, wrap
 from tensorlite.errors import CaptureError, ShapeError, UsageError
@@ -25,7 +26,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _gradients(
-    outputs: Several, cotangents: Any, inputs: list[Tensor] | None, create_graph: bool
+    outputs: Several, cotangents: Any, inputs: list[Tensor] | None, create_graph: bool, retain_graph: bool | None
 ) -> dict[Tensor, Tensor]:
     """Those of the `inputs`, or of all the leaves."""
     ends, seeds = [*map(current, _listed(outputs))], dict[Tensor, Tensor]()
@@ -33,7 +34,10 @@ def _gradients(
         for y, given in zip(ends, [None] * len(ends) if cotangents is None else _listed(cotangents), strict=True):
             seeds[y] = seeds[y] + _seed(y, given) if y in seeds else _seed(y, given)
         order = history(ends)
-        return backpropagate(order, seeds, set(filter(is_variable, order) if inputs is None else inputs))
+        gradients = backpropagate(order, seeds, set(filter(is_variable, order) if inputs is None else inputs))
+    if not (retain_graph or create_graph or mode.recordings):
+        release(order)
+    return gradients
 
 
 def _seed(y: Tensor, given: Operand | None) -> Tensor:
@@ -53,7 +57,7 @@ def backward(
 ) -> None:  # fmt: skip
     """Add the gradient of `(tensors * grad_tensors).sum()` to `.grad` of each leaf, or of the `inputs`."""
     wanted = None if inputs is None else [*map(current, _listed(inputs))]
-    gradients, taken = _gradients(tensors, grad_tensors, wanted, create_graph), set()
+    gradients, taken = _gradients(tensors, grad_tensors, wanted, create_graph, retain_graph), set()
     for leaf, gradient in gradients.items():
         _accumulate(leaf, gradient, own=isinstance(gradient, Fresh) and gradient not in taken)
         taken.add(gradient)
@@ -89,7 +93,7 @@ def grad(
         )
     if not all(x.requires_grad for x in wanted):
         raise UsageError("an input does not require a gradient; call its requires_grad_() before the forward pass")
-    gradients = _gradients(outputs, grad_outputs, wanted, create_graph)
+    gradients = _gradients(outputs, grad_outputs, wanted, create_graph, retain_graph)
     if (unused := [at for at, x in enumerate(wanted) if x not in gradients]) and not (
         allow_unused or materialize_grads
     ):

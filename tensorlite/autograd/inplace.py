@@ -185,7 +185,7 @@ def offering_inplace(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return offering
 
 
-@method("copy_ fill_")
+@method("copy_")
 def _copy(x: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     if x.requires_grad and mode.grad_enabled:
         return put(x, ..., src)
@@ -259,6 +259,7 @@ def _set_data(x: Tensor, values: Operand) -> None:
 set_method("requires_grad_", requires_grad_)
 set_method("detach_", detach_)
 set_method("data", property(_data, _set_data))
+set_method("fill_", lambda x, value: x.copy_(value))
 set_method("zero_", lambda x: x.fill_(0))
 set_method("unsqueeze_", lambda x, dim: _reshape_in_place(x, lambda old: old.unsqueeze(dim)))
 set_method("squeeze_", lambda x, dim=None: _reshape_in_place(x, lambda old: old.squeeze(dim)))

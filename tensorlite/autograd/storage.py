@@ -161,8 +161,8 @@ def become(x: Tensor, result: Tensor) -> None:
 
 
 def as_it_was(x: Tensor, reader: Tensor) -> Tensor:
-    """`x` was changed in place after `reader` read it. From now on the reader remembers the version that it read."""
-    old = x
+    """What `reader` read, though `x` has since been changed in place or released. From now on it remembers that."""
+    old = x if x.original is None or (alive := x.original()) is None else alive
     while old.serial > reader.serial:
         old = old.earlier
     reader.inputs = tuple([old if one is x else one for one in reader.inputs])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import warnings
@@ -14,7 +15,7 @@ from numpy.typing import DTypeLike
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.storage import current, expose
 from tensorlite.axes import Shape, Size
-from tensorlite.errors import CaptureError, UsageError
+from tensorlite.errors import CaptureError, UsageError, lacking
 
 if TYPE_CHECKING:
     from tensorlite.autograd.engine import Op
@@ -71,6 +72,7 @@ class Tensor:
     serial: int = 0  # results with a history are numbered from 1, in the order they are computed
     hooks: Sequence[Callable[[Tensor], Tensor | None]] = ()  # each is given its gradient, and may replace it
     retains_grad: bool = False
+    original: Any = None  # if it stands for a result whose values were released, a weak reference to that
 
     storage: Any = None  # a Storage, once it is shared or changed
     writes: Any = None  # and the Writes of its memory
@@ -135,6 +137,9 @@ class Tensor:
     def __repr__(self) -> str:
         values = np.array2string(current(self).array, separator=", ", prefix="Tensor(")
         return f"Tensor({values}, dtype={self.dtype}{', requires_grad=True' if self.requires_grad else ''})"
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(_why_lacking(name))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle has the values and the user's own attributes, but no history, and shares nothing."""
@@ -216,7 +221,12 @@ class Tensor:
 
         def __getitem__(self, key: Any) -> Tensor: ...
         def __setitem__(self, key: Any, value: Operand) -> None: ...
-        def __getattr__(self, name: str) -> Any: ...
+
+
+@functools.lru_cache(256)
+def _why_lacking(name: str) -> str:
+    """Finding the nearest names is slow, and other libraries ask for the same ones again and again."""
+    return str(lacking("Tensor", name, vars(Tensor)))
 
 
 class Constant(Tensor):

@@ -37,3 +37,9 @@ def shard_context(key: Operand) -> Iterator[ShardContext]:
     finally:
         for attributes, name, buffer in context.assigned.values():
             attributes[name] = buffer
+
+
+def shown_for_now() -> set[Tensor]:
+    """The new values that modules have in place of their buffers, until this pass ends."""
+    assigned = mode.scope.assigned.values() if isinstance(mode.scope, ShardContext) else ()
+    return {attributes[name] for attributes, name, _ in assigned}

@@ -13,7 +13,7 @@ import sys
 import threading
 import types
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -68,9 +68,9 @@ class Surroundings:
     def changed(self, since: Snapshot | None = None) -> bool:
         return any(self.changes(since))
 
-    def refuse_kept_results(self, since: Snapshot) -> None:
+    def refuse_kept_results(self, since: Snapshot, but: Container[Tensor] = ()) -> None:
         """A placeholder that outlives its trace has no values."""
-        if any(_holds_result(holder.read()) for holder, _ in self.changes(since)):
+        if any(_holds_result(holder.read(), but) for holder, _ in self.changes(since)):
             raise CaptureError("a forward pass that keeps a result for later cannot be captured")
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -223,10 +223,12 @@ class Surroundings:
         return self._hold(owner, lambda: [_attribute(owner, name) for name in names], write) if names else []
 
 
-def _holds_result(value: Any, depth: int = 3) -> bool:
+def _holds_result(value: Any, but: Container[Tensor], depth: int = 3) -> bool:
     if isinstance(value, list | tuple | dict) and depth:
-        return any(_holds_result(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Tensor) and value.abstract
+        return any(
+            _holds_result(item, but, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
+        )
+    return isinstance(value, Tensor) and value.abstract and value not in but
 
 
 def _same(new: Any, old: Any) -> bool:

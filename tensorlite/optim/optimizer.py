@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import functools
 import math
 import weakref
@@ -25,21 +26,9 @@ from tensorlite.optim.schedules import Schedule
 from tensorlite.optim.update import Table, Update
 
 WHOLE_OPTIMIZER = ("schedule", "warmup", "l1", "l2", "clip_norm")
-# Keys of a group that change no number: labels, and PyTorch's choices of implementation.
-INERT = (
-    "params",
-    "name",
-    "param_names",
-    "initial_lr",
-    "max_lr",
-    "min_lr",
-    "base_momentum",
-    "max_momentum",
-    "foreach",
-    "fused",
-    "capturable",
-)
-OFF = ("differentiable", "decoupled_weight_decay")  # which PyTorch saves, and which are taken if they change nothing
+DECOUPLED = "decoupled_weight_decay"  # PyTorch saves it with Adam and AdamW, which here are two classes
+# PyTorch's choices of implementation, which change no number.
+INERT = ("foreach", "fused", "capturable", "differentiable")
 
 required = object()  # the default of an option that each group must give, in subclasses written for PyTorch
 _tables: weakref.WeakKeyDictionary[Optimizer, Table] = weakref.WeakKeyDictionary()  # so that an optimizer pickles
@@ -77,6 +66,8 @@ class Optimizer:
         if self.rule is None:
             self.defaults = dict(options.get("defaults", lr) or {})
         else:
+            for name in options.keys() - {*_options(self.rule), *INERT, DECOUPLED}:
+                raise _no_option(self, name)
             options |= zip(self.positional, given, strict=False)
             self.defaults = {"lr": self.rule.default_rate if lr is None else lr, **asdict(self.rule()), **options}
             if "beta1" in self.defaults:
@@ -199,10 +190,10 @@ class Optimizer:
                 raise UsageError(f"{name} acts on all parameters together; give it to the optimizer, not to a group")
             if (
                 name not in known
-                and name not in INERT
-                and (name not in OFF or group[name] not in (False, self.rule.decoupled))
+                and _looks_like_option(name)
+                and (name, group[name]) != (DECOUPLED, self.rule.decoupled)
             ):
-                raise UsageError(f"{type(self).__name__} has no option {name!r}; choose from {', '.join(known)}")
+                raise _no_option(self, name)
         if not 0 <= group["lr"] < math.inf:
             raise UsageError(f"the learning rate must be finite and 0 or more, not {group['lr']}")
         betas = dict(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))
@@ -212,6 +203,19 @@ class Optimizer:
 @functools.cache
 def _options(rule: type[rules.Rule]) -> list[str]:
     return ["lr", *asdict(rule()), *(["betas"] if hasattr(rule, "beta1") else []), "maximize"]
+
+
+@functools.cache
+def _looks_like_option(name: str) -> bool:
+    """A group may carry anything of the user's, but a misspelt option, or another optimizer's, would do nothing."""
+    every = {option for rule in rules.RULES.values() for option in _options(rule)}
+    return name == DECOUPLED or bool(difflib.get_close_matches(name, [*every, "learning_rate"], cutoff=0.85))
+
+
+def _no_option(optimizer: Optimizer, name: str) -> UsageError:
+    return UsageError(
+        f"{type(optimizer).__name__} has no option {name!r}; choose from {', '.join(_options(optimizer.rule))}"
+    )
 
 
 def _slot(state: dict[str, Any], name: str, weights: np.ndarray, initial: float) -> np.ndarray:

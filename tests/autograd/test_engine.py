@@ -184,14 +184,14 @@ MATRIX = variable(np.ones((2, 3)))
         (lambda: tl.pad(MATRIX, -1), ShapeError, "from 0 up"),
         (lambda: tl.einsum("ij,jk", MATRIX, MATRIX), ShapeError, "j is 3 and 2"),
         (lambda: tl.einsum("ij->ik", MATRIX), ShapeError, "do not fit"),
-        (lambda: MATRIX[MATRIX], IndexError, "integers or booleans"),
+        (lambda: MATRIX[MATRIX], IndexError, "integers, slices and booleans"),
         (lambda: MATRIX & MATRIX, TypeError, "boolean"),
         (lambda: MATRIX.backward(), ShapeError, "cotangent"),
         (lambda: MATRIX.backward(np.ones(3)), ShapeError, r"\(3,\)"),
         (lambda: MATRIX.detach().sum().backward(), UsageError, "requires_grad"),
         (lambda: tl.grad(tl.exp)(MATRIX), ShapeError, "single number"),
         (lambda: tl.grad(tl.exp, 1)(1.0), UsageError, "argnums"),
-        (lambda: variable([1, 2]), UsageError, "only floats"),
+        (lambda: tl.tensor([1], requires_grad=True), UsageError, "only a tensor of floats"),
         (lambda: tl.Tensor(["a"]), UsageError, "holds float32"),
         (lambda: tl.Op("bad", np.sum, lambda g, y, x: g)(MATRIX).backward(), ShapeError, "rule of bad returned"),
         (lambda: tl.Op("bad", np.sum, lambda g, y, x: 1.0)(MATRIX).backward(), TypeError, "write it in ops"),
@@ -243,3 +243,21 @@ def test_a_tensor_converts_and_prints_like_an_array():
         assert not np.shares_memory(np.array(MATRIX), MATRIX.numpy())
     assert np.allclose(MATRIX, 1) and np.shape(MATRIX) == (2, 3) and len(list(MATRIX)) == 2
     assert f"{MATRIX.sum():.2f} {MATRIX[0]}" == "6.00 Tensor([1., 1., 1.], dtype=float64, requires_grad=True)"
+
+
+def test_a_loss_that_is_kept_does_not_keep_its_activations_and_can_be_differentiated_again():
+    w = variable(np.linspace(-1, 1, 2000))
+    kept = (w * 3).tanh()
+    hidden = (kept * kept).relu_()
+    watched, loss = weakref.ref(hidden.numpy()), (hidden * hidden).sum()
+    del hidden
+    loss.backward()
+    first = w.grad.numpy().copy()
+    assert watched() is None
+    np.testing.assert_allclose(tl.autograd.grad(loss, kept)[0].numpy(), 4 * kept.numpy() ** 3)
+    del kept
+    loss.backward()
+    assert np.array_equal(w.grad.numpy(), 2 * first)
+    w.detach().zero_()
+    with pytest.raises(UsageError, match="changed in place"):
+        loss.backward()

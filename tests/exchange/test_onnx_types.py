@@ -47,7 +47,7 @@ class Expressions(nn.Module):
         names = {"tl": tl, "F": F, "a": values[:, :, None], "b": values[:, None], "square": values.reshape(-1, 4, 4)}
         for text in self.texts:
             y = eval(text, names).reshape(len(images), -1)
-            low_digits = [(y % 1021).float()] if y.dtype.kind == "i" else []  # which float32 would round away
+            low_digits = [(y.long() % 1021).float()] if y.dtype.kind == "i" else []  # which float32 would round away
             yield tl.cat([y.float(), *low_digits], 1)
 
     def forward(self, images):

@@ -54,6 +54,8 @@ r = nn.Conv2d(1, 1, 1, dtype=torch.float64, device="cpu").weight * 0, nn.Embeddi
 twin = pickle.loads(pickle.dumps(nn.Sequential(m, nn.Tanh()))); twin[0].bias.data.zero_(); r = twin(x), m.bias
 t = copy.deepcopy(m.state_dict()); t["bias"] += 1; r = t["bias"], m.bias, copy.deepcopy(m.bias).requires_grad
 m.bias.note = 3; r = m.bias.note, f"{x[0, 0]:.1f} {y[1]}", 2 in y, range(y[1]), x.type(), y.type("torch.FloatTensor")
+o = optim.Adam([{"params": m.parameters(), "lr_scale": 2, "counter": 0}]); m(x).sum().backward(); o.step(); r = m.bias
+most = torch.zeros_like(x, memory_format=torch.preserve_format); torch.max(most, x, out=most); torch.exp(x, out=x); r = most, x
 r = str(torch.device("cuda", 1)), torch.device("cuda:0").index, x.device == torch.device("cpu"), x.is_cuda, x.device.type
 o = optim.SGD(m.parameters(), 0.1, 0.9, 0, 0.1); m(x).sum().backward(); o.step(); o.state[m.bias]["momentum_buffer"].zero_(); o.step(); r = m.bias
 r = [len(batch) for batch in data.DataLoader(range(10), 4, drop_last=True)], list(data.DataLoader([np.ones(2)], None))
@@ -147,7 +149,16 @@ def test_a_state_dict_can_still_be_kept_converted_and_built_on(torch):
 
 
 @pytest.mark.parametrize(
-    "path", ["fft", "nn.Conv3d", "optim.LBFGS", "distributions.Beta", "autograd.profiler", "nn.utils.rnn.pack_sequence"]
+    "path",
+    [
+        "fft",
+        "ones(1).svd",
+        "nn.Conv3d",
+        "optim.LBFGS",
+        "distributions.Beta",
+        "autograd.profiler",
+        "nn.utils.rnn.pack_sequence",
+    ],
 )
 def test_a_missing_name_says_where_pytorch_ends(path):
     with pytest.raises(AttributeError, match="the rest needs PyTorch itself"):

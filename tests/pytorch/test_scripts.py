@@ -66,6 +66,7 @@ def borrow_randomness(torch, patch):
     patch(torch.nn.functional, "dropout", lambda x, p, training, inplace=False: x * mask(x, p, training))
     patch(torch.utils.data.dataset, "randperm", torch.randperm)
     patch(torch.utils.data.RandomSampler, "__iter__", lambda self: iter(tl.randperm(len(self)).tolist()))
+    patch(torch.backends, "__allow_nonbracketed_mutation_flag", True)  # which importing its op database clears
     patch(torch, "manual_seed", tl.manual_seed)
     patch(torch, "compile", lambda model, backend: model)  # whose import alone takes longer than all the scripts
 

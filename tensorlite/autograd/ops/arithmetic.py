@@ -50,7 +50,7 @@ negative = neg = Elementwise(
     onnx=Onnx("Neg", overflows=True),
     linear=True,
 )
-sign = Elementwise("sign", np.sign, method="sign sign_", onnx="Sign")
+sign = Elementwise("sign", np.sign, method="sign sign_ sgn sgn_", onnx="Sign")
 abs = Elementwise("abs", np.abs, lambda g, y, x: g * sign(x), method="abs abs_ __abs__", onnx="Abs")
 numpy_function(np.fabs)(abs)
 sqrt = Elementwise("sqrt", np.sqrt, lambda g, y, x: g / (y + y), method="sqrt sqrt_", onnx="Sqrt")

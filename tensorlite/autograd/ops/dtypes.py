@@ -16,10 +16,10 @@ from tensorlite.autograd.tensor import DTYPES, Operand, Tensor, as_tensor, defau
 from tensorlite.errors import UsageError
 
 __all__ = [
-    "bfloat16", "bool", "clone", "detach", "device", "double", "dtype", "e", "finfo", "float", "float16", "float32",
-    "float64", "get_default_device", "get_default_dtype", "half", "iinfo", "inf", "int", "int8", "int16", "int32",
-    "int64", "is_floating_point", "is_tensor", "long", "nan", "pi", "set_default_device", "set_default_dtype", "short",
-    "uint8",
+    "bfloat16", "bool", "channels_last", "clone", "contiguous_format", "detach", "device", "double", "dtype", "e",
+    "finfo", "float", "float16", "float32", "float64", "get_default_device", "get_default_dtype", "half", "iinfo",
+    "inf", "int", "int8", "int16", "int32", "int64", "is_floating_point", "is_tensor", "long", "nan", "pi",
+    "preserve_format", "set_default_device", "set_default_dtype", "set_default_tensor_type", "short", "uint8",
 ]  # fmt: skip
 
 TYPE_NAMES = {
@@ -171,6 +171,10 @@ def set_default_dtype(d: Any) -> None:
     defaults.float = wanted
 
 
+def set_default_tensor_type(t: Any) -> None:
+    set_default_dtype(dtype_among(t))
+
+
 def get_default_dtype() -> np.dtype:
     return defaults.float
 
@@ -192,13 +196,14 @@ float32, float64, int64, int32, int16, int8, uint8, bool = map(np.dtype, TYPE_NA
 float, double, long, int, short = float32, float64, int64, int32, int16
 float16 = half = np.dtype(np.float16)  # scripts name these two, though no tensor can have them
 bfloat16 = "bfloat16"
+preserve_format, contiguous_format, channels_last = "preserve", "contiguous", "channels last"  # kernels choose anyway
 
 _BY_METHOD = {"float": float, "double": double, "long": long, "int": int, "short": short, "byte": uint8, "bool": bool}
 for _name, _dtype in (_BY_METHOD | {"half": half}).items():
     set_method(_name, lambda x, own=_dtype: astype(x, own))
 for _name in DEVICES:
     set_method(f"is_{_name}", _name == "cpu")
-set_method("cpu", lambda x: x)
+method("cpu __pos__")(lambda x: x)
 set_method("pin_memory", lambda x: x)
 set_method("cuda", lambda x, *given, **named: on_cpu("cuda"))
 set_method("device", device())

@@ -217,7 +217,7 @@ def _extreme(name: str, reduce: Callable[..., Tensor], position: Callable[..., T
     def extreme(x: Operand, *given: Any, **options: Any) -> Any:
         """The extreme; along one `dim`, (values, indices); with `axis=`, the values; of two tensors, of each pair."""
         if isinstance(first := given[0] if given else options.get("dim", options.get("other")), (Tensor, np.ndarray)):
-            return pairwise(x, first)
+            return pairwise(x, first, *given[1:], **{name: one for name, one in options.items() if name != "other"})
         if not isinstance(first, (int, np.integer)):
             return reduce(x, *given, **options)
         indices = position(x, *given, **options)

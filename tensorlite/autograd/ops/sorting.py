@@ -28,7 +28,7 @@ _argsort = Primitive(
 @numpy_function(np.argsort, only_for_gradient=True)
 @method()
 @spelled
-def argsort(x: Operand, axis: int | None = -1, descending: bool = False) -> Tensor:
+def argsort(x: Operand, axis: int | None = -1, descending: bool = False, stable: bool = True) -> Tensor:
     x, axis = one_axis(x, axis)
     return x.shape[axis] - 1 - flip(_argsort(flip(x, axis), axis=axis), axis) if descending else _argsort(x, axis=axis)
 
