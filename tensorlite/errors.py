@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from tensorlite.shell import worded
+
 __all__ = [
     "CaptureError", "DataError", "DivergedError", "RunError", "ScheduleError", "ShapeError", "StateError",
     "TensorliteError", "UsageError",
@@ -20,6 +22,9 @@ class TensorliteError(Exception):
     """The base of them all. The command line prints the message and exits with `exit_code`."""
 
     exit_code = 2
+
+    def __str__(self) -> str:
+        return worded(super().__str__())
 
 
 class UsageError(TensorliteError, ValueError):

@@ -41,9 +41,14 @@ class Setting:
     convert: Callable[[Any], Any] | None = None  # for other forms that Python and TOML may give
     stays: bool = False  # with the weights, also in a new run that starts from them
     names_part: bool = False  # `tl.fit` may be given an object instead, which a resume must be given again
+    common: bool = False  # on the first screen of the help, which shows its first sentence
     name: str = ""  # these three come from the field
     kind: type = str
-    group: str = ""
+    topic: str = ""
+
+    @property
+    def placeholder(self) -> str:
+        return self.metavar or {int: "N", float: "X", str: "TEXT", bool: ""}[self.kind]
 
     def checked(self, value: Any) -> Any:
         """Return `value` as the plain type that the setting has, or refuse it."""
@@ -89,13 +94,13 @@ def setting(default: Any, text: str, within: str = "", **facts: Any) -> Any:
 class Group:
     """Settings that belong together. Its functions are given whole configurations."""
 
-    title: ClassVar[str]  # in --help
+    topic: ClassVar[str]  # of the help
 
     @classmethod
     def settings(cls) -> dict[str, Setting]:
         return {
             each.name: replace(
-                each.metadata["setting"], name=each.name, kind=(get_args(each.type) or [each.type])[0], group=cls.title
+                each.metadata["setting"], name=each.name, kind=(get_args(each.type) or [each.type])[0], topic=cls.topic
             )
             for each in fields(cls)
         }

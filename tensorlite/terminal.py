@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterable
 from typing import IO, Any
@@ -16,19 +15,6 @@ from rich.text import Text
 STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def quoted(word: str) -> str:
-    """A word of a command, as this system's shell reads it. Double quotes serve both cmd and PowerShell."""
-    if sys.platform != "win32":
-        return shlex.quote(word)
-    if re.fullmatch(r"[\w+=:./\\-]+", word):
-        return word
-    return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""') + '"'
-
-
-def command_line(words: Iterable[str]) -> str:
-    return " ".join(map(quoted, words))
-
-
 def printable(text: str, keep: str = "") -> str:
     """`text` with control characters, but those in `keep`, written out, so that it cannot steer the terminal."""
     return STEERING.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
@@ -38,7 +24,7 @@ class Terminal(Console):
     """A console on which all that is printed is `printable`, line breaks aside, and nothing is read as markup."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(markup=False, emoji=False, highlight=False, **options)
+        super().__init__(markup=False, emoji=False, highlight=False, force_jupyter=False, **options)
 
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(printable(text, keep="\n\t"), **options)

@@ -3,6 +3,7 @@ import importlib.util
 import os
 import signal
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,9 @@ def no_data_of_the_users(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSORLITE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TENSORLITE_DATA", raising=False)
+        for name in ("COLUMNS", "TENSORLITE_COMMAND"):
+            patch.delenv(name, raising=False)
+        patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)  # so printed commands are short
         yield
 
 

@@ -7,11 +7,13 @@ from typing import Annotated
 
 import typer
 
+from tensorlite import shell
 from tensorlite.cli import (
     data,
     evaluate,
     export,
     figures,
+    help,
     housekeeping,
     plan,
     predict,
@@ -24,22 +26,20 @@ from tensorlite.cli import (
 from tensorlite.cli.console import console, explain, switch
 from tensorlite.errors import TensorliteError, UsageError
 from tensorlite.parallel.launcher import launched_as
-from tensorlite.terminal import command_line
+from tensorlite.shell import command_line
 from tensorlite.version import __version__
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=help.HelpedGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.info.context_settings = {"help_option_names": ["-h", "--help"]}
 
-PANELS: dict[str, list[Callable[..., None]]] = {
-    "Models": [train.train, evaluate.evaluate, predict.predict, teach.teach, export.export, plan.plan],
-    "Experiments": [sweep.sweep, runs.runs, figures.plot, figures.report, watch.watch, runs.query],
-    "Housekeeping": [housekeeping.rename, housekeeping.tag, housekeeping.note, housekeeping.delete],
-}
-PANELS["Experiments"].append(figures.tensorboard)
-for panel, commands in PANELS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(data.app, name="data", rich_help_panel="Models")
+COMMANDS: list[Callable[..., None]] = [
+    train.train, evaluate.evaluate, predict.predict, teach.teach, export.export, plan.plan,
+    sweep.sweep, runs.runs, figures.plot, figures.report, watch.watch, runs.query, figures.tensorboard,
+    housekeeping.rename, housekeeping.tag, housekeeping.note, housekeeping.delete, help.help,
+]  # fmt: skip
+for command in COMMANDS:
+    app.command(cls=help.HelpedCommand)(command)
+app.add_typer(data.app, name="data")
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,21 +52,27 @@ def _print_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, switch("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Train small neural networks on a CPU, fast and exactly reproducibly. Start with: tensorlite train"""
+    """Train neural networks on a CPU, fast and exactly reproducibly.
+
+    $ train --config quick --download
+    """
 
 
 def run(arguments: Sequence[str] | None) -> None:
     """Run a command and exit. A failure that we foresee is one sentence and an exit code, not a traceback."""
+    shell.serving = True
     try:
         _dispatch(arguments)
     except (TensorliteError, OSError, MemoryError) as error:
         console.print(f"Error: {explain(error)}", style="red", soft_wrap=True)
         sys.exit(error.exit_code if isinstance(error, TensorliteError) else 1)
+    finally:
+        shell.serving = False
 
 
 def _dispatch(arguments: Sequence[str] | None) -> None:
     try:
-        app(arguments, prog_name="tensorlite")
+        app(arguments, prog_name=shell.program())
     except SystemExit as exit:
         _release_other_ranks(sys.argv[1:] if arguments is None else arguments, exit.code)
         raise

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -46,6 +47,11 @@ def explain(error: BaseException) -> str:
 def say(text: str = "") -> None:
     """Print a result on stdout, in whole lines. Unlike with `print`, names from files cannot steer the terminal."""
     stdout.print(text, soft_wrap=True)
+
+
+def room() -> int | None:
+    """The columns that a table may take. A file or a pipe has no limit, unless COLUMNS sets one."""
+    return stdout.width if stdout.is_terminal or "COLUMNS" in os.environ else None
 
 
 def print_json(value: Any) -> None:

@@ -10,13 +10,17 @@ from rich.text import Text
 
 from tensorlite.cli.console import JsonOption, notify, print_json, stdout, switch
 from tensorlite.cli.flags import typed_settings, with_settings
+from tensorlite.cli.help import HelpedCommand, HelpedGroup
 from tensorlite.errors import UsageError
+from tensorlite.shell import command
 from tensorlite.terminal import printable
 from tensorlite.training.config import DATA_FORM, SETTINGS, Config
 
 CLIENTS, MOST_SHOWN = Config().shard_count, 20
 
-app = typer.Typer(help="Look at a data set, or download one.", no_args_is_help=True)
+app = typer.Typer(
+    cls=HelpedGroup, help="Look at a data set, or download one.\n\n$ data info photos/", no_args_is_help=True
+)
 
 SourceArgument = Annotated[
     str | None,
@@ -26,7 +30,7 @@ Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Fixes the sample an
 SplitSeed = Annotated[int, typer.Option(metavar="N", min=0, help="Picks the test images of data that has none.")]
 
 
-@app.command()
+@app.command(cls=HelpedCommand)
 @with_settings(*DATA_FORM)
 def info(
     source: SourceArgument = None,
@@ -39,7 +43,11 @@ def info(
     as_json: JsonOption = False,
     **flags: Any,
 ) -> None:
-    """Show a data set's counts, classes, balance and shape, what was assumed in reading it, and any partition."""
+    """Show a data set's counts, classes and shape, and how it was read.
+
+    $ data info photos/
+    $ data info emnist-letters --partition dirichlet:0.5 --clients 10
+    """
     from tensorlite.datasets import load, partitions
     from tensorlite.datasets.dataset import spell
     from tensorlite.reading import transposition_warning
@@ -93,7 +101,7 @@ def _clients_table(clients: list[dict[str, Any]]) -> Table:
     return table
 
 
-@app.command()
+@app.command(cls=HelpedCommand)
 @with_settings(*DATA_FORM)
 def show(
     source: SourceArgument = None,
@@ -106,7 +114,10 @@ def show(
     split_seed: SplitSeed = 0,
     **flags: Any,
 ) -> None:
-    """Draw images from every class with their labels, as the network will see them."""
+    """Draw images of every class, as the network will see them.
+
+    $ data show photos/ --to sheet.png
+    """
     from tensorlite.datasets import balanced_sample, load, preview
     from tensorlite.store.keeping import protect
 
@@ -131,7 +142,7 @@ def show(
     notify(f"Wrote {len(rows)} images to {to}.")
 
 
-@app.command()
+@app.command(cls=HelpedCommand)
 def download(
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="An EMNIST split; one archive of 562 MB holds them all.")
@@ -141,8 +152,11 @@ def download(
         typer.Option("--url", metavar="URL", help="A mirror of that archive. The checksum must still match."),
     ] = None,
 ) -> None:
-    """Fetch a data set into the cache, where train finds it by name."""
+    """Fetch a data set into the cache, where train finds it by name.
+
+    $ data download emnist-letters
+    """
     from tensorlite.datasets.downloads import fetch
 
     stdout.print(str(fetch(name, notify, url=url)), soft_wrap=True)
-    notify(f"To train on it, run: tensorlite train --data {name}")
+    notify(f"To train on it, run: {command('train', '--data', name)}")

@@ -19,7 +19,7 @@ from tensorlite.cli.console import (
     switch,
 )
 from tensorlite.cli.flags import typed_settings, with_settings
-from tensorlite.errors import UsageError
+from tensorlite.errors import TensorliteError, UsageError
 from tensorlite.terminal import printable
 from tensorlite.training.config import DATA_FORM
 
@@ -34,7 +34,7 @@ def evaluate(
     state_file: Annotated[
         Path | None,
         typer.Argument(
-            metavar="STATE_FILE", help="A state, or a run's number, name or folder. Default: the shipped weights."
+            metavar="RUN", help="A run's number, name or folder, last, or a state file. Default: the shipped weights."
         ),
     ] = None,
     data: Annotated[
@@ -53,10 +53,18 @@ def evaluate(
     as_json: JsonOption = False,
     **flags: Any,
 ) -> None:
-    """Score a state on a test split, or on all of new data: in total, by class and by file."""
+    """Score a run on its test split, or on new data.
+
+    It shows the total, each class and the mistakes, and records the score with the run.
+
+    $ evaluate last
+    $ evaluate 2 --data new-photos/
+    """
     from tensorlite.exchange.weights import open_state
     from tensorlite.inference.predictor import load
     from tensorlite.store.housekeeping import find_weights
+    from tensorlite.store.metrics import record_score
+    from tensorlite.store.scores import data_name
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.start.saved_data import as_asked, data_to_score
 
@@ -79,8 +87,16 @@ def evaluate(
     if unanswered := sum(mistake.predicted is None for mistake in score.mistakes):
         cure = "" if single else "; --single takes all of a picture's ink for one"
         notify(f"No letter, or more than one, was found in {unanswered:,} of the pictures, which count as wrong{cure}.")
+    figures = {name: getattr(score, name) for name in ("accuracy", "balanced_accuracy", "loss", "count")}
+    try:
+        record_score(
+            out,
+            state,
+            figures | {"source": printable(dataset.source), "dataset": data_name(dataset.name, dataset.synthetic)},
+        )
+    except TensorliteError as error:
+        notify(f"The score is not recorded: {error}.")
     if as_json:
-        figures = {name: getattr(score, name) for name in ("accuracy", "balanced_accuracy", "loss", "count")}
         for name in ("by_class", "confusions", "mistakes"):
             figures[name] = [each._asdict() for each in getattr(score, name)]
         print_json(figures | {"dataset": dataset.name, "synthetic": dataset.synthetic})

@@ -12,13 +12,19 @@ from tensorlite.errors import UsageError, needing
 
 def export(
     state_file: Annotated[
-        Path, typer.Argument(metavar="STATE_FILE", help="A state, or a run's number, name or folder.")
+        Path, typer.Argument(metavar="RUN", help="A run's number, name or folder, last, or a state file.")
     ],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Ends in .safetensors, .onnx or .state.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Ends in .safetensors (PyTorch), .onnx or .state (hello-dl).")
+    ],
     model: ModelOption = None,
     out: OutOption = Path("runs"),
 ) -> None:
-    """Write a state's weights for PyTorch (.safetensors) or hello-dl (.state), or the whole model as ONNX (.onnx)."""
+    """Write a run's model for PyTorch, ONNX or hello-dl.
+
+    $ export last model.onnx
+    $ export 2 weights.safetensors
+    """
     from tensorlite.exchange import hello_dl, weights
     from tensorlite.store.housekeeping import find_weights
     from tensorlite.store.keeping import protect

@@ -17,7 +17,7 @@ from tensorlite.cli.console import (
     switch,
 )
 from tensorlite.errors import UsageError, needing
-from tensorlite.terminal import quoted
+from tensorlite.shell import quoted
 
 RunsArgument = Annotated[
     list[str] | None, typer.Argument(metavar="RUN", help="Numbers or names of runs or sweeps. Default: all.")
@@ -29,9 +29,13 @@ def plot(
     to: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .pdf, .png or .svg.")] = Path("plot.pdf"),
     metric: Annotated[
         list[str] | None,
-        typer.Option("--metric", "--y", metavar="NAME", help="Such as train/loss; a panel each. Default: accuracy."),
+        typer.Option(
+            "--metric", "--y", metavar="NAME", help="A panel for each; train/loss,loss share one. Default: accuracy."
+        ),
     ] = None,
-    x: Annotated[str, typer.Option("--x", metavar="AXIS", help="steps, samples, time or epochs.")] = "steps",
+    x: Annotated[
+        str, typer.Option("--x", metavar="AXIS", help="steps, samples, time, epochs, or a setting such as lr.")
+    ] = "steps",
     log: Annotated[bool, switch("--log", help="Make the vertical axis logarithmic.")] = False,
     points: Annotated[int, typer.Option(metavar="N", min=1, help="Means in a curve: fewer are smoother.")] = 50,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="A line above the figure.")] = None,
@@ -41,7 +45,13 @@ def plot(
     tag: TagOption = None,
     out: OutOption = Path("runs"),
 ) -> None:
-    """Draw a metric for each group of runs, as the mean over seeds with a band, fit to print."""
+    """Draw curves, or scores against a setting, fit to print.
+
+    Runs that differ only in their seed show as a mean and a deviation.
+
+    $ plot last --metric train/loss,loss --to loss.png
+    $ plot rates --x lr
+    """
     from tensorlite import experiments
 
     if listing:
@@ -77,7 +87,11 @@ def report(
     tag: TagOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write one self-contained HTML page about a run, or about several side by side."""
+    """Write one HTML page about a run, or several side by side.
+
+    $ report
+    $ report 1 3 --to two.html
+    """
     with needing("plot", "the report"):
         from tensorlite.report.html import write_report
     path = to or out / "report.html"
@@ -94,7 +108,10 @@ def tensorboard(
     tag: TagOption = None,
     out: OutOption = Path("runs"),
 ) -> None:
-    """Export the metrics as event files for TensorBoard."""
+    """Export the metrics as event files for TensorBoard.
+
+    $ tensorboard rates
+    """
     from tensorlite import experiments
 
     to = to or out / "tensorboard"

@@ -16,7 +16,7 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
     """Give a command a flag for each of these settings, in place of its `**flags`."""
 
     def decorate(command: Command) -> Command:
-        flags = (one for name in names for one in _flags(SETTINGS[name], in_panel=len(names) == len(SETTINGS)))
+        flags = (one for name in names for one in _flags(SETTINGS[name], by_topic=len(names) == len(SETTINGS)))
         parameters = [*list(inspect.signature(command).parameters.values())[:-1], *flags]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -31,17 +31,17 @@ def typed_settings(flags: dict[str, Any]) -> dict[str, Any]:
     return typed | {name: False for name in SETTINGS if flags.get(f"no_{name}")}
 
 
-def _flags(declared: Setting, in_panel: bool) -> Iterator[inspect.Parameter]:
+def _flags(declared: Setting, by_topic: bool) -> Iterator[inspect.Parameter]:
     """Every flag defaults to None, which tells the ones that were typed from the others."""
     name, kind = declared.name, declared.kind
-    shows_opposite = kind is bool and declared.default is None and not in_panel
+    shows_opposite = kind is bool and declared.default is None and not by_topic
     option = typer.Option(
         flag(name) + f"/{flag(name, on=False)}" * shows_opposite,
         *declared.aliases,
-        help=declared.help + (f" Default: {declared.default}." if declared.default else ""),
-        metavar=declared.metavar or {int: "N", float: "X", str: "TEXT", bool: " "}[kind],
+        help=declared.help + f" Default: {declared.default}." * bool(declared.default),
+        metavar=declared.placeholder or " ",
         show_default=False,
-        rich_help_panel=declared.group if in_panel else None,
+        rich_help_panel=declared.topic if by_topic else None,
     )
     yield _parameter(name, kind, option)
     if kind is bool and not shows_opposite:

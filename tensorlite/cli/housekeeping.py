@@ -14,7 +14,10 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's number 
 def rename(
     run: RunArgument, name: Annotated[str, typer.Argument(metavar="NAME")], out: OutOption = Path("runs")
 ) -> None:
-    """Give a run another name."""
+    """Give a run another name.
+
+    $ rename last baseline
+    """
     from tensorlite.store import housekeeping
 
     notify(f"Renamed {_listed(housekeeping.rename(run, name, out))}.")
@@ -26,7 +29,10 @@ def tag(
     remove: Annotated[bool, switch("--remove", help="Take the tags off.")] = False,
     out: OutOption = Path("runs"),
 ) -> None:
-    """Tag a run. `runs`, `plot` and `report` choose by --tag."""
+    """Tag a run, for the --tag of runs, plot and report.
+
+    $ tag rates paper
+    """
     from tensorlite.store import housekeeping
 
     notify(f"{'Untagged' if remove else 'Tagged'} {_listed(housekeeping.tag(run, *tags, remove=remove, out=out))}.")
@@ -37,7 +43,10 @@ def note(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="It replaces the earlier note; '' removes that.")],
     out: OutOption = Path("runs"),
 ) -> None:
-    """Keep a note with a run."""
+    """Keep a note with a run.
+
+    $ note last "without the blurred photos"
+    """
     from tensorlite.store import housekeeping
 
     notify(f"{'Wrote' if text else 'Removed'} the note on {_listed(housekeeping.note(run, text, out))}.")
@@ -48,7 +57,12 @@ def delete(
     yes: Annotated[bool, switch("--yes", "-y", help="Really delete. Without it, only tell what would go.")] = False,
     out: OutOption = Path("runs"),
 ) -> None:
-    """Remove runs for good: their metrics and their folders of states. Runs that began from them stay."""
+    """Remove runs for good, with their metrics and states.
+
+    Runs that began from them stay.
+
+    $ delete 3 4 --yes
+    """
     from tensorlite.store import database, housekeeping
 
     if not yes:

@@ -28,7 +28,10 @@ def plan(
     as_json: JsonOption = False,
     **flags: Any,
 ) -> None:
-    """Show the peak memory and the extra work of each recomputation policy, without training."""
+    """Show what each recomputation policy saves and costs.
+
+    $ plan --model residual --batch-size 128
+    """
     from tensorlite.compiler.plan import describe_slow
     from tensorlite.cpu.runtime.pool import usable_cores
     from tensorlite.datasets.dataset import MOST_IMAGES

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +16,7 @@ import typer
 from tensorlite.cli.console import JsonOption, ModelOption, OutOption, SingleOption, notify, print_json, say, switch
 from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.errors import DataError, UsageError
+from tensorlite.shell import command
 from tensorlite.terminal import as_cell, printable
 
 if TYPE_CHECKING:
@@ -28,10 +30,14 @@ Origin = dict[str, Any]  # a "file", and perhaps a "row" in it
 def predict(
     images: Annotated[
         list[Path],
-        typer.Argument(metavar="IMAGE", readable=False, help="Pictures, folders of them, or tables of pixels."),
+        typer.Argument(
+            metavar="[RUN] IMAGE",
+            readable=False,
+            help="Pictures, folders of them, or tables of pixels. Before them, the run or the state file to read with.",
+        ),
     ],
     state: Annotated[
-        Path | None, typer.Option(metavar="STATE_FILE", help="The weights to read with. Default: the shipped ones.")
+        Path | None, typer.Option(metavar="RUN", help="Another way to name the run. Default: the shipped weights.")
     ] = None,
     model: ModelOption = None,
     single: SingleOption = False,
@@ -48,7 +54,11 @@ def predict(
     as_json: JsonOption = False,
     **flags: Any,
 ) -> None:
-    """Read handwritten letters from photos or scans or, with a model of other things, name each picture's class."""
+    """Read handwritten letters, or name the class of each picture.
+
+    $ predict photo.jpg
+    $ predict last photos/ --to answers.csv
+    """
     from tensorlite import reading
     from tensorlite.datasets.options import ReadOptions
     from tensorlite.exchange.weights import open_state
@@ -58,6 +68,8 @@ def predict(
     from tensorlite.training.listeners.display import Display
     from tensorlite.training.start.saved_data import as_asked
 
+    if not state:
+        state, images = _run_and_pictures(images, out)
     if to and to.suffix.lower() != ".csv":
         raise UsageError(f"--to writes a CSV file, so end its name with .csv, unlike {to}")
     if to:
@@ -93,6 +105,23 @@ def predict(
         print_json(results)
     if any("error" in each for each in results):
         raise typer.Exit(DataError.exit_code)
+
+
+def _run_and_pictures(paths: list[Path], out: Path) -> tuple[Path | None, list[Path]]:
+    """A run is a state file, a folder with one, or a word that is no file. Then its name may be mistyped."""
+    from tensorlite.store.housekeeping import find_runs
+    from tensorlite.store.state import LAST
+
+    runs = [path for path in paths if path.suffix.lower() in (".safetensors", ".state") or os.path.exists(path / LAST)]
+    if not runs and len(paths) > 1 and not os.path.exists(first := paths[0]):
+        try:
+            runs = [first] * bool(find_runs(str(first), out))
+        except UsageError as error:
+            if not first.suffix:
+                raise UsageError(f"{first} does not exist, and {error}") from None
+    if len(runs) > 1 or runs == paths:
+        raise UsageError(f"give one run and then the pictures, as in `{command('predict', str(runs[0]), 'photos/')}`")
+    return next(iter(runs), None), [path for path in paths if path not in runs]
 
 
 def _read(

@@ -16,12 +16,14 @@ from tensorlite.cli.console import (
     notify,
     print_json,
     print_json_list,
+    room,
     say,
     stdout,
     switch,
 )
 from tensorlite.errors import UsageError
-from tensorlite.terminal import printable, quoted
+from tensorlite.shell import command
+from tensorlite.terminal import printable
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -35,7 +37,7 @@ LATEST_COLUMNS = ("test_",)
 
 def runs(
     wanted: Annotated[
-        list[str] | None, typer.Argument(metavar="RUN", help="Numbers or names. One run is shown in detail.")
+        list[str] | None, typer.Argument(metavar="RUN", help="Numbers, names or last. One run is shown in detail.")
     ] = None,
     group: Annotated[bool, switch("--group", help="Merge the runs that differ only in their seed.")] = False,
     metric: Annotated[str, typer.Option(metavar="accuracy|loss", help="What --group averages.")] = "accuracy",
@@ -50,7 +52,12 @@ def runs(
     as_markdown: Annotated[bool, switch("--markdown", help="Print the table in Markdown.")] = False,
     as_latex: Annotated[bool, switch("--latex", help="Print the table in LaTeX.")] = False,
 ) -> None:
-    """List the runs and the settings that differ between them, merge their seeds, or show one run in detail."""
+    """Compare the runs, merge their seeds, or show one in detail.
+
+    $ runs --sort -accuracy
+    $ runs rates --group
+    $ runs last
+    """
     from tensorlite import experiments
     from tensorlite.report import groups, markup, reproducing, summary
     from tensorlite.store.database import reading
@@ -63,7 +70,7 @@ def runs(
     if not found and (where or tag):
         notify(f"No run in {out} meets these conditions.")
     elif not found:
-        notify(f"There are no runs in {out} yet. Start one with `tensorlite train`, or name a folder with --out.")
+        notify(f"There are no runs in {out} yet. Start one with `{command('train')}`, or name a folder with --out.")
     if group and (as_json or as_csv):
         print_json(found) if as_json else _print_group_csv(found)
     elif as_json or as_csv:
@@ -80,13 +87,13 @@ def runs(
         print(markup.latex(rows) if as_latex else markup.markdown(rows))
         notify(groups.caption(found) if group else summary.CAVEAT)
     elif found and group:
-        print_groups(found)
+        print_groups(found, out)
     elif wanted and len(found) == 1:
         with reading(out) as database:
             _print_run(database, found[0], out)
     elif found:
         _print_runs(summary.table(found))
-        _print_line(summary.CAVEAT)
+        _print_note(summary.CAVEAT)
 
 
 def query(
@@ -95,7 +102,12 @@ def query(
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
 ) -> None:
-    """Ask the metrics database a question in SQL. It only reads, and works while a run is writing."""
+    """Ask the metrics database a question in SQL.
+
+    It only reads, and works while a run is writing.
+
+    $ query "select id, lr, accuracy from results"
+    """
     from tensorlite.store.database import FILE_NAME, reading
     from tensorlite.store.queries import select
 
@@ -109,12 +121,16 @@ def query(
         _print_rows(titles, ([v.hex() if isinstance(v, bytes) else v for v in row] for row in rows), as_json, as_csv)
 
 
-def print_groups(groups: Sequence[dict[str, Any]]) -> None:
-    from tensorlite.report.groups import caption, group_table
+def print_groups(wanted: Sequence[dict[str, Any]], out: Path) -> None:
+    """Groups as `experiments.runs` gives them."""
+    from tensorlite.report import groups
+    from tensorlite.store.database import reading
 
-    rows = group_table(groups)
-    _print_table(list(rows[0]), [list(row.values()) for row in rows])
-    _print_line(caption(groups))
+    with reading(out) as database:
+        found = groups.select_runs(database, [run_id for group in wanted for run_id in group["ids"]], brief=True)
+        merged = groups.group_runs(database, found, wanted[0]["metric"])
+    _print_fitted(groups.listing(merged))
+    _print_note(groups.caption(merged))
 
 
 def _print_group_csv(groups: Sequence[dict[str, Any]]) -> None:
@@ -157,7 +173,7 @@ def _print_rows(titles: Sequence[str], rows: Iterable[Sequence[Any]], as_json: b
 def _print_table(titles: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     from tensorlite.report.text import grid
 
-    table = grid(titles, rows, stdout.width if stdout.is_terminal else None)
+    table = grid(titles, rows, room())
     stdout.print(table, crop=False)
 
 
@@ -169,9 +185,21 @@ def _print_runs(rows: Sequence[dict[str, str]]) -> None:
     """What all runs share goes below the table, to leave room for what differs."""
     values = {title: {row[title] for row in rows} - {""} for title in ("Data", "Split") if title in rows[0]}
     shared = {title: texts.pop() for title, texts in values.items() if len(texts) == 1}
-    titles = [title for title in rows[0] if title not in shared]
-    _print_table(titles, [[row[title] for title in titles] for row in rows])
-    _print_line(" ".join(f"{title}: {text}." for title, text in shared.items()))
+    _print_fitted([{title: text for title, text in row.items() if title not in shared} for row in rows])
+    _print_note(" ".join(f"{title}: {text}." for title, text in shared.items()))
+
+
+def _print_fitted(rows: Sequence[dict[str, str]]) -> None:
+    from tensorlite.report.text import fitted
+
+    table, left_out = fitted(rows, room())
+    stdout.print(table, crop=False)
+    _print_note(f"A wider terminal also shows: {', '.join(left_out)}." * bool(left_out))
+
+
+def _print_note(text: str) -> None:
+    if text:
+        stdout.print(printable(text), soft_wrap=not room(), style="dim")
 
 
 def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
@@ -192,8 +220,8 @@ def _print_run(database: "Database", run: dict[str, Any], out: Path) -> None:
     for title, drawn, style in pictures:
         if drawn and (picture := text.curve(drawn, style, width, stdout.options.ascii_only)):
             say(f"\n{title}\n{picture}")
-    command, changes = reproducing.reproduction(database, run, out)
+    again, changes = reproducing.reproduction(database, run, out)
     state = out / str(run["id"]) / LAST
-    resume = [f"Resume:    tensorlite train {quoted(str(state.parent))}"] if state.exists() else []
-    for line in ["", f"Reproduce: {command}", *changes, *summary.on_earlier_data(database, run["id"]), *resume]:
+    resume = [f"Resume:    {command('train', str(state.parent))}"] if state.exists() else []
+    for line in ["", f"Reproduce: {again}", *changes, *summary.other_scores(database, run["id"]), *resume]:
         _print_line(line)

@@ -9,14 +9,14 @@ from tensorlite.cli.console import JsonOption, notify, print_json, switch
 from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.cli.runs import print_groups
 from tensorlite.errors import RunError, UsageError
-from tensorlite.terminal import command_line
+from tensorlite.shell import command
 from tensorlite.training.config import SETTINGS
 
 
 @with_settings(*SETTINGS)
 def sweep(
     state_file: Annotated[
-        Path | None, typer.Argument(metavar="STATE_FILE", help="Weights that every run starts from.")
+        Path | None, typer.Argument(metavar="RUN", help="A run or a state file whose weights every run starts from.")
     ] = None,
     grid: Annotated[
         list[str] | None,
@@ -42,8 +42,11 @@ def sweep(
 ) -> None:
     """Train a run for each combination of settings, on all cores.
 
-    Runs are ranked on a --holdout, by default a tenth of the training rows.
+    It takes every setting of train. Runs are ranked on a --holdout, by default a tenth of the training rows.
     Ctrl-C saves and stops, and the same command finishes the rest. Several processes may run it at once.
+
+    $ sweep --grid lr=0.003,0.03 --grid seed=1..3 --name rates
+    $ sweep --random lr=1e-4..0.1:log --trials 20 --stop-early
     """
     from tensorlite import experiments
 
@@ -55,15 +58,15 @@ def sweep(
         runs = [{key: value for key, value in run.items() if key != "classes"} for run in result.runs]
         print_json({"name": result.name, "status": result.status, "runs": runs, "groups": result.groups})
     elif result.groups:
-        print_groups(result.groups)
+        print_groups(result.groups, result.out)
     if result.signal:
         notify("Stopped and saved. The same command finishes the rest.")
         raise typer.Exit(128 + result.signal)
     if result.status == "failed":
         raise RunError("some runs failed, as told above; the same command tries them again")
-    which = command_line([result.name, *(["--out", str(result.out)] if result.out != Path("runs") else [])])
-    notify(f"Table:  tensorlite runs {which} --group (--csv, --markdown, --latex)")
-    notify(f"Figure: tensorlite plot {which} --to figure.pdf")
+    which = [result.name, *(["--out", str(result.out)] if result.out != Path("runs") else [])]
+    notify(f"Table:  {command('runs', *which)} --group (--csv, --markdown, --latex)")
+    notify(f"Figure: {command('plot', *which)} --to figure.pdf")
 
 
 def _axes(words: list[str] | None) -> dict[str, str]:

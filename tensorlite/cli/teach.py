@@ -8,7 +8,7 @@ import typer
 
 from tensorlite.cli.console import JsonOption, ModelOption, OutOption, notify, print_json, say, switch
 from tensorlite.errors import DataError, UsageError
-from tensorlite.terminal import command_line
+from tensorlite.shell import command
 
 
 def teach(
@@ -34,7 +34,10 @@ def teach(
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,
 ) -> None:
-    """Teach the letter model your handwriting, and new characters, from photos and what they say."""
+    """Teach the letter model your handwriting, and new characters.
+
+    $ teach abc.jpg --text abc --to mine.safetensors
+    """
     from tensorlite.reading import teaching
     from tensorlite.store.housekeeping import find_weights
 
@@ -57,8 +60,8 @@ def teach(
     say(f"Of these {lesson.letters:,} letters the model knew {lesson.right_before:,}, and now {lesson.right_after:,}.")
     if lesson.earlier:
         notify(f"The weights from before are kept as {lesson.earlier}.")
-    words = ["tensorlite", "predict", "PHOTO", "--state", str(lesson.state), *(["--model", model] if model else [])]
-    notify(f"Read with: {command_line(words)}")
+    words = ["predict", str(lesson.state), "PHOTO", *(["--model", model] if model else [])]
+    notify(f"Read with: {command(*words)}")
 
 
 def _read(path: Path) -> str:

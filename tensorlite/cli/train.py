@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorlite.cli.console import JsonOption, explain, notify, print_json
+from tensorlite.cli.console import explain, notify, print_json, switch
 from tensorlite.cli.flags import typed_settings, with_settings
 from tensorlite.errors import RunError
-from tensorlite.terminal import discard, quoted
+from tensorlite.shell import command
+from tensorlite.terminal import discard
 from tensorlite.training.config import SETTINGS, read_recipe
 
 if TYPE_CHECKING:
@@ -38,31 +39,37 @@ JSON_FIELDS = (
 def train(
     state_file: Annotated[
         Path | None,
-        typer.Argument(metavar="STATE_FILE", help="A state, or a run's number, name or folder, to go on from."),
+        typer.Argument(metavar="RUN", help="Go on with this run: its number, name or state file."),
     ] = None,
     config: Annotated[
-        str | None, typer.Option(metavar="FILE.toml|NAME", help="Settings from a file, or a recipe such as best.")
+        str | None, typer.Option(metavar="FILE.toml|NAME", help="A recipe such as quick, or a file of settings.")
     ] = None,
+    resume: Annotated[bool, switch("--resume", help="Go on with the newest run, or the newest of --name.")] = False,
     change: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="'STEP: NAME=VALUE ...'", help="Go on with other settings after a step, as a resume would."
+            metavar="'STEP: NAME=VALUE ...'",
+            help="Go on with other settings after a step, as a resume would.",
+            rich_help_panel="length",
         ),
     ] = None,
-    as_json: JsonOption = False,
+    as_json: Annotated[bool, switch("--json", help="Print the result as JSON.", rich_help_panel="results")] = False,
     **flags: Any,
 ) -> None:
-    """Train a model, or resume a run.
+    """Train a model, or resume a run. Ctrl-C saves and stops.
 
-    Ctrl-C saves and stops. On resume, only the flags that you type change.
-    Every switch has an opposite, such as --no-dropout.
+    $ train --config quick --download
+    $ train --data photos/ --holdout 0.2 --minutes 5
+    $ train --resume --epochs 5
     """
     from tensorlite.parallel.opening import failing_together
     from tensorlite.training.stages import Change, train_in_stages
     from tensorlite.training.start import resuming
 
     with failing_together():
-        start = resuming.settle(state_file, read_recipe(config) if config else {}, typed_settings(flags))
+        start = resuming.settle(
+            state_file or resume or None, typed_settings(flags), read_recipe(config) if config else {}
+        )
         changes = [Change.parse(text) for text in change or ()]
     try:
         result = train_in_stages(start, changes)
@@ -104,5 +111,5 @@ def _report(result: "Result", as_json: bool) -> None:
     if result.best_state:
         notify(f"Best:    {result.best_state}")
     out = result.config.out
-    notify(f"Metrics: tensorlite runs{'' if out == 'runs' else ' --out ' + quoted(out)}")
+    notify(f"Metrics: {command('runs', *['--out', out] * (out != 'runs'))}")
     notify(f"{'Resume:' if result.signal else 'Extend:'}  {result.next_command}")

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 from rich.live import Live
 
-from tensorlite.cli.console import OutOption, notify, stdout, switch
+from tensorlite.cli.console import OutOption, notify, room, stdout, switch
 from tensorlite.cli.figures import RunsArgument
+from tensorlite.shell import command
 
 GAP_S = 3.0  # between two runs of a sweep, none may be live for a moment
 
@@ -20,9 +21,14 @@ def watch(
     once: Annotated[bool, switch("--once", help="Look once, and end.")] = False,
     out: OutOption = Path("runs"),
 ) -> None:
-    """Follow the live runs from another terminal, until they have ended. Ctrl-C ends only the watching."""
+    """Follow the live runs from another terminal.
+
+    Ctrl-C ends only the watching.
+
+    $ watch
+    """
     from tensorlite.report.summary import live_table
-    from tensorlite.report.text import grid
+    from tensorlite.report.text import fitted
     from tensorlite.store.database import reading
     from tensorlite.store.housekeeping import choose_runs
     from tensorlite.store.queries import records
@@ -36,11 +42,10 @@ def watch(
                 live = [run for run in runs if run["status"] == "running"]
                 seen |= {run["id"] for run in live}
                 ended = [run for run in runs if run["id"] in seen and run["status"] != "running"]
-                room = max(0, stdout.height - 4 - len(live))
-                rows = live_table(database, [*ended[max(0, len(ended) - room) :], *live])
+                spare = max(0, stdout.height - 4 - len(live))
+                rows = live_table(database, [*ended[max(0, len(ended) - spare) :], *live])
             if rows and rows != shown:
-                shown, width = rows, stdout.width if stdout.is_terminal else None
-                table = grid(list(rows[0]), [list(row.values()) for row in rows], width)
+                shown, (table, _) = rows, fitted(rows, room())
                 screen.update(table, refresh=True) if stdout.is_interactive else stdout.print(table, crop=False)
             if waiting := stdout.is_interactive and not seen and not once:  # a sweep may still be checking
                 screen.update(f"Waiting for a run to start in {out}. Ctrl-C ends the watching.", refresh=True)
@@ -49,4 +54,4 @@ def watch(
                 break
             time.sleep(every)
     if not seen:
-        notify(f"No run is live in {out}; `tensorlite runs` lists those that have ended.")
+        notify(f"No run is live in {out}; `{command('runs')}` lists those that have ended.")

@@ -22,12 +22,10 @@ from tensorlite.datasets.preparation import USUAL_SIDE, Preparation
 from tensorlite.datasets.sampling import TEST_SHARE, keys_of, split_by_content, stratified_split
 from tensorlite.datasets.synthetic import drawn_letters
 from tensorlite.errors import DataError
+from tensorlite.shell import command
 
 SAMPLE = 32  # pictures that decide how all are prepared
-FALLBACK = (
-    "EMNIST Letters was not found, so these are the built-in synthetic letters. "
-    "To get the real ones, run: tensorlite data download emnist-letters"
-)
+FALLBACK = "EMNIST Letters was not found, so these are the built-in synthetic letters."
 
 
 def load(source: str | Path | None = None, *, download: bool = False, **choices: Any) -> Dataset:
@@ -43,7 +41,7 @@ def load(source: str | Path | None = None, *, download: bool = False, **choices:
         located = None if source == "drawn" else locate(source, download, stack, options)
         dataset = _read(*located, options) if located else drawn_letters(bool(options.transpose), options.notify)
     if not located and source is None and options.notify:
-        options.notify(FALLBACK)
+        options.notify(f"{FALLBACK} To get the real ones, run: {command('data', 'download', 'emnist-letters')}")
     if dataset.preparation:
         return dataset
     dataset = adapting.resize_dataset(dataset, _shape(dataset.image_shape, options), options.notify)
@@ -76,7 +74,10 @@ def _read(source: Source, path: Path, notes: list[str], options: ReadOptions) ->
         counts = np.bincount(split.labels, minlength=len(class_names))
         if len(split) and (lacking := [class_names[position] for position in np.flatnonzero(counts == 0)]):
             notes.append(f"Warning: the {part} split lacks {len(lacking)} of the classes: {classes.listing(lacking)}.")
-    said, seed = list(dict.fromkeys(notes)), options.seed if len(splits) == 1 and options.training else None
+    said, seed = (
+        list(dict.fromkeys(notes)),
+        options.seed if len(splits) == 1 and options.training and options.set_aside else None,
+    )
     return Dataset(name, address(source, path), train, test, class_names, False, said, preparation, seed)
 
 
@@ -210,6 +211,8 @@ def _two_splits(splits: dict[str, Split], files: dict, notes: list[str], options
     if not options.training:
         whole = replace(whole, facts={**whole.facts, "key": keys_of(whole)})
         return Split(whole.images[:0], whole.labels[:0]), whole
+    if not options.set_aside:
+        return whole, Split(whole.images[:0], whole.labels[:0])
     if len(whole) < 2:
         raise DataError(f"{files[part]} holds one image, which is too few to train and to test on")
     if options.split_by == "class":

@@ -19,6 +19,7 @@ class ReadOptions:
     image_size: int | None = None
     find_letters: bool | None = None  # cut the writing out of pictures, or take them whole
     training: bool = True  # if not, data without a split of its own is all test data
+    set_aside: bool = True  # if not, it is all training data
 
     preparation: Preparation | None = None  # a model's, to be used instead of deciding on one
     shape: Shape | None = None  # of the images of a model that has no preparation

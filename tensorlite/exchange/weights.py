@@ -10,6 +10,7 @@ from tensorlite.autograd import Tensor
 from tensorlite.errors import StateError
 from tensorlite.exchange import hello_dl, torch_files
 from tensorlite.nn import Module
+from tensorlite.shell import command
 from tensorlite.store.state import BEST, LAST, State, load_state, not_finite, save_state
 
 SHIPPED = "shipped"
@@ -72,7 +73,7 @@ def _locate(source: Path | str | None) -> Path:
         raise StateError(f"the folder {path} holds no {LAST}; {cure}")
     if path.name == hello_dl.STATE_NAME and not path.exists():
         raise StateError(
-            f"there is no {path}: tensorlite saves to runs/RUN_ID/{LAST} instead, and `tensorlite runs` lists the runs"
+            f"there is no {path}: tensorlite saves to runs/RUN_ID/{LAST} instead, and `{command('runs')}` lists them"
         )
     return path / LAST if path.is_dir() else path
 

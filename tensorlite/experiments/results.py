@@ -12,12 +12,14 @@ from sqlite_utils import Database
 
 from tensorlite.errors import UsageError, needing
 from tensorlite.report.groups import group_runs, public, select_runs, sort_rows
+from tensorlite.shell import command
 from tensorlite.store.database import reading
 from tensorlite.store.housekeeping import Wanted
 from tensorlite.store.keeping import protect
 from tensorlite.store.queries import RunRecord
-from tensorlite.store.series import logged
+from tensorlite.store.series import AXES, logged
 from tensorlite.terminal import printable
+from tensorlite.training.config import declared_as
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,14 +64,19 @@ def plot(
     tags: Sequence[str] = (),
     out: str | Path = "runs",
 ) -> "Figure":
-    """Draw each metric against steps, samples, time or epochs, with a band over seeds, and write it `to` a file.
+    """Draw each metric against steps, samples, time, epochs or a setting, over seeds, and write it `to` a file.
 
+    Metrics share a panel as "train/loss,loss".
     A curve has at most `points`, each the mean over a range of steps. `size` is in inches, without the legend.
     Matplotlib's figure is returned, for whoever wants to change it.
     """
     with needing("plot", "a plot"):
-        from tensorlite.report import charts, comparing
+        from tensorlite.report import charts, comparing, effects
     names = [metric] if isinstance(metric, str) else list(metric)
+    try:
+        setting = x if x in AXES else declared_as(x).name
+    except UsageError as error:
+        raise UsageError(f"--x is one of {', '.join(AXES)}, or a setting, but {error}") from None
     if to is not None:
         if Path(to).suffix.lower() not in comparing.UNDATED:
             raise UsageError(f"the suffix chooses the format, so {to} must end in .pdf, .png or .svg")
@@ -78,9 +85,11 @@ def plot(
         raise UsageError(f"a figure's sides must be 2 to 40 inches, not {size[0]:g} and {size[1]:g}")
     with reading(Path(out).expanduser()) as database, charts.style():
         groups = group_runs(database, _some_runs(database, wanted, where, tags, out))
-        figure = comparing.bands(
-            database, groups, names, x, log, size or (len(names) * PANEL_INCHES[0], PANEL_INCHES[1]), max(1, points)
-        )
+        size = size or (len(names) * PANEL_INCHES[0], PANEL_INCHES[1])
+        if x in AXES:
+            figure = comparing.bands(database, groups, names, x, log, size, max(1, points))
+        else:
+            figure = effects.against(database, groups, names, setting, log, size)
         for name, axes in zip(names, figure.axes, strict=True):
             if not axes.lines:
                 raise UsageError(f"these runs have no value of {name} to draw; choose another --metric, such as loss")
@@ -111,4 +120,4 @@ def _some_runs(
 ) -> list[RunRecord]:
     if found := select_runs(database, wanted, where, tags, brief=True):
         return found
-    raise UsageError(f"there are no {'such ' * bool(where or tags)}runs in {out}; `tensorlite runs` lists them")
+    raise UsageError(f"there are no {'such ' * bool(where or tags)}runs in {out}; `{command('runs')}` lists them")

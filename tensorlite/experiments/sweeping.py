@@ -22,6 +22,7 @@ from tensorlite.experiments import results, space
 from tensorlite.experiments.trials import Standing, Trial, describe, trial_of
 from tensorlite.experiments.worker import Assignment, Worker
 from tensorlite.report.summary import share_done
+from tensorlite.shell import worded
 from tensorlite.store.database import changing, reading
 from tensorlite.store.housekeeping import delete, find_weights
 from tensorlite.store.queries import records
@@ -87,13 +88,13 @@ def sweep(
     state = None if weights is None else find_weights(weights, out, notices.append)
     fixed = settings | {"name": name} | ({"weights_only": True} if state else {})
     points = space.combinations(grid, random, trials, shared.get("seed", 0))
-    if "holdout" not in {*shared, *grid, *random}:
+    if not {"holdout", "val"} & {*shared, *grid, *random}:
         with _blaming(points[0]):
             fixed["holdout"] = _usual_holdout(state, shared | points[0], name, out, notices.append)
     planned: dict[str, Trial] = {}
     for point in points:
         with _blaming(point):
-            trial = trial_of(name, point, settle(state, recipe, fixed | point), stop_early)
+            trial = trial_of(name, point, settle(state, fixed | point, recipe), stop_early)
         trial.start.notices[:0] = notices
         planned.setdefault(trial.key, trial)
     result = Conductor(list(planned.values()), out, stop_early, quiet).conduct(jobs)
@@ -112,7 +113,7 @@ def _usual_holdout(
         notify(f"Sweep {name} began without a holdout, and goes on so; under another --name it gets one.")
         return 0
     saved = saved_config(open_state(state)) if state else None
-    if saved and saved.holdout and names_its_data(settings.get("data", saved.data), saved):
+    if saved and saved.holds_out and names_its_data(settings.get("data", saved.data), saved):
         return saved.holdout
     notify(f"The runs are ranked on a holdout of {HOLDOUT:.0%} of the training rows; --holdout 0 trains on them all.")
     return HOLDOUT
@@ -275,7 +276,7 @@ class Conductor:
             for trial in self.trials:
                 if run := standing.runs.get(trial.key):
                     ended = standing.has_ended(trial) or trial.key in over
-                    shares["done"] += 1 if ended else share_done(database, run["id"], run["steps"], run["epochs"]) or 0
+                    shares["done"] += 1 if ended else share_done(database, run["id"], trial.start.config.as_json()) or 0
                     shares["live"] += run["status"] == "running"
             text = f"{self._count(standing)} runs done, {shares['live']:.0f} training"
             bar.update(task, completed=shares["done"], description=text)
@@ -293,4 +294,4 @@ class Conductor:
         return f"{sum(map(standing.has_ended, self.trials)) + len(standing.stopped)}/{len(self.trials)}"
 
     def _notify(self, message: str) -> None:
-        self.console.print(message, soft_wrap=True)
+        self.console.print(worded(message), soft_wrap=True)

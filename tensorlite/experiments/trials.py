@@ -40,13 +40,18 @@ def describe(point: Mapping[str, Any]) -> str:
 
 def trial_of(sweep: str, point: Mapping[str, Any], start: Start, stop_early: bool) -> Trial:
     config = start.config
-    if not (config.epochs or config.steps or (config.patience and not stop_early)):
-        raise UsageError("the run would never end; give --epochs or --steps")
-    if stop_early and not config.holdout:
+    if not (config.epochs or config.steps or ((config.patience or config.minutes) and not stop_early)):
+        what = (
+            "--stop-early must know the run's length"
+            if config.patience or config.minutes
+            else "the run would never end"
+        )
+        raise UsageError(f"{what}; give --epochs or --steps")
+    if stop_early and not config.holds_out:
         raise UsageError("--stop-early needs --holdout N, because nothing is chosen on the test split")
     facts = {name: getattr(config, name) for name in TELLING if getattr(config, name) != SETTINGS[name].default}
     facts |= {name: getattr(config, name) for name in point if name not in TELLING}
-    facts |= {name: str(Path(facts[name]).resolve()) for name in ("data", "model") if _is_path(facts.get(name))}
+    facts |= {name: str(Path(facts[name]).resolve()) for name in ("data", "val", "model") if _is_path(facts.get(name))}
     facts |= {"sweep": sweep, "weights": start.state and (start.state.checksum or str(start.state.path))}
     return Trial(sweep, point, start, _digest(facts), _digest(facts | {"seed": None, "split_seed": None}))
 
@@ -60,8 +65,7 @@ class Standing:
 
     def __init__(self, database: Database, trials: Sequence[Trial], stop_early: bool, given_up: set[str]) -> None:
         rows = database.query(
-            "select id, trial, status, stopped_early, json_extract(config, '$.steps') as steps, "
-            "json_extract(config, '$.epochs') as epochs, (select accuracy from final_evaluations where run_id = id) as "
+            "select id, trial, status, stopped_early, (select accuracy from final_evaluations where run_id = id) as "
             "accuracy from runs where sweep = ?",
             [trials[0].sweep],
         )

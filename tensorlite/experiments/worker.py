@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorlite import shell
 from tensorlite.errors import DivergedError
 from tensorlite.experiments.trials import RUNGS, Trial
 from tensorlite.parallel.launcher import LAUNCHER_VARIABLES
@@ -74,6 +75,7 @@ class Worker:
 
 
 def serve() -> None:
+    shell.serving = True  # the parent words its messages
     orders, stopping = queue.SimpleQueue[Assignment](), threading.Event()
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # for what a model prints

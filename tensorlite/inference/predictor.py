@@ -26,6 +26,7 @@ from tensorlite.inference.assessment import Assessment, assess
 from tensorlite.nn import Module
 from tensorlite.nn.model_files import build_for
 from tensorlite.parallel.network import Network
+from tensorlite.shell import command
 from tensorlite.store.housekeeping import find_weights
 from tensorlite.store.state import State
 from tensorlite.training.kept_weights import load_weights
@@ -178,7 +179,7 @@ def load(
     if not isinstance(model, Module):
         name = str(model or built_in_model(state))
         if not state.image_shape or not state.classes:
-            cure = "give tl.load a Module, or start from it with `tensorlite train FILE --steps 1`"
+            cure = f"give tl.load a Module, or start from it with `{command('train', 'FILE', '--steps', '1')}`"
             raise UsageError(f"{state.path} does not say which images and classes it is for; {cure}")
         model = build_for(state.weights, name, state.image_shape, len(state.classes), bool(state.config.get("dropout")))
     load_weights(model, state)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.tensor import Constant
-from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError, lacking
+from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError
 from tensorlite.graph.capture import trace
 from tensorlite.graph.context import shard_context
 from tensorlite.nn.ensemble import Ensemble, members_in
@@ -120,8 +120,6 @@ def blame(situation: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         reason = str(error) if isinstance(error, TensorliteError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, AttributeError) and isinstance(error.obj, Tensor) and error.name:
-            reason = f"AttributeError: {lacking('a tensor', error.name, dir(Tensor))}"
         if isinstance(error, SyntaxError) and error.filename in _user_files:
             raise UsageError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
         if places := _user_lines(error):

@@ -17,6 +17,7 @@ from tensorlite.reading.alignment import PLAUSIBLE, FoundLetter, Pairing, base_l
 from tensorlite.reading.judging import KNOWS_CLUTTER, judge
 from tensorlite.reading.reader import PictureSource, preparation_for_reading, read_image
 from tensorlite.segmentation.page import Cutting
+from tensorlite.shell import command
 from tensorlite.store.keeping import keep_copy
 from tensorlite.store.state import State, save_state
 
@@ -64,7 +65,9 @@ def teach(
     if steps < 1:
         raise UsageError(f"--steps must be at least 1, not {steps}")
     if preparation_for_reading(base).whole:
-        raise UsageError(f"{base.state.path} takes pictures whole; fine-tune it with `tensorlite train --weights-only`")
+        raise UsageError(
+            f"{base.state.path} takes pictures whole; fine-tune it with `{command('train', '--weights-only')}`"
+        )
     _check_target(to, base.state)
     photos = list(photos) if isinstance(photos, Sequence) and not isinstance(photos, str) else [photos]
     pairs, skipped = _pairs(photos, [text] if isinstance(text, str) else list(text), base, skip_unpaired)
@@ -160,7 +163,7 @@ def _pairs(
         )
         raise DataError(
             f"the photos and the text do not have the same number of letters:{listed}\nCorrect the text, or write the "
-            "letters further apart. `tensorlite predict --annotate` shows what is found, "
+            f"letters further apart. `{command('predict', '--annotate')}` shows what is found, "
             "and --skip-unpaired learns the rest"
         )
     for pairing in pairings:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensorlite.errors import ScheduleError
+from tensorlite.shell import command
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def check(graph: Graph, orders: Sequence[Order], two_phase: bool = False, typed:
 
 def _refusal(position: int, word: str, reason: str) -> ScheduleError:
     return ScheduleError(
-        f"order {position + 1} of the schedule, {word}, is invalid: {reason} (`tensorlite plan` lists the ops)"
+        f"order {position + 1} of the schedule, {word}, is invalid: {reason} (`{command('plan')}` lists the ops)"
     )
 
 

@@ -1,11 +1,9 @@
-"""Charts that compare groups of runs: a metric with a band over the seeds, and the effect of each setting."""
+"""Charts that compare groups of runs along their training: a metric with a band over the seeds."""
 
 import difflib
 import io
-import math
-import statistics
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +18,10 @@ from sqlite_utils import Database
 from tensorlite.atomic import write_atomically
 from tensorlite.errors import UsageError
 from tensorlite.report import charts
-from tensorlite.report.groups import Group, best_first, spelled_settings
+from tensorlite.report.groups import Group, are_brief, best_first, numbers, spelled_settings, telling_words
+from tensorlite.shell import command
 from tensorlite.store import series
-from tensorlite.terminal import natural, printable
+from tensorlite.terminal import printable
 
 DASHES: Any = (
     "-",
@@ -35,7 +34,7 @@ DASHES: Any = (
     (0, (8, 1, 2, 1)),
 )  # for grey print
 PALE = "#c3c9d1"
-POINTS, MOST_MARKERS, MOST_LEVELS, MOST_EFFECTS = 50, 12, 6, 12
+POINTS, MOST_MARKERS = 50, 12
 TITLES = {"train": "training", "lr": "rate", "images_per_s": "images a second", "step_ms": "step time (ms)"}
 FILE_STYLE: Any = {"pdf.fonttype": 42, "savefig.dpi": 300, "svg.hashsalt": "tensorlite"}
 UNDATED: Any = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}, ".png": {}}
@@ -68,81 +67,74 @@ def bands(
     size: tuple[float, float],
     points: int = POINTS,
 ) -> Figure:
-    """A panel for each metric, and in it a line for each group. Call it inside `charts.style`."""
-    if x not in series.AXES:
-        raise UsageError(f"--x is one of {', '.join(series.AXES)}, not {x!r}")
+    """A panel for each metric, or several as "train/loss,loss", with a line for each group."""
     drawn = [[run["id"] for run in group["counted"] or group["members"]] for group in groups]
     logged = {run_id: series.logged(database, run_id) for ids in drawn for run_id in ids}
-    figure, handles = Figure(figsize=size), dict[str, Line2D]()
-    panels = figure.subplots(1, len(metrics), squeeze=False)[0]
-    for axes, metric in zip(panels, metrics, strict=True):
-        names = _full_names(database, logged, metric)
-        scale, starts = 100 if metric.endswith("accuracy") else 1, []
-        for ids, label, colour in zip(drawn, _labels(groups), colours(groups), strict=True):
-            found = {i: series.thinned(database, i, logged[i][names[i]], points) for i in ids if i in names}
-            curves = [(series.along(database, i, x, at), scale * y) for i, (at, y) in found.items() if y.size]
-            if not curves:
-                if colour != PALE:
-                    handles.setdefault(label, Line2D([], [], linestyle=""))
-                continue
-            xs, mean, std = band(curves)
-            starts.append(mean[0])
-            if colour == PALE:
-                axes.plot(xs, mean, color=PALE, linewidth=0.6, zorder=1, marker="." * (xs.size == 1))
-                continue
-            look = {"color": colour, "linestyle": DASHES[charts.COLOURS.index(colour)]}
-            (handles[label],) = axes.plot(xs, mean, marker="o" * (xs.size <= MOST_MARKERS), ms=3, **look)
-            if xs.size == 1:
-                axes.errorbar(xs, mean, std, color=colour, capsize=3)
-            else:
-                axes.fill_between(xs, mean - std, mean + std, color=colour, alpha=0.18, linewidth=0)
-        _finish(axes, sorted(set(names.values())), x, log, min(starts, default=0))
+    figure, handles, kinds = Figure(figsize=size), dict[str, Line2D](), dict[str, Line2D]()
+    panels, labels = figure.subplots(1, len(metrics), squeeze=False)[0], _labels(groups)
+    for axes, panel in zip(panels, metrics, strict=True):
+        together, starts = named_in(database, logged, panel), []
+        for place, names in enumerate(together):
+            scale = 100 if panel.endswith("accuracy") else 1
+            own: Any = {"linestyle": DASHES[place % len(DASHES)]} if together[1:] else {}
+            if own:
+                own |= {} if groups[1:] else {"color": charts.COLOURS[place % len(DASHES)]}
+                kinds[title_of(names.values())] = Line2D([], [], **{"color": charts.INK} | own)
+            for ids, label, colour in zip(drawn, labels, colours(groups), strict=True):
+                found = {i: series.thinned(database, i, logged[i][names[i]], points) for i in ids if i in names}
+                curves = [(series.along(database, i, x, at), scale * y) for i, (at, y) in found.items() if y.size]
+                if curves:
+                    starts.append((drawing := band(curves))[1][0])
+                    line = _draw_band(axes, *drawing, colour, own)
+                if colour != PALE and (groups[1:] or not own) and (label not in handles or (curves and not place)):
+                    handles[label] = line if curves else Line2D([], [], linestyle="")
+        _finish(axes, [name for names in together for name in names.values()], x, log, min(starts, default=0))
     if pale := colours(groups).count(PALE):
         handles[f"{pale} with lower scores"] = Line2D([], [], color=PALE, linewidth=0.6)
-    columns = max(1, min(4, int(15 * size[0] // (max(map(len, handles), default=0) + 7))))
-    about = "Mean ± 1 standard deviation over n seeds" if any(len(ids) > 1 for ids in drawn) else None
-    if handles:
+    add_legend(figure, handles | kinds, any(len(ids) > 1 for ids in drawn))
+    return figure
+
+
+def _draw_band(axes: Axes, xs: np.ndarray, mean: np.ndarray, std: np.ndarray, colour: str, own: Any) -> Line2D:
+    if colour == PALE:
+        return axes.plot(xs, mean, color=PALE, linewidth=0.6, zorder=1, marker="." * (xs.size == 1), **own)[0]
+    look = {"color": colour, "linestyle": DASHES[charts.COLOURS.index(colour)]} | own
+    (line,) = axes.plot(xs, mean, marker="o" * (xs.size <= MOST_MARKERS), ms=3, **look)
+    if xs.size == 1:
+        axes.errorbar(xs, mean, std, color=look["color"], capsize=3)
+    else:
+        axes.fill_between(xs, mean - std, mean + std, color=look["color"], alpha=0.18, linewidth=0)
+    return line
+
+
+def add_legend(figure: Figure, handles: Mapping[str, Any], has_seeds: bool) -> None:
+    """Below the panels, which keep their size."""
+    width, height = figure.get_size_inches()
+    columns = max(1, min(4, int(15 * width // (max(map(len, handles), default=0) + 7))))
+    about = "Mean ± 1 standard deviation over n seeds" if has_seeds else None
+    if handles or about:
         legend = figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, title=about)
-        figure.set_figheight(size[1] + legend.get_window_extent().height / figure.dpi)
-    return figure
+        figure.set_figheight(height + legend.get_window_extent().height / figure.dpi)
 
 
-def effects(groups: Sequence[Group]) -> Figure | None:
-    """For each setting that differs, every run's final score against its value, and the mean at each value."""
-    scored = [(group, words) for group, words in zip(groups, spelled_settings(groups), strict=True) if group["runs"]]
-    names = [name for name in groups[0]["settings"] if len({words[name] for _, words in scored}) > 1][:MOST_EFFECTS]
-    if not names:
-        return None
-    metric, columns = groups[0]["metric"], min(4, len(names))
-    rows, scale = math.ceil(len(names) / columns), 100 if metric == "accuracy" else 1
-    figure = Figure(figsize=(10, 2.4 * rows))
-    panels = figure.subplots(rows, max(2, columns), sharey=True, squeeze=False)
-    for axes, name in zip(panels.flat, names, strict=False):
-        values = {words[name]: group["settings"][name] for group, words in scored}
-        numeric = all(type(value) in (int, float) for value in values.values())
-        levels = sorted(values, key=values.__getitem__ if numeric else natural)
-        scattered, means = numeric and len(levels) > MOST_LEVELS, []
-        for place, level in enumerate(levels):
-            here = [group for group, words in scored if words[name] == level]
-            scores = [scale * run[f"final_{metric}"] for group in here for run in group["counted"]]
-            spread = 0.3 * ((0.5 + 0.618 * np.arange(len(scores))) % 1 - 0.5)  # even, and unrelated to the order
-            xs = [values[level]] * len(scores) if scattered else place + spread
-            axes.plot(xs, scores, "o", color=charts.COLOURS[0], alpha=0.55, ms=3.5, mew=0)
-            means.append(scale * statistics.fmean(group["mean"] for group in here))
-        if not scattered:
-            axes.plot(means, "_", color=charts.INK, ms=22, mew=1.5)
-            words = [textwrap.fill(printable(level), 60 // columns // 2 + 4, max_lines=3) for level in levels]
-            axes.set_xticks(range(len(levels)), words, rotation=45 * (len(levels) > MOST_LEVELS))
-            axes.set_xlim(-0.5, len(levels) - 0.5)
-        elif 0 < 20 * values[levels[0]] < values[levels[-1]]:
-            axes.set_xscale("log")
-            axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
-        axes.set_title(name)
-    for axes in panels.flat[len(names) :]:
-        axes.set_visible(False)
-    for axes in panels[:, 0]:
-        axes.set_ylabel(f"Final {metric}" + " (%)" * (scale > 1))
-    return figure
+def named_in(
+    database: Database, logged: dict[int, dict[str, series.Series]], panel: str, whole_split: bool = False
+) -> list[dict[int, str]]:
+    """For each of a panel's metrics, every run's series. A name of the user's may have a comma itself."""
+    whole = any(name.endswith(panel) for has in logged.values() for name in has)
+    metrics = [panel] if whole else [metric.strip() for metric in panel.split(",")]
+    if len({metric.endswith("accuracy") for metric in metrics}) > 1:
+        raise UsageError(f"per cents cannot share a panel with other numbers, as in {panel}; give --metric for each")
+    return [_full_names(database, logged, metric, whole_split) for metric in metrics]
+
+
+def title_of(names: Collection[str]) -> str:
+    """Such as "Training and test loss"."""
+    sources, columns = (
+        [TITLES.get(x, x) for x in dict.fromkeys(name.rpartition("/")[i] for name in names)] for i in (0, 2)
+    )
+    title = f"{' and '.join(sources)} {' and '.join(columns)}"
+    return printable(title if "." in title else title[0].upper() + title[1:])  # a layer's name keeps its case
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -153,7 +145,9 @@ def save(figure: Figure, path: Path) -> None:
     write_atomically(path, content.getvalue())
 
 
-def _full_names(database: Database, logged: dict[int, dict[str, series.Series]], metric: str) -> dict[int, str]:
+def _full_names(
+    database: Database, logged: dict[int, dict[str, series.Series]], metric: str, whole_split: bool
+) -> dict[int, str]:
     """Each run's series. A bare "accuracy" or "loss" is that of validation: on the sample, if that has more points."""
     suffixes = [""]
     if metric in ("accuracy", "loss"):
@@ -162,33 +156,33 @@ def _full_names(database: Database, logged: dict[int, dict[str, series.Series]],
         )
         whole, samples = np.array([database.execute(sql, [i]).fetchone() for i in logged], float).T
         few = np.nan_to_num(whole).max() < min(5, np.nan_to_num(samples).max())
-        suffixes = ["-sample", ""] if few else ["", "-sample"]
+        suffixes = ["-sample", ""] if few and not whole_split else ["", "-sample"]
     options = [metric, *(f"{split}{suffix}/{metric}" for suffix in suffixes for split in ("holdout", "test"))]
     for choices in (options, [f"train/{metric}"]):
         if found := {i: hits[0] for i, has in logged.items() if (hits := [name for name in choices if name in has])}:
             return found
     known = list(dict.fromkeys(name for has in logged.values() for name in has))
     close = [name for name in known if name.endswith(f"/{metric}")] or difflib.get_close_matches(metric, known, 5)
-    hint = f"did you mean {' or '.join(close[:5])}?" if close else "`tensorlite plot --list` names those that they do"
+    hint = f"did you mean {' or '.join(close[:5])}?" if close else f"`{command('plot', '--list')}` names them"
     raise UsageError(f"these runs have not logged {metric!r}; {hint}")
 
 
 def _labels(groups: Sequence[Group]) -> list[str]:
-    labels = []
-    for group, settings in zip(groups, spelled_settings(groups), strict=True):
+    labels, spelled = [], spelled_settings(groups)
+    brief = all(settings and are_brief(settings) for settings in spelled)
+    for group, settings, words in zip(groups, spelled, telling_words(groups), strict=True):
         label = ", ".join(f"{name} {value}" for name, value in settings.items())
-        if len(label) > 70 or not label:
-            label = f"run {group['ids'][0]}" + f": {group['name'][:50]}" * bool(group["name"])
+        if not brief:
+            about = " ".join(filter(None, [group["name"][:24], *words]))
+            label = f"run {numbers(group['ids'])}" + f": {textwrap.shorten(about, 64, placeholder=' …')}" * bool(about)
         count = f"n = {group['runs']}" if group["runs"] else ", ".join(group["left_out"])
         labels.append(printable(f"{label} ({count})"))
     return labels
 
 
 def _finish(axes: Axes, names: Sequence[str], x: str, log: bool, lowest_start: float) -> None:
-    sources, column = [name.rpartition("/")[0] for name in names], names[0].rpartition("/")[2]
-    title = f"{' or '.join(TITLES.get(source, source) for source in sources)} {TITLES.get(column, column)}"
-    title = title if "." in title else title[0].upper() + title[1:]  # a layer's name keeps its case
-    axes.set(xlabel=series.AXES[x], ylabel=printable(title) + " (%)" * (column == "accuracy"))
+    column = names[0].rpartition("/")[2]
+    axes.set(xlabel=series.AXES[x], ylabel=title_of(names) + " (%)" * (column == "accuracy"))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=x in ("steps", "epochs"), steps=[1, 2, 2.5, 5, 10]))
     if log:
         axes.set_yscale("log")

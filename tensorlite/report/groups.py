@@ -1,6 +1,7 @@
 """Choosing and sorting runs, and merging those that differ only in their seed."""
 
 import collections
+import itertools
 import json
 import operator
 import re
@@ -12,11 +13,21 @@ from typing import Any
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
-from tensorlite.report.summary import LENGTH, SHAPING, differing_settings, outcome, setting_of, spans_its_length
+from tensorlite.report.summary import (
+    DIFFERING,
+    LENGTH,
+    SHAPING,
+    differing_settings,
+    outcome,
+    setting_of,
+    telling_settings,
+    without_empty_columns,
+)
 from tensorlite.store.housekeeping import Wanted, choose_runs
 from tensorlite.store.queries import RunRecord, records, summaries
 from tensorlite.store.scores import data_name
 from tensorlite.training.config import SETTINGS
+from tensorlite.training.settings.limits import spans_its_length
 
 Group = dict[str, Any]
 # The optimizer and lr say what adam and alpha do.
@@ -25,6 +36,7 @@ COMPARISONS = {"!=": operator.ne, "<=": operator.le, ">=": operator.ge, "=": ope
 COMPARISONS[">"] = operator.gt
 ALIASES = {"accuracy": "final_accuracy", "final": "final_accuracy", "loss": "final_loss", "best": "best_accuracy"}
 ALIASES |= {"run": "id", "time": "elapsed_s", "learning_rate": "lr", "tag": "tags"}
+SCORE_TITLES = ("Accuracy (%)", "Loss", "Test (%)", "Test loss")
 WORDS = {"true": True, "on": True, "false": False, "off": False, "none": None}
 
 
@@ -119,6 +131,38 @@ def group_table(groups: Sequence[Group]) -> list[dict[str, str]]:
     alike = [title for title in ("Name", "Split") if len({row[title] for row in rows} - {""}) == 1 < len(rows)]
     kept = [title for title in (rows or [{}])[0] if title not in alike and any(row[title] for row in rows)]
     return [{title: row[title] for title in kept} for row in rows]
+
+
+def listing(groups: Sequence[Group]) -> list[dict[str, str]]:
+    """The `group_table` for a screen: the runs' numbers and the score first, and many settings in one column."""
+    rows, spelled = [], spelled_settings(groups)
+    merged = not all(map(are_brief, spelled))
+    for group, row, words in zip(groups, group_table(groups), telling_words(groups), strict=True):
+        own = {title: row.pop(title) for title in group["settings"] if title in row}
+        scores = {title: row.pop(title) for title in SCORE_TITLES if title in row}
+        rows.append({"Run": numbers(group["ids"])} | scores | row | ({DIFFERING: " ".join(words)} if merged else own))
+    return without_empty_columns(rows)
+
+
+def are_brief(settings: Mapping[str, str]) -> bool:
+    return sum(max(len(name), len(text)) + 2 for name, text in settings.items()) <= 40
+
+
+def telling_words(groups: Sequence[Group]) -> list[list[str]]:
+    """For each group, the few words that set it apart."""
+    unseeded = {"seed": 0, "split_seed": 0}
+    firsts = [group["members"][0] | {"config": group["members"][0]["config"] | unseeded} for group in groups]
+    several = len({group["dataset"] for group in groups}) > 1
+    return [
+        words + [f"data={group['dataset']}"] * several + [*filter(None, [group["settings"].get("history")])]
+        for group, words in zip(groups, telling_settings(firsts), strict=True)
+    ]
+
+
+def numbers(ids: Sequence[int]) -> str:
+    """Such as 1-3,7."""
+    stretches = [[i for _, i in each] for _, each in itertools.groupby(enumerate(sorted(ids)), lambda x: x[1] - x[0])]
+    return ",".join(f"{each[0]}-{each[-1]}" if each[1:] else str(each[0]) for each in stretches)
 
 
 def caption(groups: Sequence[Group]) -> str:

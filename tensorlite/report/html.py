@@ -10,8 +10,9 @@ from sqlite_utils import Database
 
 from tensorlite.atomic import write_atomically
 from tensorlite.errors import StateError, TensorliteError, UsageError
-from tensorlite.report import charts, comparing, groups, summary, thumbnails
+from tensorlite.report import charts, comparing, effects, groups, summary, thumbnails
 from tensorlite.report.reproducing import reproduction
+from tensorlite.shell import command
 from tensorlite.store.database import reading
 from tensorlite.store.keeping import protect
 from tensorlite.store.queries import RunRecord
@@ -44,12 +45,12 @@ def write_report(
         if len(every) > MOST_DETAILED or (has_seeds and len(every) > len(wanted)):
             runs = [(group["counted"] or group["members"])[0] for group in merged[:BEST_DETAILED]]
         comparison = _comparison(database, merged) if has_seeds or len(every) > MOST_DETAILED else None
-        effects = comparing.effects(merged) if merged else None
-        effects_chart = effects and charts.svg(effects)
+        by_setting = effects.effects(merged) if merged else None
+        effects_chart = by_setting and charts.svg(by_setting)
         for index, run in enumerate(runs):
             run["colour"] = charts.COLOURS[index % len(charts.COLOURS)]
             run["command"], run["changes"] = reproduction(database, run, out)
-            run["changes"] += summary.on_earlier_data(database, run["id"])
+            run["changes"] += summary.other_scores(database, run["id"])
             run["confusion"] = _confusion(database, run)
             run["own_metrics"] = charts.own_metrics(database, run["id"])
             run["layers"] = charts.layers(database, run["id"])
@@ -92,13 +93,13 @@ def write_report(
 def _comparison(database: Database, merged: Sequence[groups.Group]) -> dict[str, Any]:
     scored = any("/accuracy" in name for g in merged for name in logged(database, g["ids"][0]) if "train/" not in name)
     chart = comparing.bands(database, merged, ["train/loss", *["accuracy"] * scored], "steps", False, (10, 3.2))
-    rows = zip(groups.group_table(merged), comparing.colours(merged), strict=True)
+    rows = zip(groups.listing(merged), comparing.colours(merged), strict=True)
     return {"rows": list(rows), "caption": groups.caption(merged), "chart": charts.svg(chart)}
 
 
 def _headings(runs: Sequence[RunRecord]) -> tuple[str, str]:
     if not runs:
-        return "No runs yet", "Start one with: tensorlite train"
+        return "No runs yet", f"Start one with: {command('train')}"
     days = sorted(run["started_at"][:10] for run in runs)
     models = ", ".join(dict.fromkeys(run["model"] for run in runs))
     subtitle = f"Model {models} · started {days[0]}" + (f" to {days[-1]}" if days[0] != days[-1] else "")

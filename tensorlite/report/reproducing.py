@@ -16,14 +16,14 @@ from tensorlite.report.summary import (
     least_settings,
     setting_of,
     settings_between,
-    spans_its_length,
 )
 from tensorlite.settings import flag
+from tensorlite.shell import command, quoted
 from tensorlite.store.metrics import START
 from tensorlite.store.queries import RunRecord
 from tensorlite.store.scores import starts_of
-from tensorlite.terminal import quoted
 from tensorlite.training.config import DATA_FORM
+from tensorlite.training.settings.limits import spans_its_length
 from tensorlite.training.stages import Change
 
 
@@ -37,8 +37,8 @@ def reproduction(database: Database, run: RunRecord, out: Path) -> tuple[str, li
     starts = list(database.query("select * from starts where run_id = ? order by step", [run["id"]]))
     stages = [Stage(step, _complete(config)) for step, config in starts_of(database, run["id"]) or [(0, run["config"])]]
     sentences = [sentence for pair in pairwise(stages) for sentence in _told(*pair)]
-    first, *later = _fewest(stages)
-    words, settings = ["tensorlite train"], least_settings(first.config)
+    first, *later = _fewest(_by_steps(stages, run["step"]))
+    words, settings = [command("train")], least_settings(first.config)
     if starts and (state := starts[0]["state"]):
         copy = out / str(run["id"]) / START
         words += [quoted(str(copy.resolve()) if copy.exists() else state), "" if first.step else "--weights-only"]
@@ -56,6 +56,14 @@ def reproduction(database: Database, run: RunRecord, out: Path) -> tuple[str, li
 
 def _complete(config: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, **{name: setting_of({"config": config}, name) for name in SHAPING}}
+
+
+def _by_steps(stages: list[Stage], end: int) -> list[Stage]:
+    """The stages with the step at which the clock ended the run, in place of their minutes."""
+    untimed = [Stage(step, config | {"minutes": None}) for step, config in stages]
+    if stages[-1].config["minutes"]:
+        untimed.append(Stage(end, untimed[-1].config | {"epochs": 0, "steps": end}))
+    return untimed
 
 
 def _fewest(stages: list[Stage]) -> list[Stage]:

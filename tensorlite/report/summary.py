@@ -1,21 +1,25 @@
 """Runs in words: what the terminal and the page both say about them."""
 
+import collections
+import contextlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from sqlite_utils import Database
 
 from tensorlite.errors import UsageError
-from tensorlite.settings import flag
+from tensorlite.settings import flag, spell
+from tensorlite.shell import quoted
 from tensorlite.store.queries import RunRecord
 from tensorlite.store.scores import data_name, earlier_scores, unfiled_until
-from tensorlite.terminal import quoted
-from tensorlite.training.config import INHERITED, SETTINGS, Config
+from tensorlite.training.config import INHERITED, SETTINGS, Config, built_in, read_recipe
 
 SHAPING = [name for name in INHERITED if name != "name"]
-LENGTH = ("epochs", "steps")
-CAVEAT = "Report the last weights' accuracy: Test, or else Final. Best is a peak, picked on the images that score it."
-RECENT_STEPS = 50
+LENGTH = ("epochs", "steps", "minutes")
+CAVEAT = "Report Test, or else Final: the last weights' accuracy. Best is a lucky peak."
+DIFFERING = "Settings that differ"
+RECENT_STEPS, FEW_SETTINGS = 50, 3
 
 
 def setting_of(run: Mapping[str, Any], name: str) -> Any:
@@ -23,11 +27,6 @@ def setting_of(run: Mapping[str, Any], name: str) -> Any:
     config = run["config"]
     name = "alpha" if name == "lr" and str(config.get("optimizer")).lower().startswith("adam") else name
     return config.get(name, SETTINGS[name].default)
-
-
-def spans_its_length(settings: Mapping[str, Any]) -> bool:
-    """True if the steps depend on the length that the run began with, so that extending it is a change like others."""
-    return bool(settings["schedule"] != "fixed" or settings["augment_until"] < 1)
 
 
 def outcome(run: RunRecord) -> str:
@@ -41,30 +40,55 @@ def differing_settings(runs: Sequence[RunRecord]) -> list[str]:
 
 def table(runs: Sequence[RunRecord]) -> list[dict[str, str]]:
     """A row of text for each run. Columns that are empty throughout are left out."""
-    differing = differing_settings(runs)
-    rows = []
+    rows = [
+        {
+            "Run": f"{run['id']}" + (f" (from {run['parent_id']})" if run["parent_id"] else ""),
+            "Final": "" if run["final_accuracy"] is None else f"{run['final_accuracy']:.2%}",
+            "Test": f"{run['test_accuracy']:.2%}" if _has_own_test_score(run) else "",
+            "Best": "" if run["best_accuracy"] is None else f"{run['best_accuracy']:.2%}",
+            "Split": run["best_split"] or "",
+            "Name": run["name"] or "",
+            "Status": outcome(run),
+            "Data": data_name(run["dataset"], run["synthetic"]),
+            "Steps": f"{run['step']:,}",
+            "Time": duration(run["elapsed_s"]),
+            "Images/s": f"{run['images_per_s']:,.0f}" if run["images_per_s"] else "",
+            DIFFERING: " ".join(words),
+            "Tags": ", ".join(run["tags"]),
+            "Note": run["note"] or "",
+        }
+        for run, words in zip(runs, telling_settings(runs), strict=True)
+    ]
+    return without_empty_columns(rows)
+
+
+def telling_settings(runs: Sequence[RunRecord]) -> list[list[str]]:
+    """For each run, a few words such as "lr=0.03" that set it apart. A recipe's name stands for its settings.
+
+    Those that part it from runs of the same name come first. The data has a name of its own, and is left out.
+    """
+    differing = [name for name in differing_settings(runs) if name != "data"]
+    namesakes = collections.defaultdict(list)
     for run in runs:
-        own = {name: value for name, value in least_settings(run["config"]).items() if name in differing}
-        own.pop("data", None)  # a path; the data's name has a column
-        rows.append(
-            {
-                "Run": f"{run['id']}" + (f" (from {run['parent_id']})" if run["parent_id"] else ""),
-                "Name": run["name"] or "",
-                "Status": outcome(run),
-                "Data": data_name(run["dataset"], run["synthetic"]),
-                "Final": "" if run["final_accuracy"] is None else f"{run['final_accuracy']:.2%}",
-                "Best": "" if run["best_accuracy"] is None else f"{run['best_accuracy']:.2%}",
-                "Split": run["best_split"] or "",
-                "Test": f"{run['test_accuracy']:.2%}" if _has_own_test_score(run) else "",
-                "Steps": f"{run['step']:,}",
-                "Time": duration(run["elapsed_s"]),
-                "Images/s": f"{run['images_per_s']:,.0f}" if run["images_per_s"] else "",
-                "Settings that differ": as_flags(own),
-                "Tags": ", ".join(run["tags"]),
-                "Note": run["note"] or "",
-            }
-        )
-    return _without_empty_columns(rows)
+        namesakes[run["name"]].append(run)
+    axes = {name: differing_settings(each) if name else [] for name, each in namesakes.items()}
+    recipes = {name: Config.of(**read_recipe(name)).as_json() for name in built_in(".toml")}
+    told = []
+    for run in runs:
+        ways = [{name: x for name, x in least_settings(run["config"]).items() if name in differing}]
+        for recipe, settings in recipes.items() if len(ways[0]) > FEW_SETTINGS else ():
+            with contextlib.suppress(UsageError):  # another release's settings
+                changed = settings_between(settings, run["config"])
+                ways.append({"config": recipe} | {name: x for name, x in changed.items() if name in differing})
+        own = min(ways, key=len)
+        typed = [name for name in axes[run["name"]] if name in run["config"].get("typed", ()) and name in differing]
+        first = {name: setting_of(run, name) for name in typed if name in own or len(typed) <= FEW_SETTINGS}
+        told.append([_word(name, value) for name, value in (first | own).items()])
+    return told
+
+
+def _word(name: str, value: object) -> str:
+    return name if value is True else f"{name}={Path(str(value)).name if name in ('model', 'val') else spell(value)}"
 
 
 def _has_own_test_score(run: RunRecord) -> bool:
@@ -73,8 +97,8 @@ def _has_own_test_score(run: RunRecord) -> bool:
 
 def live_table(database: Database, runs: Sequence[RunRecord]) -> list[dict[str, str]]:
     """A row of text for each run, on how it is doing now."""
-    rows, differing = [], [name for name in differing_settings(runs) if name not in ("adam", "alpha", "data")]
-    for run in runs:
+    rows = []
+    for run, words in zip(runs, telling_settings(runs), strict=True):
         (now,) = database.query(
             "select max(step) as step, avg(loss) as loss, 1000 * sum(batch_size) / sum(step_ms) as speed, elapsed_s "
             "from (select * from steps where run_id = ? order by step desc limit ?)",
@@ -85,7 +109,7 @@ def live_table(database: Database, runs: Sequence[RunRecord]) -> list[dict[str, 
             None,
             "",
         )
-        done = share_done(database, run["id"], *(setting_of(run, name) for name in ("steps", "epochs")))
+        done = share_done(database, run["id"], run["config"])
         rows.append(
             {
                 "Run": str(run["id"]),
@@ -97,29 +121,37 @@ def live_table(database: Database, runs: Sequence[RunRecord]) -> list[dict[str, 
                 "Loss": "" if now["loss"] is None else f"{now['loss']:.3f}",
                 "Accuracy": "" if accuracy is None else f"{accuracy:.2%} {split}",
                 "Images/s": f"{now['speed']:,.0f}" if now["speed"] else "",
-                "Settings that differ": " ".join(f"{name}={setting_of(run, name)}" for name in differing),
+                DIFFERING: " ".join(words),
             }
         )
-    return _without_empty_columns(rows)
+    return without_empty_columns(rows)
 
 
-def on_earlier_data(database: Database, run_id: int) -> list[str]:
-    """Sentences on the scores of a run that was resumed on other data."""
+def other_scores(database: Database, run_id: int) -> list[str]:
+    """Sentences on the scores of a run that was resumed on other data, and on those that `evaluate` gave it."""
     scores = earlier_scores(database, run_id)
     sentences = [f"On earlier data, at step {step:,}: {split} accuracy {value:.2%}." for split, step, value in scores]
     if not scores and (step := unfiled_until(database, run_id)):
         sentences.append(f"Up to step {step:,}, the curves and `evaluations` are those of other data.")
+    for score in database.query(
+        "select * from scores where run_id = ? and accuracy is not null order by time", [run_id]
+    ):
+        sentences.append("Evaluated at step {step:,}: {accuracy:.2%} on {count:,} images of {dataset}.".format(**score))
     return sentences
 
 
-def share_done(database: Database, run_id: int, steps: int | None, epochs: int | None) -> float | None:
-    """How much a run has done of the `steps` or `epochs` that it is to take. None if it has no end."""
+def share_done(database: Database, run_id: int, config: Mapping[str, Any]) -> float | None:
+    """How much a run has done of the length in its `config`. None if it has no end."""
     (last,) = list(database.query("select * from steps where run_id = ? order by step desc limit 1", [run_id])) or [{}]
-    limits = (("step", steps), ("epochs_done", epochs))
+    limits = (
+        ("step", config["steps"]),
+        ("epochs_done", config["epochs"]),
+        ("elapsed_s", 60 * (config.get("minutes") or 0)),
+    )
     return max((min(1, (last.get(column) or 0) / limit) for column, limit in limits if limit), default=None)
 
 
-def _without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+def without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str]]:
     used = {title for row in rows for title, text in row.items() if text}
     return [{title: text for title, text in row.items() if title in used} for row in rows]
 

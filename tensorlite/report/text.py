@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 from rich import box
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.table import Table
 from rich.text import Text
 
+from tensorlite.report.summary import DIFFERING
 from tensorlite.terminal import as_cell, printable
 
 CURVE_HEIGHT = 8
-NARROWEST_WRAPPED = 16
+NARROWEST_WRAPPED, MOST_FOR_SETTINGS = 16, 32
+# In the order in which they go, each if the settings would have less than so much room
+DISPENSABLE = dict.fromkeys(("Images/s", "Note", "Steps", "Step", "Split", "Best", "Tags", "Time"), MOST_FOR_SETTINGS)
+DISPENSABLE |= dict.fromkeys(("Runs", "Data", "Left", "Name", "Left out", "Test", "Test (%)"), NARROWEST_WRAPPED)
 
 
 def grid(titles: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None) -> Table:
@@ -34,6 +38,35 @@ def grid(titles: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None
     for row in cells:
         table.add_row(*map(Text, row))
     return table
+
+
+def fitted(rows: Sequence[Mapping[str, str]], width: int | None) -> tuple[Table, list[str]]:
+    """A table of runs within `width`, and the columns that it had to leave out. Only the settings may wrap."""
+    shown, left_out = [dict(row) for row in rows], []
+
+    def excess(for_settings: int) -> int:
+        sizes = {
+            title: max(cell_len(printable(x)) for x in (title, *(row[title] for row in shown))) for title in shown[0]
+        }
+        sizes[DIFFERING] = min(sizes.get(DIFFERING, -2), for_settings)
+        return sum(sizes.values()) + 2 * len(sizes) - 2 - width if width else 0
+
+    if excess(MOST_FOR_SETTINGS) > 0:
+        for row in shown:
+            row |= {title: _cut(text) for title, text in row.items() if title != DIFFERING}
+            if "Final" in row:  # which only a finished run has
+                row["Final"] = row["Final"] or row["Status"]
+                del row["Status"]
+    for title, for_settings in DISPENSABLE.items():
+        if title in shown[0] and excess(for_settings) > 0:
+            left_out.append(title)
+            for row in shown:
+                del row[title]
+    return grid(list(shown[0]), [list(row.values()) for row in shown], width), left_out
+
+
+def _cut(text: str) -> str:
+    return text if cell_len(text) <= NARROWEST_WRAPPED else set_cell_size(text, NARROWEST_WRAPPED - 1) + "…"
 
 
 def print_csv(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,8 +1,9 @@
-"""The parts of the report that come from a run's state rather than its metrics, as small PNG images."""
+"""The parts of the report that come from a run's state rather than its metrics, as small images."""
 
 import base64
 import io
 import math
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -11,9 +12,9 @@ from PIL import Image
 
 from tensorlite.errors import DataError
 from tensorlite.store.state import State
-from tensorlite.terminal import natural
+from tensorlite.terminal import natural, printable
 
-MOST_MISTAKES, MOST_FILTERS, LARGEST_SIDE = 24, 64, 64
+MOST_MISTAKES, MOST_FILTERS, LARGEST_SIDE, PHOTO_SIDE = 24, 64, 64, 240
 
 
 def filters(state: State) -> dict[str, Any] | None:
@@ -54,6 +55,7 @@ def worst_mistakes(state: State, model: str | None, data: str | None) -> dict[st
         raise DataError(f"{gathered.source} is not the data that the run was trained on; say where that is with --data")
     examples = gathered.validation
     images = examples.inputs if examples.rows is None else examples.inputs[examples.rows]
+    files = examples.files if examples.files is None or examples.rows is None else examples.files[examples.rows]
     scores = log_probabilities(load(state, model).logits(images))
     actual, predicted = examples.labels, scores.argmax(axis=1)
     wrong = np.flatnonzero(actual != predicted)
@@ -61,6 +63,8 @@ def worst_mistakes(state: State, model: str | None, data: str | None) -> dict[st
     shown = [
         {
             "picture": _png(images[row].transpose(1, 2, 0) if images.shape[1] == 3 else 255 - images[row, 0]),
+            "file": "" if files is None else printable(str(files[row])),
+            "photo": None if files is None else _photo(Path(files[row])),
             "actual": state.classes[actual[row]],
             "predicted": state.classes[predicted[row]],
             "probability": math.exp(scores[row].max()),
@@ -71,9 +75,26 @@ def worst_mistakes(state: State, model: str | None, data: str | None) -> dict[st
     return {"images": shown, "caption": f"{len(wrong):,} of {where} are wrong at step {state.position['step']:,}."}
 
 
+def _photo(path: Path) -> str | None:
+    """The picture as its owner knows it, unless it lies in an archive."""
+    from tensorlite.datasets.formats.pictures import open_picture
+
+    if not path.is_file():
+        return None
+    picture = open_picture(path, least_side=PHOTO_SIDE).convert("RGB")
+    if max(picture.size) <= LARGEST_SIDE:
+        return _address(picture, "png")
+    picture.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
+    return _address(picture, "jpeg")
+
+
 def _png(pixels: np.ndarray) -> str:
     """`pixels` (H, W) or (H, W, channels), uint8, as an address that holds the image itself."""
-    image, file = Image.fromarray(pixels), io.BytesIO()
+    image = Image.fromarray(pixels)
     image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
-    image.save(file, "png")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return _address(image, "png")
+
+
+def _address(image: Image.Image, kind: str) -> str:
+    image.save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RobustSettings(Group):
-    title = "Faulty workers"
+    topic = "faulty"
 
     aggregator: str = setting(
         "average", "How shards are combined, such as median or krum.", metavar="SPEC", names_part=True

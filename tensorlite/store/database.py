@@ -11,6 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from sqlite_utils import Database, Migrations
 
 from tensorlite.errors import RunError, UsageError
+from tensorlite.store.results import widen_results
 
 FILE_NAME = "metrics.sqlite3"
 PATIENCE_S = 30.0  # how long a writer waits for another one
@@ -19,6 +20,7 @@ NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph"
 DELETED = ".deleted-run-"  # and a run's token
 STEP_TABLES = (
     "starts", "steps", "evaluations", "scalars", "confusion", "layer_stats", "candidates", "rejections", "weights",
+    "scores",
 )  # fmt: skip
 MOUNTS = Path("/proc/self/mounts")
 
@@ -38,6 +40,12 @@ def _create_tables(database: Database) -> None:
 @migrations(name="2")
 def _count_epochs_in_fractions(database: Database) -> None:
     _run_script(database, "version-2.sql")
+
+
+@migrations(name="3")
+def _add_scores_and_results(database: Database) -> None:
+    _run_script(database, "version-3.sql")
+    widen_results(database, [key for (key,) in database.execute("select distinct key from runs, json_each(config)")])
 
 
 def open_for_writing(out: Path) -> Database:

@@ -10,22 +10,25 @@ from pathlib import Path
 from filelock import Timeout
 
 from tensorlite.errors import StateError, UsageError
+from tensorlite.shell import command
 from tensorlite.store.database import changing, explained, lacks_room, mark_deleted, open_for_writing, reading, run_lock
 from tensorlite.store.metrics import LOCK_PATIENCE_S
 from tensorlite.store.queries import RunRecord, records
 from tensorlite.store.state import BEST, LAST, load_state
 
+NEWEST = "last"
 Wanted = int | str | Sequence[int | str]
 
 
 def choose_runs(runs: Sequence[RunRecord], wanted: Wanted) -> list[RunRecord]:
-    """The runs with these ids or names. A sweep's name stands for all of its runs."""
+    """The runs with these ids or names. A sweep's name stands for all of its runs, and "last" for the newest."""
     chosen: dict[int, RunRecord] = {}
     for word in map(str, [wanted] if isinstance(wanted, int | str) else wanted):
         found = [run for run in runs if str(run["id"]) == word]
         found = found or [run for run in runs if word in (run["name"], run["sweep"])]
+        found = found or [*runs[-1:]] * (word == NEWEST)
         if not found:
-            raise UsageError(f"there is no run {word!r}; `tensorlite runs` lists them, and --out names their folder")
+            raise UsageError(f"there is no run {word!r}; `{command('runs')}` lists them, and --out names their folder")
         chosen |= {run["id"]: run for run in found}
     return list(chosen.values())
 
@@ -43,12 +46,22 @@ def find_state(source: int | str | Path, out: str | Path = "runs") -> Path:
     try:
         ids = [run["id"] for run in find_runs(str(source), out)]
     except UsageError:
-        if str(source).isdecimal():
+        if str(source).isdecimal() or str(source) == NEWEST:
             raise
         return path  # whoever opens it explains
     if len(ids) > 1:
         raise UsageError(f"{len(ids)} runs are called {str(source)!r}; give one's number: {', '.join(map(str, ids))}")
     return out / str(ids[0])
+
+
+def newest_run(out: str | Path, name: str | None) -> int:
+    with reading(Path(out).expanduser()) as database:
+        ids = [run["id"] for run in records(database) if name in (None, run["name"])]
+    if not ids:
+        raise UsageError(
+            f"{out} has no run{f' called {name!r}' * bool(name)} to resume; leave out --resume to start one"
+        )
+    return ids[-1]
 
 
 def find_weights(

@@ -21,6 +21,7 @@ from tensorlite.errors import DivergedError, RunError, StateError, TensorliteErr
 from tensorlite.store.database import (
     FILE_NAME,
     STEP_TABLES,
+    changing,
     explained,
     mark_killed_runs,
     open_for_writing,
@@ -28,6 +29,7 @@ from tensorlite.store.database import (
     run_lock,
     transaction,
 )
+from tensorlite.store.results import widen_results
 from tensorlite.store.scores import data_name, file_under_data
 from tensorlite.store.state import BEST, LAST, State, load_state, save_state, to_json, token_in
 from tensorlite.version import __version__
@@ -115,6 +117,7 @@ class Metrics:
                 else:
                     self._begin(origin, facts)
                     start["state"] = str(source.path.resolve()) if source and source.path else None
+                widen_results(self._database, list(config))
                 start["config"] = self._with_replaced({**config, "fingerprint": fingerprint}, step)
                 self._database.table("starts").upsert(start | {"run_id": self.run_id}, pk=("run_id", "step"))
             for leftover in self.folder.glob(".*.partial"):
@@ -303,6 +306,19 @@ def left_unfinished(out: Path, state: State) -> bool:
         found = database.execute(sql, [state.run_token]).fetchone()
         return bool(found) and os.access(out, os.W_OK) and _holds(out / str(found[0]) / LAST, state)
     return False
+
+
+def record_score(out: Path, state: State, score: Record) -> None:
+    """Keep a score of `state` with its run, if that is in the database beside the state or in `out`."""
+    for folder in (Path(state.path or "").absolute().parent.parent, out) if state.position else ():
+        if (folder / FILE_NAME).exists():
+            with reading(folder) as database:
+                found = database.execute("select id from runs where token = ?", [state.run_token]).fetchone()
+            if found:
+                with changing(folder) as database:
+                    row = {"run_id": found[0], "step": state.position["step"], "time": time.time(), **score}
+                    database.table("scores").insert(row, replace=True)
+                return
 
 
 def _holds(path: Path, state: State) -> bool:

@@ -6,12 +6,14 @@ import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, Self
 
 from tensorlite.errors import UsageError
 from tensorlite.robust.settings import RobustSettings
 from tensorlite.settings import Group, Scope, Setting, flag
+from tensorlite.shell import command
 from tensorlite.training.federated.settings import FederatedSettings
 from tensorlite.training.genetic.settings import GeneticSettings, GrowthSettings
 from tensorlite.training.settings.data import DataSettings, FormSettings, SourceSettings
@@ -95,15 +97,22 @@ def declared_as(key: str) -> Setting:
     name = key.replace("-", "_").replace("learning_rate", "lr")
     if name not in SETTINGS:
         close = difflib.get_close_matches(name, SETTINGS, 1)
-        hint = f"did you mean {close[0]!r}?" if close else "`tensorlite train --help` lists them"
+        hint = f"did you mean {close[0]!r}?" if close else f"`{command('help', 'all')}` lists them"
         raise UsageError(f"there is no setting called {key!r}; {hint}")
     return SETTINGS[name]
 
 
+def built_in(suffix: str) -> dict[str, Traversable]:
+    """The files of the models (".py") or of the recipes (".toml"), by name."""
+    files = sorted(resources.files("tensorlite.models").iterdir(), key=lambda file: file.name)
+    return {
+        file.name.removesuffix(suffix): file for file in files if file.name.endswith(suffix) and file.name[0] != "_"
+    }
+
+
 def read_recipe(source: str | os.PathLike[str]) -> dict[str, Any]:
     """The settings in a TOML file, or in the built-in recipe of that name."""
-    models = resources.files("tensorlite.models")
-    recipes = {item.name.removesuffix(".toml"): item for item in models.iterdir() if item.name.endswith(".toml")}
+    recipes = built_in(".toml")
     file = Path(source) if Path(source).is_file() else recipes.get(str(source))
     if file is None:
         raise UsageError(f"there is no file {source}; give --config a TOML file or one of: {', '.join(recipes)}")

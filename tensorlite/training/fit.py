@@ -40,7 +40,7 @@ def fit(
     augment: Callable[..., Any] | str | EllipsisType | None = ...,
     metrics: Mapping[str, Callable[[Any, Any], Any]] | None = None,
     callbacks: Sequence[Callable[[StepReport], object]] | Callable[[StepReport], object] = (),
-    resume: str | Path | None = None,
+    resume: bool | int | str | Path | None = None,
     config: str | Path | None = None,
     quiet: bool = False,
     **settings: Any,
@@ -58,7 +58,8 @@ def fit(
     each step.
     `partition` is a name, or an array that has each training sample's client.
     Inputs, targets and outputs may each be a tuple or a dict of several.
-    `resume` is a state file, `config` a TOML file, and `settings` are the flags: `batch_size=128, adam=True`.
+    `resume` is a state file, a run, or True for the newest. `config` is a recipe or a TOML file, and `settings` are
+    the flags: `batch_size=128, adam=True`.
     """
     if not isinstance(model, Module | str | os.PathLike | None):
         raise UsageError(f"the model must be a tensorlite Module, a name or a file, not {model!r:.60}")
@@ -92,10 +93,14 @@ def fit(
                 settings.keys() & {"momentum", "weight_decay", *["lr", "learning_rate"] * (not takes_rate)}
             ):
                 raise UsageError(f"{name}= would not reach your optimizer; give it to the optimizer itself")
-        start = settle(resume, read_recipe(config) if config else {}, settings | named)
+        start = settle(resume or None, settings | named, read_recipe(config) if config else {})
     result = train(start, parts_given, quiet)
     if result and result.signal == UNREAD:
         raise BrokenPipeError(errno.EPIPE, f"nobody reads stderr any more; the run is saved as {result.state}")
     if result and result.signal:  # the state is saved, so now the signal may do what it usually does
-        signal.raise_signal(result.signal)
+        try:
+            signal.raise_signal(result.signal)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"Saved after step {result.step:,}. To go on, pass resume={str(result.state)!r}.")
+            raise
     return result

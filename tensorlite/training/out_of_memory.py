@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tensorlite.settings import flag
+from tensorlite.shell import command
 from tensorlite.training.config import Config
 
 
@@ -12,7 +13,7 @@ def memory_advice(config: Config) -> str:
     repeats = "".join(f"fewer {flag(name)}, " for name in ("local_steps", "passes") if (getattr(config, name) or 1) > 1)
     return (
         f"try a smaller --batch-size, {repeats}fewer --threads, or a --memory-budget such as 250MB "
-        "(`tensorlite plan` shows what a step needs); for large images, a smaller --image-size"
+        f"(`{command('plan')}` shows what a step needs); for large images, a smaller --image-size"
     )
 
 

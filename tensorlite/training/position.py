@@ -31,4 +31,6 @@ class Progress:
     cpu_s: Finite = 0.0
     best: Finite | None = None  # the highest merit on the held-out rows at the end of an epoch
     stale_epochs: Count = 0  # since then
+    epoch_loss: Finite = 0.0  # the mean over the samples of the latest step's epoch
+    epoch_samples: Count = 0
     saved_best: Finite | None = None  # the merit of the best state in this run's folder

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tabulate import tabulate
 
 from tensorlite.errors import UsageError
 from tensorlite.nn import Module
+from tensorlite.shell import command
 from tensorlite.store.database import reading
 from tensorlite.store.series import every_point, logged
-from tensorlite.terminal import command_line
 from tensorlite.training.config import Config
 from tensorlite.training.run import Run
+from tensorlite.training.scoring import spelled
 
 __all__ = ["Result"]
 
@@ -50,6 +52,21 @@ class Result:
     test_accuracy: float | None = None
     test_loss: float | None = None
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        scores = {self.split: {"accuracy": self.accuracy, "loss": self.loss} | self.metrics}
+        scores.setdefault("test", {"accuracy": self.test_accuracy, "loss": self.test_loss})
+        rows: list[tuple[str, object]] = [("run", f"{self.run_id}, {self.status} after {self.step:,} steps")]
+        for split, figures in scores.items():
+            if known := {name: x for name, x in figures.items() if x is not None}:
+                rows.append(("synthetic " * self.synthetic + split, spelled(known)))
+        rows += [("state", self.state), ("best state", self.best_state), ("checksum", self.checksum)]
+        return str(
+            tabulate(
+                [row for row in rows if row[1]], tablefmt="html", disable_numparse=True, colalign=("right", "left")
+            )
+        )
+
     @cached_property
     def history(self) -> dict[str, Curve]:
         """Every series, such as "train/loss", with any resumes. It is read from the database on first use."""
@@ -66,7 +83,7 @@ class Result:
 
 def next_command(run: Run, state: Path) -> str:
     """The command that resumes an interrupted run, or extends a finished one."""
-    config, words = run.config, ["tensorlite", "train", str(state)]
+    config, words = run.config, ["train", str(state)]
     if config.model.endswith(".py"):
         words += ["--model", config.model]
-    return command_line(words + config.extension(run.position, run.progress))
+    return command(*words, *config.extension(run.position, run.progress))

@@ -1,5 +1,6 @@
 """The training loop: a strategy takes the steps, and listeners evaluate, log, save and show them."""
 
+import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -79,7 +80,14 @@ class Run:
                 yield order[position.offset : position.offset + position.batch_size]
 
     def _advance(self) -> None:
-        position = self.position
+        position, progress = self.position, self.progress
+        if not position.offset:
+            progress.epoch_loss, progress.epoch_samples = 0.0, 0
+        if math.isfinite(self.result.loss):  # a genetic race may have no winner
+            progress.epoch_samples += self.samples
+            progress.epoch_loss += (
+                (float(self.result.loss) - progress.epoch_loss) * self.samples / progress.epoch_samples
+            )
         position.step += 1
         position.offset += self.samples
         position.batch_size = max(position.batch_size, self.result.next_batch_size or 0)

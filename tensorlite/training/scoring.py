@@ -39,7 +39,11 @@ class Score:
         return -self.loss if self.accuracy is None else self.accuracy
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {x:{'.2%' if name == 'accuracy' else '.4g'}}" for name, x in self.named().items())
+        return spelled(self.named())
+
+
+def spelled(figures: dict[str, float]) -> str:
+    return ", ".join(f"{name} {x:{'.2%' if name == 'accuracy' else '.4g'}}" for name, x in figures.items())
 
 
 def as_number(value: Any, name: str) -> float:

@@ -53,5 +53,5 @@ def train_in_stages(start: "Start", changes: Sequence[Change]) -> "Result | None
         result = train(replace(start, pause_at=change.step))
         if not result or result.signal not in (0, PAUSED):
             return result
-        start = settle(result.state, local | {"model": result.config.model}, change.settings)
+        start = settle(result.state, {**local, "model": result.config.model, **change.settings})
     return train(start)

@@ -30,6 +30,7 @@ from tensorlite.training.genetic.race import Genetic
 from tensorlite.training.kept_weights import KeptWeights, load_weights, start_from_weights
 from tensorlite.training.listeners.checkpoints import Saver
 from tensorlite.training.listeners.display import Display
+from tensorlite.training.listeners.notebook import NotebookDisplay, in_notebook
 from tensorlite.training.listeners.profiling import profiling
 from tensorlite.training.listeners.recording import Evaluator, Logger, Scorer, log_test_score
 from tensorlite.training.listeners.user_callbacks import Callbacks
@@ -60,7 +61,8 @@ PAUSED = -1  # in place of a signal, for a run that has reached `Start.pause_at`
 
 def train(start: Start, own: UserParts | None = None, quiet: bool = False) -> Result | None:
     """Run to the end, or to a signal. Under MPI, the ranks other than 0 say nothing and return None."""
-    display = Display(quiet or launched_as()[0] > 0)
+    quiet = quiet or launched_as()[0] > 0
+    display = NotebookDisplay() if in_notebook() and not quiet else Display(quiet)
     for notice in start.notices:
         display.notify(notice)
     with (
@@ -169,6 +171,8 @@ class Trainer:
                 raise
         if run.stopped:
             display.notify(f"Stopping after step {run.position.step:,}: {run.stopped}.")
+        if run.config.out_of_time(run.progress):
+            display.notify(f"Stopping after step {run.position.step:,}: the time is up.")
         if run.config.out_of_patience(run.progress):
             display.notify(
                 f"Stopping early: the holdout's best is {run.progress.stale_epochs} epoch(s) old. "
@@ -178,7 +182,7 @@ class Trainer:
 
     def _take_steps(self, metrics: Metrics, saver: Saver) -> None:
         run, data, display = self.run, self.data, self.display
-        evaluator = Evaluator(metrics, self.scorer, lambda run, score: display.evaluation(run, score, data))
+        evaluator = Evaluator(metrics, self.scorer)
         if run.finished:
             if data.split != "train":
                 evaluator.score_split(run)
@@ -195,8 +199,8 @@ class Trainer:
         if self.kept.decay:
             listeners.insert(0, lambda run: self.kept.update(run.position.step))
         with (
-            display.meter(run, "images" if data.train.are_images else "samples") as meter,
-            profiling(run, [meter, *listeners], display.notify) as timed,
+            display.meter(run, data) as meter,
+            profiling(run, [*listeners, meter], display.notify) as timed,
         ):
             run.train(timed)
             if not run.finished:
@@ -243,7 +247,9 @@ class Trainer:
         run, state = self.run, self.start.resumed
         if not run.finished or not state:
             return True
-        at_the_end = run.position.step == run.config.steps or not run.position.offset
+        at_the_end = (
+            run.position.step == run.config.steps or not run.position.offset or run.config.out_of_time(run.progress)
+        )
         return at_the_end and not trains_differently(self.start, self.facts) and left_unfinished(self.out, state)
 
     def review(self) -> Result:
@@ -284,7 +290,7 @@ class Trainer:
         model = hashlib.sha256(source.read_bytes() if source.is_file() else config.model.encode())
         for name, weight in weights.items():
             model.update(f"{name} {weight.shape}".encode() + (b"" if name in sent else weight.tobytes()))
-        shared = [name for name in INHERITED if name not in ("data", "model")]
+        shared = [name for name in INHERITED if name not in ("data", "val", "model")]
         return {
             "data": self.data.fingerprint,
             "model": model.hexdigest()[:16],
@@ -347,13 +353,14 @@ class Trainer:
         self.kept.adopt()
         best, checksum = state.with_name(BEST), self.kept.checksum()
         caveats = outside_the_promise(run.job, bool(self.own.augment)) + ("the ranks differ",) * bool(self.unlike)
+        caveats += (f"the clock ended it, at step {run.position.step:,}",) * run.config.out_of_time(run.progress)
         self.display.checksum(checksum, caveats)
         return Result(
             run_id=run_id,
             status="finished" if run.finished else "interrupted",
             step=run.position.step,
             state=state,
-            best_state=best if run.config.holdout and best.exists() else None,
+            best_state=best if run.config.holds_out and best.exists() else None,
             split=data.split,
             count=len(data.validation),
             accuracy=score.accuracy if score else None,

@@ -75,10 +75,10 @@ def test_runs_gives_status_best_accuracy_time_and_speed(cli):
 
 def test_the_table_shows_only_the_settings_that_differ(cli):
     first, second, third = cli("runs").splitlines()[2:5]
-    assert first.split()[-1] == "--adam"
-    assert second.split()[-3:] == ["--steps", "20", "--genetic"]
+    assert first.split()[-1] == "adam"
+    assert second.split()[-2:] == ["steps=20", "genetic"]
     assert "diverged" in third
-    assert "--seed" not in first + second + third
+    assert "seed" not in first + second + third
 
 
 def test_a_name_stays_text_in_the_terminal_in_csv_and_in_json(cli):

@@ -5,7 +5,8 @@ import pytest
 from rich.table import Table
 from rich.text import Text
 
-from tensorlite.terminal import Terminal, command_line, printable
+from tensorlite.shell import command_line
+from tensorlite.terminal import Terminal, printable
 
 NAME = "a\x1b]0;title\x9b2J\u202e"
 

@@ -23,12 +23,12 @@ VALUES = {
 }
 # `square` has the 16 values as 4×4; `a` and `b` have them as a column and a row, so that they meet in every pair.
 ANY = """a + b; a * b; a / b; a // b; a % b; a < b; a != b; tl.maximum(a, b); tl.where(a > b, a, b); a**3; abs(a)
-a.relu(); a.bool(); a.clamp(0, 999).long().to(tl.uint8); (a.double() + 1e9) - 1e9; square.tril(); square @ square
+a.relu(); a.bool(); (a.clamp(0, 99).long() * 9).to(tl.uint8); (a.double() + 1e9) - 1e9; square.tril(); square @ square
 square.sum(-1); square.mean(-1); square.amax(-1); square.amin(-2); square.cumsum(-1); square.argmax(-1)
 square.argsort(-1); F.pad(square, (1, 2), value=1); F.linear(square, square[0]); square[:, [0, 3], [1, -1]]
 square.scatter_add(-1, square.argsort(-1) // 2, square); square[:, :0].sum(1); square[:, :, :0] @ square[:, :0]
 tl.cat([square[:, -9::-1], square], 1); square.mT @ square[0] / 4; square[0] @ square
-(square.clamp(-9, 9).long() + 2**55).sum(-1)"""
+(square.double().clamp(-9, 9).long() + 2**55).sum(-1)"""
 SIGNED = "-a; a - b; a.sign(); a.floor(); a.round(); square.logsumexp(-1); tl.atan2(a, b); tl.hypot(a, b)"
 REAL = """a.expm1(); a.log1p(); tl.logaddexp(a, b); a[..., None].logsumexp(-1); F.elu(a); F.silu(a.clamp(-5, 5))
 a.clamp(-50, 50).cos(); a.clamp(-50, 50).tan(); a.atan(); F.gelu(a.clamp(-1, 5)); F.softplus(a.clamp(-5))

@@ -39,6 +39,10 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def borrow_randomness(torch, patch):
+    patch.setitem(
+        torch.backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", True
+    )  # its op database freezes them
+
     def ours(x):
         return tl.from_numpy(x.detach().numpy()) if isinstance(x, torch.Tensor) else x
 

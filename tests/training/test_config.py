@@ -7,7 +7,6 @@ from tensorlite import Tensor
 from tensorlite.errors import UsageError
 from tensorlite.nn import build_model
 from tensorlite.nn.ensemble import members_in
-from tensorlite.settings import flag
 from tensorlite.training.config import SETTINGS, Config, read_recipe
 from tensorlite.training.settings.results import parse_interval
 
@@ -17,7 +16,7 @@ NUMERIC = [name for name, setting in SETTINGS.items() if setting.kind in (int, f
 @pytest.mark.parametrize("name", NUMERIC)
 def test_every_numeric_setting_is_range_checked(name):
     for value in (-1, math.nan, math.inf, 10**40, True, "3"):
-        with pytest.raises(UsageError, match=flag(name)):
+        with pytest.raises(UsageError, match=f"`{name}`"):
             Config.of(**{name: value})
 
 
@@ -67,7 +66,7 @@ def test_saving_is_by_steps_or_by_time():
         (math.inf, 90),
     ]
     for text in ("0", "0s", "-3", "soon", "2.5", ""):
-        with pytest.raises(UsageError, match="--save-every"):
+        with pytest.raises(UsageError, match="`save_every`"):
             Config.of(save_every=text)
 
 

@@ -43,7 +43,7 @@ def close(monkeypatch):
     [
         (errno.EIO, ["SIGHUP", "SIGHUP"], 129, 3),
         (errno.EPIPE, ["SIGINT"], 130, 3),
-        (errno.EPIPE, [], 141, 4),
+        (errno.EPIPE, [], 141, 3),
         (errno.EIO, [], 0, 6),  # a disowned run
     ],
 )

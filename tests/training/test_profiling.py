@@ -26,7 +26,7 @@ def test_a_profile_names_ops_and_phases_and_changes_no_weight(tmp_path, capsys):
 
 
 def test_a_trace_that_cannot_be_written_is_refused_before_training(tmp_path):
-    with pytest.raises(tl.TensorliteError, match="--trace cannot write"):
+    with pytest.raises(tl.TensorliteError, match="`trace` cannot write"):
         tl.fit("letters", DATA, steps=1, out=tmp_path, quiet=True, trace=str(tmp_path / "absent" / "trace.json"))
 
 

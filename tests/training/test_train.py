@@ -160,7 +160,7 @@ def test_a_hello_dl_state_is_scored_and_trained_on(bench, real_file):
         ("--candidates 3", "without --genetic"),
         ("--augment-until 0.5", "needs an augmentation"),
         ("--augment affine --augment-until 0.5 --epochs 0", "when training ends"),
-        ("--weights-only", "STATE_FILE"),
+        ("--weights-only", "needs a run or a state file"),
         ("--optimizer adm", "adamw"),
         ("--freeze nowhere", "nowhere"),
         ("--freeze 1,2,5", "no parameter left"),
@@ -188,6 +188,6 @@ def test_a_mistake_in_a_model_is_reported_at_the_users_line(bench):
 
 def test_help_does_not_import_numba():
     shown = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "tensorlite", "train", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "tensorlite", "help", "all"], capture_output=True, text=True
     )
     assert "--mut-on-learn" in shown.stdout and "numba" not in shown.stderr

@@ -11,6 +11,7 @@ from tensorlite.datasets.downloads import DOWNLOADS, fetch
 from tensorlite.datasets.files import FORMS
 from tensorlite.datasets.options import ReadOptions
 from tensorlite.errors import DataError
+from tensorlite.shell import command
 
 DEFAULT = "emnist-letters"
 EMNIST_PACKAGE_CACHE = "~/.cache/emnist"  # where the emnist package on PyPI keeps the archive
@@ -49,7 +50,8 @@ def locate(
         path = fetch(name, options.notify)
         return _pick(sources.find(path, stack, options), path, name)
     if source is not None:
-        raise DataError(f"{name} was not found; name its folder with --data, or run: tensorlite data download {name}")
+        cure = command("data", "download", name)
+        raise DataError(f"{name} was not found; name its folder with --data, or run: {cure}")
     return None
 
 

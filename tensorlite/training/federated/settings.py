@@ -17,7 +17,7 @@ LOCAL_LR = 0.1
 
 @dataclass(frozen=True)
 class FederatedSettings(Group):
-    title = "Federated learning"
+    topic = "federated"
 
     partition: str | None = setting(
         None, "Each client's own data: iid, dirichlet:alpha=0.3, class, writer or folder.", metavar="SPEC"

@@ -22,7 +22,7 @@ REFUSED = {
 
 @dataclass(frozen=True)
 class GeneticSettings(Group):
-    title = "Genetic SGD and batch growth"
+    topic = "genetic"
 
     genetic: bool = setting(False, "Race several rates on each batch, and keep the best.")
     candidates: int = setting(4, "Rates in each race.", "[2, 1024]", needs="genetic")
@@ -63,7 +63,7 @@ class GeneticSettings(Group):
 
 @dataclass(frozen=True)
 class GrowthSettings(Group):
-    title = "Genetic SGD and batch growth"
+    topic = "genetic"
 
     adaptive_batch: bool = setting(False, "Grow the batch when its gradient is too noisy.")
     batch_theta: float = setting(

@@ -54,7 +54,7 @@ class Saver:
     def __call__(self, run: Run) -> None:
         self._review(run)
         saved_best = run.progress.saved_best
-        if run.score and run.config.holdout and (saved_best is None or run.score.merit > saved_best):
+        if run.score and run.config.holds_out and (saved_best is None or run.score.merit > saved_best):
             run.progress.saved_best = run.score.merit
             self.metrics.save(self.state(run), BEST)
         elif run.position.step % self.every_steps and time.monotonic() < self.due and not run.finished:

@@ -93,8 +93,8 @@ class Scorer:
 class Evaluator:
     """Validates on a fixed, balanced sample now and then, and on the whole split after each epoch and at the end."""
 
-    def __init__(self, metrics: Metrics, scorer: Scorer, announce: Callable[[Run, Score], None]) -> None:
-        self.metrics, self.scorer, self.data, self.announce = metrics, scorer, scorer.data, announce
+    def __init__(self, metrics: Metrics, scorer: Scorer) -> None:
+        self.metrics, self.scorer, self.data = metrics, scorer, scorer.data
         self._sample: Examples | None = None
 
     def __call__(self, run: Run) -> None:
@@ -113,7 +113,6 @@ class Evaluator:
                 progress, better = run.progress, run.progress.best is None or result.merit > run.progress.best
                 progress.best = result.merit if better else progress.best
                 progress.stale_epochs = 0 if better else progress.stale_epochs + 1
-            self.announce(run, result)
 
     def score_split(self, run: Run) -> Score:
         run.score = result = self._log(run, self.data.validation, self.data.split)

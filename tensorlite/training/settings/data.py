@@ -1,6 +1,7 @@
 """Which data a run has, how it is read, and how it is split and augmented."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +22,14 @@ def _rows_or_share(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class SourceSettings(Group):
-    title = "Data"
+    topic = "data"
 
     data: str | None = setting(
-        None, "A file, folder or name. Default: EMNIST Letters if found, else drawn letters.", metavar="PATH|NAME"
+        None,
+        "A folder of photos, a file, or a data set's name. Default: EMNIST Letters if found, else the last real data "
+        "in --out, else drawn letters.",
+        metavar="PATH|NAME",
+        common=True,
     )
     download: bool = setting(False, "Fetch the data set if it is not here.", scope="start")
 
@@ -33,7 +38,7 @@ class SourceSettings(Group):
 class FormSettings(Group):
     """How the files are read. `datasets.load` takes each by its name."""
 
-    title = "Data"
+    topic = "data"
 
     transpose: bool | None = setting(None, "The images are stored transposed. Default: by the data's form.")
     label_base: int | None = setting(None, "The label of the first class. Default: by the data's form.", "[0, inf)")
@@ -54,15 +59,17 @@ class FormSettings(Group):
 
 @dataclass(frozen=True)
 class DataSettings(Group):
-    title = "Data"
+    topic = "data"
 
     holdout: float = setting(
         0,
-        "Validate on N training rows, or a share such as 0.2, and keep the best state.",
+        "Validate on N training rows, or a share such as 0.2. The best state is kept.",
         "[0, inf)",
         metavar="N|SHARE",
         convert=_rows_or_share,
+        common=True,
     )
+    val: str | None = setting(None, "Validate on this folder or file, in place of a --holdout.", metavar="PATH")
     split_seed: int = setting(
         0,
         "Picks the holdout, and the test images of data that has none. It stays with the weights.",
@@ -72,15 +79,26 @@ class DataSettings(Group):
     limit: int | None = setting(None, "Train on only N rows, balanced by class.", "[1, inf)")
     mut_on_learn: bool = setting(False, "Shift and speckle the training images.")
     mut_on_validate: bool = setting(False, "Shift and speckle the validation images.")
-    augment: str | None = setting(
-        None, "Distort the training images, such as affine+elastic or flip+crop.", metavar="SPEC"
-    )
+    augment: str | None = setting(None, "Distort the images, as in affine or flip+crop.", metavar="SPEC", common=True)
     augment_until: float = setting(
         1.0, "The share of the run after which --augment stops, so that it ends on the real images.", "(0, 1]"
     )
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether there are rows to choose by, which the test split is not."""
+        return bool(self.holdout or self.val)
+
+    @staticmethod
+    def implied(before: "Config", after: "Config", given: Mapping[str, Any]) -> dict[str, Any]:
+        if given.get("val"):
+            return {"holdout": given.get("holdout", 0)}
+        return {"val": None} if given.get("holdout") else {}
 
     @staticmethod
     def check(config: "Config") -> None:
         from tensorlite.datasets import Augmentation  # late: it loads Numba
 
+        if config.val and config.holdout:
+            raise UsageError("--val and --holdout both say what to validate on; give only one")
         Augmentation(config.augment)

@@ -14,14 +14,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelSettings(Group):
-    title = "Model"
+    topic = "model"
 
     model: str = setting(
-        "letters", "A built-in model, or a file that defines build().", metavar="NAME|FILE.py", stays=True
+        "letters",
+        "A built-in model, or your own file. Such a file defines build().",
+        metavar="NAME|FILE.py",
+        stays=True,
+        common=True,
     )
     dropout: bool = setting(False, "Turn the model's dropout on.", stays=True)
     ensemble: int = setting(1, "Train N models, each on its part of a batch, and average them.", "[1, 64]", stays=True)
-    weights_only: bool = setting(False, "Start a new run from the weights in STATE_FILE.", scope="start")
+    weights_only: bool = setting(False, "Start a new run from the weights of RUN.", scope="start")
     freeze: str | None = setting(None, "Layers to leave as they are, such as c1,c2.", metavar="LAYERS", convert=listed)
 
     def build(self, image_shape: Sequence[int], classes: int) -> "Module":

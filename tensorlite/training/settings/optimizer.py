@@ -16,17 +16,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class OptimizerSettings(Group):
-    title = "Optimizer"
+    topic = "optimizer"
 
-    batch_size: int = setting(64, "Samples in a step.", "[1, inf)")
+    batch_size: int = setting(64, "Samples in a step.", "[1, inf)", common=True)
     lr: float = setting(
-        0.01, "The learning rate; some optimizers have a default of their own.", "(0, inf)", aliases=["--learning-rate"]
+        0.01,
+        "The learning rate. Some optimizers have a default of their own.",
+        "(0, inf)",
+        aliases=["--learning-rate"],
+        common=True,
     )
     momentum: float = setting(0.9, "The momentum of SGD, Muon and, if typed, of RMSprop.", "[0, 1)")
     adam: bool = setting(False, "Short for --optimizer adam.")
     alpha: float = setting(0.001, "The rate of Adam and AdamW; --lr alone sets it too.", "(0, inf)")
     optimizer: str = setting(
-        "sgd", f"{', '.join(RULES)}; with options as in adam:beta1=0.8.", metavar="SPEC", names_part=True
+        "sgd",
+        f"Such as adam or muon. There are {', '.join(RULES)}; with options as in adam:beta1=0.8.",
+        metavar="SPEC",
+        names_part=True,
+        common=True,
     )
     schedule: str = setting(
         "fixed", "fixed, cosine, one-cycle, triangular, exponential or polynomial.", metavar="SPEC", names_part=True

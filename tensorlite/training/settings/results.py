@@ -31,7 +31,7 @@ def _interval(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class ResultSettings(Group):
-    title = "Length and results"
+    topic = "results"
 
     eval_every: int = setting(250, "Steps between validations on a sample; 0 for none.", "[0, inf)", scope="record")
     defer_validation: bool = setting(
@@ -41,7 +41,7 @@ class ResultSettings(Group):
         "30s", "Between saves: steps (200) or time (30s, 5m).", metavar="STEPS|TIME", scope="record", convert=_interval
     )
     seed: int = setting(0, "Fixes the first weights, the order, dropout and augmentation.", "[0, inf)")
-    name: str | None = setting(None, "A label for the run.", scope="record")
+    name: str | None = setting(None, "A label for the run.", scope="record", common=True)
     out: str = setting("runs", "The folder for states and metrics.", metavar="DIR", scope="start")
     log_weights: bool = setting(False, "Log every weight and gradient at each validation (large).", scope="record")
 

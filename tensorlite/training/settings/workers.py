@@ -17,13 +17,15 @@ MOST_REPEATS = 100_000  # of passes or local steps, since one table has the call
 
 @dataclass(frozen=True)
 class WorkerSettings(Group):
-    title = "Workers and memory"
+    topic = "workers"
 
     threads: int | None = setting(None, "Worker threads. Default: the usable cores.", "[1, 1024]", scope="start")
     shards: int | None = setting(
         None, "Independent parts of a batch. Default: cut only where that changes nothing.", "[1, inf)"
     )
-    recompute: str | None = setting(None, "Recompute activations; see tensorlite plan.", metavar="POLICY")
+    recompute: str | None = setting(
+        None, "Recompute activations; the plan command compares the policies.", metavar="POLICY"
+    )
     memory_budget: str | None = setting(
         None, "Memory for activations, such as 250MB.", metavar="SIZE", convert=number_or_text
     )

@@ -9,14 +9,15 @@ import numpy as np
 
 from tensorlite import datasets
 from tensorlite.autograd import Tensor
-from tensorlite.datasets import Augmentation, Dataset, Preparation
+from tensorlite.datasets import Augmentation, Dataset, Preparation, Split
 from tensorlite.datasets.adapting import split_again
 from tensorlite.datasets.dataset import MOST_CLASSES, MOST_SIDE, Notify
 from tensorlite.datasets.partitions import Partition, Samples, partition
+from tensorlite.datasets.sampling import keys_of
 from tensorlite.errors import DataError, ShapeError, UsageError
 from tensorlite.graph.surroundings import Surroundings
 from tensorlite.random import generator
-from tensorlite.training.config import Config
+from tensorlite.training.config import DATA_FORM, Config
 from tensorlite.training.start.multiple_io import Packing, layout_of, pack, parts_of, unpack
 from tensorlite.training.start.resuming import Start, names_its_data, saved_config
 from tensorlite.training.start.samples import SampleReader, has_samples
@@ -24,9 +25,11 @@ from tensorlite.training.start.saved_data import (
     AS_GIVEN,
     NORMALISED,
     data_to_train_on,
+    data_to_validate_on,
     preparation_of,
     preprocessing_of,
     split_as_trained,
+    with_last_real_data,
 )
 
 
@@ -77,6 +80,7 @@ class Examples:
     rows: np.ndarray | None = None  # the ones in use, if not all
     augmentation: Augmentation | None = None
     transform: Transform | Redrawing | None = None  # comes last
+    files: np.ndarray | None = None  # of each input, if they are pictures
 
     def __len__(self) -> int:
         return len(self.targets if self.rows is None else self.rows)
@@ -132,6 +136,8 @@ def gather(start: Start, given: Any, notify: Notify, augment: Callable[..., Any]
     if given is None:
         if state and config.data is None:
             raise UsageError(f"{state.path} was trained on arrays from Python; pass them to tl.fit, or give --data")
+        if not start.state:
+            start = replace(start, config=(config := with_last_real_data(config, notify)))
         given = data_to_train_on(start, notify)
     elif isinstance(given, Dataset) and given.split_seed is not None:
         given = split_again(given, config.split_seed) if "split_seed" in config.typed else given
@@ -146,6 +152,9 @@ def gather(start: Start, given: Any, notify: Notify, augment: Callable[..., Any]
     data = _from_dataset(given, start, notify) if isinstance(given, Dataset) else _from_arrays(given)
     data = replace(data, preprocessing=_preprocessing(data, given, start, notify))
     data = _with_holdout(data, config, start, notify)
+    data = replace(data, settings=data.settings | {name: getattr(config, name) for name in DATA_FORM})
+    if config.val:
+        data = _with_val(data, given, config, notify)
     train = data.train
     if config.limit:
         train = train.only(datasets.balanced_sample(train.labels, config.limit, config.seed))
@@ -214,12 +223,42 @@ def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> TrainingDat
             raise DataError(f"{error}: --weights-only does that, starting from these weights") from None
     for assumption in dataset.assumptions:
         notify(assumption)
-    train, test = (
-        Examples(np.ascontiguousarray(split.images), np.asarray(split.labels, np.int64))
-        for split in (dataset.train, dataset.test)
-    )
+    train, test = _labelled(dataset.train), _labelled(dataset.test)
     facts = dataset.classes, dataset.fingerprint, dataset.source, dataset.synthetic
-    return TrainingData(dataset.name, train, test, "test", *facts, facts=dataset.train.facts)
+    return TrainingData(
+        dataset.name, train, test or train, "test" if test else "train", *facts, facts=dataset.train.facts
+    )
+
+
+def _labelled(split: Split) -> Examples:
+    return Examples(
+        np.ascontiguousarray(split.images), np.asarray(split.labels, np.int64), files=split.facts.get("file")
+    )
+
+
+def _with_val(data: TrainingData, given: Any, config: Config, notify: Notify) -> TrainingData:
+    """The images of `val` are the holdout. They may lie inside the data, so those are not trained or tested on."""
+    if not isinstance(given, Dataset):
+        raise UsageError("--val goes with data from files; give arrays as a training pair and a validation pair")
+    held = data_to_validate_on(config, replace(given, classes=data.classes), notify)
+    keys = keys_of(held.test)
+    unseen, tested = (np.flatnonzero(~np.isin(keys_of(split), keys)) for split in (given.train, given.test))
+    if not len(unseen):
+        raise UsageError(f"{config.val} holds all the training images; give --val other ones, or use --holdout 0.2")
+    if shared := len(given.train) - len(unseen):
+        notify(f"{shared:,} training images are also in {config.val}, so they are not trained on.")
+    digest = hashlib.sha256(
+        data.fingerprint.encode() + keys.astype("<i8").tobytes() + held.test.labels.astype("<i8").tobytes()
+    )
+    return replace(
+        data,
+        train=data.train.only(unseen) if shared else data.train,
+        validation=_labelled(datasets.resize_dataset(held, data.shape).test),
+        split="holdout",
+        test=data.validation if len(tested) else None,
+        fingerprint=digest.hexdigest()[:16],
+        settings=data.settings | {"val": held.source},
+    )
 
 
 def _with_holdout(data: TrainingData, config: Config, start: Start, notify: Notify) -> TrainingData:
@@ -227,7 +266,7 @@ def _with_holdout(data: TrainingData, config: Config, start: Start, notify: Noti
     state, train = start.state, data.train
     saved = saved_config(state) if state else Config()
     unchanged = bool(state and state.fingerprint == data.fingerprint)
-    if "holdout" not in config.typed and (unchanged or names_its_data(data.source, saved)):
+    if "holdout" not in config.typed and not config.val and (unchanged or names_its_data(data.source, saved)):
         config = replace(config, holdout=saved.holdout)
     settings = {"data": data.source, "holdout": config.holdout, "split_seed": config.split_seed}
     if not config.holdout:

@@ -1,7 +1,7 @@
 """Where a run starts: from nothing, from some weights, or from the middle of an earlier run."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,15 @@ from tensorlite.nn.ensemble import members_in
 from tensorlite.nn.model_files import built_in_models
 from tensorlite.settings import flag, spell
 from tensorlite.store.database import FILE_NAME
-from tensorlite.store.housekeeping import find_state, find_weights
+from tensorlite.store.housekeeping import find_state, find_weights, newest_run
 from tensorlite.store.keeping import keep_copy
 from tensorlite.store.state import BEST, State, load_state
 from tensorlite.training.config import DATA_FORM, INHERITED, SETTINGS, Config, in_scope
 from tensorlite.training.position import Position, Progress
 from tensorlite.training.settings.limits import steps_left
 from tensorlite.training.start.fingerprints import differences
+
+Source = int | str | Path | None  # a state or a run to start from; True is the newest run
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,44 @@ class Start:
         return any(self.earlier and getattr(self.earlier, name) != getattr(self.config, name) for name in names)
 
 
-def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> Start:
-    """Work out a run's settings: the defaults or those of the state, overlaid with each of the `layers` in turn."""
+def settle(source: Source, typed: Mapping[str, Any], recipe: Mapping[str, Any] | None = None) -> Start:
+    """Work out a run's settings: the defaults or those of the state, overlaid with a recipe and with what was typed.
+
+    What the recipe has against the typed settings is left out: one setting if that will do, or else all that must be.
+    """
+    recipe = dict(recipe or {})
+
+    def works(names: Iterable[str], typed: Mapping[str, Any]) -> bool:
+        with contextlib.suppress(UsageError):
+            return bool(_settle(source, {name: recipe[name] for name in names}, typed))
+        return False
+
+    try:
+        return _settle(source, recipe, typed)
+    except UsageError:
+        if not recipe or not works(recipe, {name: typed[name] for name in typed.keys() & {"out", "name", "model"}}):
+            raise
+        fewer = ([name for name in recipe if name != one] for one in reversed(recipe))
+        kept = next((names for names in fewer if works(names, typed)), [])
+        if not works(kept, typed):
+            raise
+    for name in recipe:
+        kept += [name] * (name not in kept and works([*kept, name], typed))
+    start = _settle(source, {name: recipe[name] for name in kept}, typed)
+    dropped = ", ".join(f"{name}={spell(value)}" for name, value in recipe.items() if name not in kept)
+    start.notices.append(f"Leaving out the recipe's {dropped}, which cannot go with the settings that you gave.")
+    return start
+
+
+def _settle(source: Source, *layers: Mapping[str, Any]) -> Start:
     now = _overlaid(Config(), layers)
-    if state_file is None:
+    if source is None:
         if now.weights_only:
-            raise UsageError("--weights-only needs a STATE_FILE to take the weights from")
+            raise UsageError("--weights-only needs a run or a state file to take the weights from")
         return _checked(Start(now), now)
+    source = newest_run(now.out, now.name) if source is True else source
     notices: list[str] = []
-    path = find_weights(state_file, now.out, notices.append) if now.weights_only else find_state(state_file, now.out)
+    path = find_weights(source, now.out, notices.append) if now.weights_only else find_state(source, now.out)
     state = open_state(path)
     saved = saved_config(state)
     saved = replace(saved, model=now.model if "model" in now.typed else built_in_model(state))
@@ -58,7 +89,7 @@ def settle(state_file: int | str | Path | None, *layers: Mapping[str, Any]) -> S
         raise UsageError(f"{state.path} holds {saved.ensemble} model(s), not {now.ensemble}; leave out --ensemble")
     if now.weights_only or not state.position:
         same_data = "data" not in now.typed or names_its_data(now.data, saved)
-        kept = [name for name, declared in SETTINGS.items() if declared.stays] + ["data", *DATA_FORM] * same_data
+        kept = [name for name, declared in SETTINGS.items() if declared.stays] + ["data", "val", *DATA_FORM] * same_data
         config = _overlaid(Config(**{name: getattr(saved, name) for name in kept}), layers)
         notices.append(f"Starting a new run from the weights in {state.path}.")
         return _checked(Start(config, state, notices=notices), now)
@@ -156,7 +187,7 @@ def trains_differently(start: Start, now: State) -> bool:
     """
     state = start.resumed
     return state is not None and bool(
-        start.changed(*(name for name in in_scope("weights") if name != "data"))
+        start.changed(*(name for name in in_scope("weights") if name not in ("data", "val")))
         or (start.changed(*in_scope("length")) and start.config.schedule != "fixed")
         or state.fingerprint != now.fingerprint
         or changed_code(state, now).keys() - {"metrics"}

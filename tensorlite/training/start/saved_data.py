@@ -1,5 +1,6 @@
 """What a state says about its data: how pictures are prepared, and which images were set aside to test."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,13 @@ from tensorlite.axes import Shape
 from tensorlite.datasets import Dataset, Preparation
 from tensorlite.datasets.adapting import split_again, take
 from tensorlite.datasets.dataset import Notify
+from tensorlite.datasets.discovery.locating import locate
+from tensorlite.datasets.options import ReadOptions
 from tensorlite.datasets.sampling import split_by_content
 from tensorlite.errors import DataError, StateError, UsageError
 from tensorlite.exchange.weights import open_state
+from tensorlite.store.database import reading
+from tensorlite.store.queries import records
 from tensorlite.store.state import State
 from tensorlite.training.config import DATA_FORM, Config
 from tensorlite.training.start.resuming import Start, names_its_data, saved_config
@@ -22,11 +27,14 @@ from tensorlite.training.start.resuming import Start, names_its_data, saved_conf
 NORMALISED = {"normalise": "each image", "mean": datasets.MEAN, "deviation": datasets.DEVIATION}
 CHANGED = "Warning: the data has changed, so some test images may have been trained on."
 AS_GIVEN = {"normalise": "none"}
+WHOLE = "trained_on_all"  # nothing was set aside, so nothing of its data may ever test these weights
 KNOWN_KEYS = 64  # keys of training images that a state keeps, to know its data again wherever that has moved
 
 
 def preprocessing_of(dataset: Dataset | None, preparation: Preparation) -> dict[str, Any]:
     facts = NORMALISED | {"pictures": preparation.as_json()}
+    if dataset and not len(dataset.test):
+        facts[WHOLE] = True
     if dataset and dataset.split_seed is not None and "key" in dataset.train.facts:
         keys = np.setdiff1d(dataset.train.facts["key"], 0)[:KNOWN_KEYS].tolist()
         facts["split"] = {"seed": dataset.split_seed, "trained_on": keys}
@@ -66,14 +74,19 @@ def data_to_train_on(start: Start, notify: Notify) -> Dataset:
     """The data set that the settings name, with the test images that the state, if there is one, has not seen."""
     config, state = start.config, start.state
     if not state:
-        return _load(config, notify, None)
+        return _load(config, notify, None, set_aside=not config.val)
     saved = saved_config(state)
     is_own = names_its_data(config.data, saved)
     dataset = _split_by_class(config, state, notify, is_own)
     if not dataset or not (start.resumed or dataset.split_seed is not None):
         if config.split_seed == saved.split_seed:  # a Dataset from Python may have come with a split of its own
             config = replace(config, split_seed=state.preprocessing.get("split", {}).get("seed", config.split_seed))
-        choices = {"preparation": preparation_of(state), "shape": _image_shape(state), "classes": state.classes}
+        choices: dict[str, Any] = {
+            "preparation": preparation_of(state),
+            "shape": _image_shape(state),
+            "classes": state.classes,
+        }
+        choices["set_aside"] = not (state.preprocessing.get(WHOLE) if is_own else config.val)
         dataset = _load(config, notify, state if start.resumed and is_own else None, **choices)
     reseeded = dataset.split_seed is not None and start.config.split_seed != saved.split_seed
     if reseeded and (is_own or _was_trained_on(dataset, state)):
@@ -82,6 +95,30 @@ def data_to_train_on(start: Start, notify: Notify) -> Dataset:
             "test it on images that it has learnt; leave out --split-seed, or train without these weights"
         )
     return dataset
+
+
+def with_last_real_data(config: Config, notify: Notify) -> Config:
+    """For settings that name no data: where EMNIST is not found, the newest real data in `out` beats drawn letters."""
+    if config.data is not None or config.download:
+        return config
+    with reading(Path(config.out).expanduser()) as database:
+        real = [run for run in records(database) if not run["synthetic"] and run["config"].get("data")]
+    with contextlib.ExitStack() as stack:
+        if not real or locate(None, False, stack, ReadOptions()):
+            return config
+    before = real[-1]["config"]
+    notify(f"Training on the data of run {real[-1]['id']}, {before['data']}; --data names other data.")
+    return replace(config, **{name: before.get(name) for name in ("data", *DATA_FORM) if name not in config.typed})
+
+
+def data_to_validate_on(config: Config, trained: Dataset, notify: Notify) -> Dataset:
+    """The data that `val` names as a test split, read as the training data was."""
+    choices = {"preparation": trained.preparation, "shape": trained.image_shape, "classes": trained.classes}
+    try:
+        found = _load(replace(config, data=config.val), notify, None, training=False, **choices)
+        return datasets.match_classes(found, trained.classes)
+    except DataError as error:
+        raise DataError(f"cannot use --val: {error}") from None
 
 
 def split_as_trained(dataset: Dataset, state: State) -> Dataset:
@@ -103,6 +140,14 @@ def data_to_score(
     """A data set whose test split holds nothing that the state was trained on, unless `everything` is wanted."""
     saved, preparation = saved_config(state), preparation_of(state)
     own = names_its_data(saved.data if data is None else data, saved)
+    if own and state.preprocessing.get(WHOLE) and not everything:
+        if data is not None or not saved.val:
+            raise UsageError(
+                f"the run was trained on all of {saved.data}; give other --data, or --all to score it anyway"
+            )
+        dataset = data_to_score(state, saved.val, notify, **given)
+        note = f"The run's data has no test split, so these are the images that validated it, in {saved.val}."
+        return replace(dataset, assumptions=[*dataset.assumptions, note])
     typed = {name: value for name, value in (given | {"data": None if own else data}).items() if value is not None}
     typed.pop("find_letters", None)  # which is in the state by now
     config = (replace(saved, find_letters=None) if own else Config(split_seed=saved.split_seed)).overlaid(typed)

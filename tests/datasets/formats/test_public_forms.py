@@ -249,7 +249,7 @@ DOUBTS = {  # how to write it, the flag that the message names, and the choice t
 def test_a_true_doubt_names_the_flag_that_settles_it(doubt):
     write, flag, choice = DOUBTS[doubt]
     write()
-    with pytest.raises(DataError, match="--" + flag.replace("_", "-")):
+    with pytest.raises(DataError, match=f"`{flag}"):
         datasets.load(".")
     assert forms.holds(datasets.load(".", training=False, **{flag: choice}).test, IMAGES, LABELS)
 
@@ -257,7 +257,7 @@ def test_a_true_doubt_names_the_flag_that_settles_it(doubt):
 def test_folders_that_the_pixels_do_not_tell_apart_need_the_flag():
     for n, image in enumerate(forms.sample(36, side=8)[0]):
         Image.fromarray(image).save(at(f"{['red', 'blue'][n % 2]}/{['big', 'small'][n // 18]}/{n}.png"))
-    with pytest.raises(DataError, match="--class-level 1 for big, small, or --class-level 2 for blue, red"):
+    with pytest.raises(DataError, match="`class_level=1` for big, small, or `class_level=2` for blue, red"):
         datasets.load(".")
     assert datasets.load(".", class_level=2).classes == ("blue", "red")
 

@@ -154,7 +154,7 @@ def test_each_local_step_has_its_own_dropout(team):
 def test_a_client_that_diverges_leaves_the_weights_and_names_its_rate(team):
     strategy = rounds_of(team, local_steps=4, local_lr=1e38)
     before = weight(strategy)
-    with pytest.raises(DivergedError, match="--local-lr"):
+    with pytest.raises(DivergedError, match="`local_lr`"):
         strategy.step(ALL, 0)
     assert (weight(strategy) == before).all()
 

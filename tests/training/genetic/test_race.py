@@ -133,7 +133,7 @@ def test_the_sample_test_takes_each_samples_gradient_at_the_winners_final_weight
 def test_the_sample_test_refuses_a_loss_that_is_no_mean_over_samples(team, shards):
     network = Network(nn.Linear(3, 1), lambda outputs, wanted: ((outputs - wanted) ** 2).mean() ** 0.5)
     config = Config.of(genetic=True, adaptive_batch=True, batch_test="samples", shards=shards)
-    with pytest.raises(UsageError, match="not a mean over samples; give --batch-test shards"):
+    with pytest.raises(UsageError, match="not a mean over samples; give `batch_test` shards"):
         Genetic(Job(config, network, team, Feed(Examples(INPUTS, TARGETS), config, None), None))
 
 

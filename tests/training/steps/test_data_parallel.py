@@ -161,7 +161,7 @@ def test_divergence_leaves_weights_and_buffers_as_they_were(team, attack, what):
     strategy = strategy_for(team, normed, aggregator="average", attack=attack, **ELEVEN)
     network = strategy.job.network
     before = np.concatenate([network.parameters, network.buffers])
-    with pytest.raises(DivergedError, match=f"the {what} stopped being finite at step 1; average with --faulty 2"):
+    with pytest.raises(DivergedError, match=f"the {what} stopped being finite at step 1; average with `faulty=2`"):
         strategy.step(ALL, 0)
     assert_array_equal(np.concatenate([network.parameters, network.buffers]), before)
 
@@ -240,11 +240,11 @@ def test_the_least_batch_serves_the_rule_and_batch_norm(team):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"aggregator": "bulyan", "faulty": 2}, "needs at least 11 shards, not 4; give --shards 11"),
-        ({"shards": 40}, "batch norm needs 2 samples in a shard; give --batch-size 80"),
+        ({"aggregator": "bulyan", "faulty": 2}, "needs at least 11 shards, not 4; give `shards=11`"),
+        ({"shards": 40}, "batch norm needs 2 samples in a shard; give `batch_size=80`"),
         ({"attackers": 1}, "need an attack"),
         ({"attack": "ipm", "attackers": 4}, "no honest shard"),
-        ({"adaptive_batch": True, "shards": 1}, "--shards 2 or more"),
+        ({"adaptive_batch": True, "shards": 1}, "`shards=2` or more"),
         ({"adaptive_batch": True, "worker_momentum": 0.9}, "give only one"),
     ],
 )
