@@ -192,9 +192,9 @@ def _print_runs(rows: Sequence[dict[str, str]]) -> None:
 def _print_fitted(rows: Sequence[dict[str, str]]) -> None:
     from tensorlite.report.text import fitted
 
-    table, left_out = fitted(rows, room())
+    table, note = fitted(rows, room())
     stdout.print(table, crop=False)
-    _print_note(f"A wider terminal also shows: {', '.join(left_out)}." * bool(left_out))
+    _print_note(note)
 
 
 def _print_note(text: str) -> None:

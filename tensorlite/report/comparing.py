@@ -77,7 +77,9 @@ def bands(
         for place, names in enumerate(together):
             scale = 100 if panel.endswith("accuracy") else 1
             own: Any = {"linestyle": DASHES[place % len(DASHES)]} if together[1:] else {}
-            if own:
+            if not own and not groups[1:] and "," in "".join(metrics):  # the colours stand for other panels' metrics
+                own = {"color": charts.INK}
+            elif own:
                 own |= {} if groups[1:] else {"color": charts.COLOURS[place % len(DASHES)]}
                 kinds[title_of(names.values())] = Line2D([], [], **{"color": charts.INK} | own)
             for ids, label, colour in zip(drawn, labels, colours(groups), strict=True):

@@ -64,6 +64,7 @@ def against(
                 means = [statistics.fmean(scores[x]) for x in xs]
                 deviations = [statistics.stdev(scores[x]) if scores[x][1:] else math.nan for x in xs]
                 colour = charts.COLOURS[(kind if scattered or not members[1:] else index) % len(DASHES)]
+                colour = charts.INK if not members[1:] and not together[1:] and "," in "".join(metrics) else colour
                 look = {"color": colour, "linestyle": "" if scattered else DASHES[kind % len(DASHES)], "marker": "o"}
                 told = [label] * (len(members) > 1 and not scattered) + [title_of(names.values())] * (len(together) > 1)
                 drawn = axes.errorbar(xs, means, deviations, capsize=3, ms=3.5, **look) if xs else None
@@ -102,9 +103,9 @@ def _lay_out(axes: Axes, setting: str, values: set[Any]) -> dict[Any, float]:
 
 
 def effects(groups: Sequence[Group]) -> Figure | None:
-    """For each setting that differs, every run's final score against its value, and the mean at each value."""
+    """For each setting that was varied, every run's final score against its value, and the mean at each value."""
     scored = [(group, words) for group, words in zip(groups, spelled_settings(groups), strict=True) if group["runs"]]
-    names = [name for name in groups[0]["settings"] if len({words[name] for _, words in scored}) > 1][:MOST_EFFECTS]
+    names = [name for name in groups[0]["settings"] if _was_varied(name, scored)][:MOST_EFFECTS]
     if not names:
         return None
     metric, columns = groups[0]["metric"], min(4, len(names))
@@ -137,3 +138,12 @@ def effects(groups: Sequence[Group]) -> Figure | None:
     for axes in panels[:, 0]:
         axes.set_ylabel(f"Final {metric}" + " (%)" * (scale > 1))
     return figure
+
+
+def _was_varied(name: str, scored: Sequence[tuple[Group, dict[str, str]]]) -> bool:
+    """Whether it differs within a sweep, or between runs that are otherwise alike. If not, its effect cannot be told."""
+    values = collections.defaultdict[object, set[str]](set)
+    for group, words in scored:
+        values[repr(words | {name: ""})].add(words[name])
+        values[group["members"][0]["sweep"] or id(group)].add(words[name])
+    return any(len(each) > 1 for each in values.values())

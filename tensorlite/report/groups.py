@@ -136,11 +136,13 @@ def group_table(groups: Sequence[Group]) -> list[dict[str, str]]:
 def listing(groups: Sequence[Group]) -> list[dict[str, str]]:
     """The `group_table` for a screen: the runs' numbers and the score first, and many settings in one column."""
     rows, spelled = [], spelled_settings(groups)
-    merged = not all(map(are_brief, spelled))
-    for group, row, words in zip(groups, group_table(groups), telling_words(groups), strict=True):
+    merged, several = not all(map(are_brief, spelled)), len({group["dataset"] for group in groups}) > 1
+    for group, row, words in zip(groups, group_table(groups), telling_words(groups, data=False), strict=True):
         own = {title: row.pop(title) for title in group["settings"] if title in row}
         scores = {title: row.pop(title) for title in SCORE_TITLES if title in row}
-        rows.append({"Run": numbers(group["ids"])} | scores | row | ({DIFFERING: " ".join(words)} if merged else own))
+        if merged:
+            own = {"Data": group["dataset"] * several, DIFFERING: " ".join(words)}
+        rows.append({"Run": numbers(group["ids"])} | scores | row | own)
     return without_empty_columns(rows)
 
 
@@ -148,13 +150,15 @@ def are_brief(settings: Mapping[str, str]) -> bool:
     return sum(max(len(name), len(text)) + 2 for name, text in settings.items()) <= 40
 
 
-def telling_words(groups: Sequence[Group]) -> list[list[str]]:
-    """For each group, the few words that set it apart."""
+def telling_words(groups: Sequence[Group], data: bool = True) -> list[list[str]]:
+    """For each group, the few words that set it apart. With `data`, they name any but the commonest."""
     unseeded = {"seed": 0, "split_seed": 0}
     firsts = [group["members"][0] | {"config": group["members"][0]["config"] | unseeded} for group in groups]
-    several = len({group["dataset"] for group in groups}) > 1
+    usual = statistics.mode(group["dataset"] for group in groups) if groups else None
     return [
-        words + [f"data={group['dataset']}"] * several + [*filter(None, [group["settings"].get("history")])]
+        [f"data={group['dataset']}"] * (data and group["dataset"] != usual)
+        + words
+        + [*filter(None, [group["settings"].get("history")])]
         for group, words in zip(groups, telling_settings(firsts), strict=True)
     ]
 
@@ -167,7 +171,7 @@ def numbers(ids: Sequence[int]) -> str:
 
 def caption(groups: Sequence[Group]) -> str:
     """What the figures of a `group_table` are."""
-    splits, data = (", ".join(sorted({group[key] for group in groups} - {""})) for key in ("split", "dataset"))
+    splits, data = (" or ".join(sorted({group[key] for group in groups} - {""})) for key in ("split", "dataset"))
     if not splits:
         return "No run has finished with a score."
     text = f"Final {groups[0]['metric']} on the {splits} split of {data}: mean ± sample standard deviation over seeds."

@@ -1,6 +1,7 @@
 """Tables, CSV and curves for a terminal. Whatever a user named stays text in each."""
 
 import csv
+import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -15,10 +16,11 @@ from tensorlite.report.summary import DIFFERING
 from tensorlite.terminal import as_cell, printable
 
 CURVE_HEIGHT = 8
-NARROWEST_WRAPPED, MOST_FOR_SETTINGS = 16, 32
+NARROWEST_WRAPPED, MOST_FOR_SETTINGS = 16, 40
 # In the order in which they go, each if the settings would have less than so much room
-DISPENSABLE = dict.fromkeys(("Images/s", "Note", "Steps", "Step", "Split", "Best", "Tags", "Time"), MOST_FOR_SETTINGS)
-DISPENSABLE |= dict.fromkeys(("Runs", "Data", "Left", "Name", "Left out", "Test", "Test (%)"), NARROWEST_WRAPPED)
+DISPENSABLE = dict.fromkeys(("Images/s", "Note", "Steps", "Split", "Best"), MOST_FOR_SETTINGS)
+DISPENSABLE |= dict.fromkeys(("Tags", "Time"), 2 * NARROWEST_WRAPPED)
+DISPENSABLE |= dict.fromkeys(("Runs", "Step", "Left", "Name", "Test", "Test (%)"), NARROWEST_WRAPPED + 8)
 
 
 def grid(titles: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None) -> Table:
@@ -33,36 +35,45 @@ def grid(titles: Sequence[str], rows: Sequence[Sequence[Any]], width: int | None
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     table.width = sum(widths) + 2 * len(widths) - 2
     for (title, *column), size in zip(columns, widths, strict=True):
-        numeric = all(cell.lstrip("-")[:1].isdecimal() and " " not in cell for cell in column if cell)
+        numbers = [cell.lstrip("-")[:1].isdecimal() and " " not in cell.replace(" ± ", "") for cell in column if cell]
+        numeric = 2 * sum(numbers) > len(numbers)
         table.add_column(Text(title), justify="right" if numeric else "left", overflow="fold", width=size)
     for row in cells:
         table.add_row(*map(Text, row))
     return table
 
 
-def fitted(rows: Sequence[Mapping[str, str]], width: int | None) -> tuple[Table, list[str]]:
-    """A table of runs within `width`, and the columns that it had to leave out. Only the settings may wrap."""
-    shown, left_out = [dict(row) for row in rows], []
+def fitted(rows: Sequence[Mapping[str, str]], width: int | None) -> tuple[Table, str]:
+    """A table of runs within `width`, and a note on what it had to leave out. Only the settings may wrap."""
+    shown, notes, left_out = [dict(row) for row in rows], [], []
 
-    def excess(for_settings: int) -> int:
-        sizes = {
-            title: max(cell_len(printable(x)) for x in (title, *(row[title] for row in shown))) for title in shown[0]
-        }
+    def lacks_room(for_settings: int) -> bool:
+        sizes = {name: max(cell_len(printable(x)) for x in (name, *(row[name] for row in shown))) for name in shown[0]}
         sizes[DIFFERING] = min(sizes.get(DIFFERING, -2), for_settings)
-        return sum(sizes.values()) + 2 * len(sizes) - 2 - width if width else 0
+        return width is not None and sum(sizes.values()) + 2 * len(sizes) - 2 > width
 
-    if excess(MOST_FOR_SETTINGS) > 0:
-        for row in shown:
-            row |= {title: _cut(text) for title, text in row.items() if title != DIFFERING}
-            if "Final" in row:  # which only a finished run has
-                row["Final"] = row["Final"] or row["Status"]
-                del row["Status"]
+    if lacks_room(MOST_FOR_SETTINGS):
+        usual = statistics.mode(row.get("Data") for row in rows)
+        notes += [f"Data, unless named: {usual}."] * bool(usual)
+        shown = [_folded(row, usual) for row in rows]
     for title, for_settings in DISPENSABLE.items():
-        if title in shown[0] and excess(for_settings) > 0:
+        if title in shown[0] and lacks_room(for_settings):
             left_out.append(title)
-            for row in shown:
-                del row[title]
-    return grid(list(shown[0]), [list(row.values()) for row in shown], width), left_out
+            shown = [{name: text for name, text in row.items() if name != title} for row in shown]
+    notes += [f"A wider terminal also shows: {', '.join(left_out)}."] * bool(left_out)
+    return grid(list(shown[0]), [list(row.values()) for row in shown], width), " ".join(notes)
+
+
+def _folded(row: Mapping[str, str], usual_data: str | None) -> dict[str, str]:
+    """Why there is no score takes the score's place, unusual data joins the settings, and long text is cut."""
+    short = {title: text if title in (DIFFERING, "Data") else _cut(text) for title, text in row.items()}
+    for score, reason in (("Final", "Status"), ("Accuracy (%)", "Left out"), ("Loss", "Left out")):
+        if score in short and reason in short:
+            why = short.pop(reason)
+            short[score] = short[score] or why
+    if data := short.pop("Data", None):
+        short[DIFFERING] = f"{f'data={data} ' * (data != usual_data)}{short.get(DIFFERING, '')}".strip()
+    return short
 
 
 def _cut(text: str) -> str:

@@ -1,9 +1,9 @@
 """The parts of the report that come from a run's state rather than its metrics, as small images."""
 
 import base64
+import contextlib
 import io
 import math
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -55,7 +55,6 @@ def worst_mistakes(state: State, model: str | None, data: str | None) -> dict[st
         raise DataError(f"{gathered.source} is not the data that the run was trained on; say where that is with --data")
     examples = gathered.validation
     images = examples.inputs if examples.rows is None else examples.inputs[examples.rows]
-    files = examples.files if examples.files is None or examples.rows is None else examples.files[examples.rows]
     scores = log_probabilities(load(state, model).logits(images))
     actual, predicted = examples.labels, scores.argmax(axis=1)
     wrong = np.flatnonzero(actual != predicted)
@@ -63,29 +62,37 @@ def worst_mistakes(state: State, model: str | None, data: str | None) -> dict[st
     shown = [
         {
             "picture": _png(images[row].transpose(1, 2, 0) if images.shape[1] == 3 else 255 - images[row, 0]),
-            "file": "" if files is None else printable(str(files[row])),
-            "photo": None if files is None else _photo(Path(files[row])),
             "actual": state.classes[actual[row]],
             "predicted": state.classes[predicted[row]],
             "probability": math.exp(scores[row].max()),
         }
         for row in worst
     ]
+    if examples.files is not None:
+        names = examples.files[worst if examples.rows is None else examples.rows[worst]].tolist()
+        for mistake, name, photo in zip(
+            shown, names, _photos(start.config.val or start.config.data, names), strict=True
+        ):
+            mistake |= {"file": printable(name), "picture": photo}
     where = f"{len(images):,} {'synthetic ' if gathered.synthetic else ''}{gathered.split} images"
     return {"images": shown, "caption": f"{len(wrong):,} of {where} are wrong at step {state.position['step']:,}."}
 
 
-def _photo(path: Path) -> str | None:
-    """The picture as its owner knows it, unless it lies in an archive."""
-    from tensorlite.datasets.formats.pictures import open_picture
+def _photos(source: str | None, names: list[str]) -> list[str]:
+    """The pictures of a data set as their owner knows them, and not as the network does."""
+    from tensorlite.datasets.discovery.locating import locate
+    from tensorlite.datasets.formats.picture_files import open_file
+    from tensorlite.datasets.options import ReadOptions
 
-    if not path.is_file():
-        return None
-    picture = open_picture(path, least_side=PHOTO_SIDE).convert("RGB")
-    if max(picture.size) <= LARGEST_SIDE:
-        return _address(picture, "png")
-    picture.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
-    return _address(picture, "jpeg")
+    with contextlib.ExitStack() as stack:
+        located = locate(source, False, stack, ReadOptions())
+        files = {str(file): file for file in located[0].pictures} if located else {}
+        addresses = []
+        for name in names:
+            picture = open_file(files[name], PHOTO_SIDE).convert("RGB")
+            picture.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
+            addresses.append(_address(picture, "png" if max(picture.size) <= LARGEST_SIDE else "jpeg"))
+    return addresses
 
 
 def _png(pixels: np.ndarray) -> str:

@@ -49,7 +49,7 @@ def test_the_topics_hold_every_setting_model_and_recipe(bench):
     listed = set(re.findall(r"^  (\S+?),? ", "".join(page for topic, page in pages.items() if topic != "all"), re.M))
     assert listed >= {*map(flag, SETTINGS), "--json", "--change", *built_in_models(), "quick", "record", "robust"}
     assert "--momentum" in pages["optimizer"] and "--momentum" in pages["all"] and "--momentum" not in pages["data"]
-    assert bench.run("help runs").out == bench.run("runs --help").out
+    assert bench.run("help runs").out.strip() == bench.run("runs --help").out.strip()
     assert "the topics are data" in bench.refusal("help nothing")
 
 

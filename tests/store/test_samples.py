@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sqlite_utils import Database
 
 from tensorlite.cli import main
 from tensorlite.store.database import changing
@@ -114,3 +115,26 @@ def test_an_old_run_that_was_extended_under_a_schedule_is_reproduced(second):
     )
     command = run["command"].removeprefix("tensorlite").replace(run["config"]["data"], "moved.npz")
     assert second(f"{command} --json")["loss"] == pytest.approx(run["final_loss"], rel=1e-6)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_database_gains_results_and_scores_and_loses_no_row(cli, version):
+    shutil.copy(SAMPLES / f"version-{version}.sqlite3", "runs/metrics.sqlite3")
+    with Database("runs/metrics.sqlite3") as old:
+        rows = {table.name: list(table.rows) for table in old.tables if not table.name.startswith("_")}
+    expected = [[run["id"], run["final_accuracy"], run["config"]["lr"], run["step"]] for run in cli("runs --json")]
+    for _ in ("as it is read", "once it is upgraded"):
+        found = cli("query 'select id, accuracy, lr, step from results' --json")
+        assert [list(row.values()) for row in found] == expected
+        cli("tag 1 nothing --remove")
+    rewritten = dict.fromkeys(["tags", "config"] if version == 1 else ["tags"])  # version 2 moves Adam's rate
+    with Database("runs/metrics.sqlite3") as new:
+        assert "results" in new.view_names() and new["scores"].count == 0
+        for name, before in rows.items():
+            kept = [{key: row[key] for key in old} for row, old in zip(new[name].rows, before, strict=True)]
+            assert [row | rewritten for row in kept] == [row | rewritten for row in before]
+    cli("train --model tiny.py --data moved.npz --minutes 9 --steps 1")
+    assert cli("query 'select minutes from results order by id desc limit 2' --json") == [
+        {"minutes": 9},
+        {"minutes": None},
+    ]
