@@ -11,6 +11,8 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 from rich.text import Text
 
+from tensorlite.shell import program
+
 # Control characters, line separators, overrides of the writing direction, and the bytes of undecodable file names
 STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -25,6 +27,11 @@ class Terminal(Console):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(markup=False, emoji=False, highlight=False, force_jupyter=False, **options)
+
+    def tell(self, line: str | Text, **options: Any) -> None:
+        """A terminal gets it wrapped at words, unless it has a command or a long path to copy. A log gets it whole."""
+        longest = max(map(len, str(line).split()), default=0)
+        self.print(line, soft_wrap=not self.is_terminal or longest > self.width or f"{program()} " in line, **options)
 
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(printable(text, keep="\n\t"), **options)

@@ -64,7 +64,7 @@ def run(arguments: Sequence[str] | None) -> None:
     try:
         _dispatch(arguments)
     except (TensorliteError, OSError, MemoryError) as error:
-        console.print(f"Error: {explain(error)}", style="red", soft_wrap=True)
+        console.tell(f"Error: {explain(error)}", style="red")
         sys.exit(error.exit_code if isinstance(error, TensorliteError) else 1)
     finally:
         shell.serving = False

@@ -32,8 +32,7 @@ ModelOption = Annotated[
 
 
 def notify(message: str) -> None:
-    """Tell the user something. Lines are left whole, so that a command in them can be copied."""
-    console.print(message, soft_wrap=True)
+    console.tell(message)
 
 
 def explain(error: BaseException) -> str:
@@ -45,8 +44,8 @@ def explain(error: BaseException) -> str:
 
 
 def say(text: str = "") -> None:
-    """Print a result on stdout, in whole lines. Unlike with `print`, names from files cannot steer the terminal."""
-    stdout.print(text, soft_wrap=True)
+    """Print a result on stdout. Unlike with `print`, names from files cannot steer the terminal."""
+    stdout.tell(text)
 
 
 def room() -> int | None:

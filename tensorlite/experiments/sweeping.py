@@ -294,4 +294,4 @@ class Conductor:
         return f"{sum(map(standing.has_ended, self.trials)) + len(standing.stopped)}/{len(self.trials)}"
 
     def _notify(self, message: str) -> None:
-        self.console.print(worded(message), soft_wrap=True)
+        self.console.tell(worded(message))

@@ -21,6 +21,7 @@ from tensorlite.report import charts
 from tensorlite.report.groups import Group, are_brief, best_first, numbers, spelled_settings, telling_words
 from tensorlite.shell import command
 from tensorlite.store import series
+from tensorlite.store.scores import SPLITS
 from tensorlite.terminal import printable
 
 DASHES: Any = (
@@ -135,6 +136,8 @@ def title_of(names: Collection[str]) -> str:
     sources, columns = (
         [TITLES.get(x, x) for x in dict.fromkeys(name.rpartition("/")[i] for name in names)] for i in (0, 2)
     )
+    if len(splits := [source for source in sources if source in SPLITS]) > 1:
+        sources = [*(source for source in sources if source not in splits), "validation"]
     title = f"{' and '.join(sources)} {' and '.join(columns)}"
     return printable(title if "." in title else title[0].upper() + title[1:])  # a layer's name keeps its case
 

@@ -141,7 +141,7 @@ def effects(groups: Sequence[Group]) -> Figure | None:
 
 
 def _was_varied(name: str, scored: Sequence[tuple[Group, dict[str, str]]]) -> bool:
-    """Whether it differs within a sweep, or between runs that are otherwise alike. If not, its effect cannot be told."""
+    """Whether it differs within a sweep, or between runs that are otherwise alike. Only then does its effect show."""
     values = collections.defaultdict[object, set[str]](set)
     for group, words in scored:
         values[repr(words | {name: ""})].add(words[name])

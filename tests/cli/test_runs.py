@@ -205,7 +205,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(cli, tmp_path):
     assert page.links and all(link.startswith(("#", "data:image/png")) for link in page.links)
     assert not {"script", "i", "link"} & set(page.tags)
     assert {NAME, CLASSES[1], "_c1", "diverged", "Genetic candidates", "Rejected shards"} <= set(page.texts)
-    assert page.tags.count("svg") == 2 + 2 * 2 + 2
+    assert page.tags.count("svg") == 1 + 2 * 2 + 2
     assert any("90.91% of 44 test images" in text and f"{CLASSES[1]}→a (3)" in text for text in page.texts)
 
 

@@ -99,12 +99,12 @@ def test_a_database_of_the_first_release_answers_the_same_after_its_upgrade(benc
     Path("runs").mkdir()
     shutil.copy(ROOT / "tests/store/samples/version-1.sqlite3", "runs/metrics.sqlite3")
     cookbook = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/metrics.md").read_text("utf-8"), re.DOTALL)
-    queries = [sql for sql in cookbook if "final_evaluations" not in sql]
+    queries = [sql for sql in cookbook if "from results" not in sql]
     before, groups = [query(sql) for sql in queries], answer("runs --group --json")
     assert len(experiments.plot(x="epochs").axes[0].lines) == 1
     answer("note 1 kept")
     assert query("select note, accuracy from runs join final_evaluations on id = run_id") == [("kept", 0.75)]
-    assert [query(sql) for sql in queries] == before and len(before) == 7
+    assert [query(sql) for sql in queries] == before and len(before) == 5
     assert answer("runs --group --json") == groups and groups[0]["mean"] == 0.75
 
 

@@ -39,10 +39,6 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def borrow_randomness(torch, patch):
-    patch.setitem(
-        torch.backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", True
-    )  # its op database freezes them
-
     def ours(x):
         return tl.from_numpy(x.detach().numpy()) if isinstance(x, torch.Tensor) else x
 
@@ -70,7 +66,7 @@ def borrow_randomness(torch, patch):
     patch(torch.nn.functional, "dropout", lambda x, p, training, inplace=False: x * mask(x, p, training))
     patch(torch.utils.data.dataset, "randperm", torch.randperm)
     patch(torch.utils.data.RandomSampler, "__iter__", lambda self: iter(tl.randperm(len(self)).tolist()))
-    patch(torch.backends, "__allow_nonbracketed_mutation_flag", True)  # which importing its op database clears
+    patch(torch.backends.m, "__allow_nonbracketed_mutation_flag", True)  # which importing its op database clears
     patch(torch, "manual_seed", tl.manual_seed)
     patch(torch, "compile", lambda model, backend: model)  # whose import alone takes longer than all the scripts
 

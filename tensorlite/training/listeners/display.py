@@ -44,14 +44,14 @@ class Display:
         self.show(Text(printable(worded(message), keep="\n\t")))
 
     def show(self, line: Text) -> None:
-        self.console.print(line, soft_wrap=True)
+        self.console.tell(line)
 
     def settings(self, run: Run, data: TrainingData, run_id: int) -> None:
         config, job = run.config, run.job
         unit, shape = "images" if data.train.are_images else "samples", "×".join(map(str, data.shape))
         source = f"{data_name(data.name, data.synthetic)}: {len(data.train):,} training"
         source += f" and {len(data.validation):,} {data.split}" * (data.split != "train")
-        source += f" {unit} of {shape or 1}" + f", {job.classes} classes" * bool(job.classes)
+        source += f" {unit}"
         workers = _count(job.team.pool.size, "thread") + f" on each of {job.team.ranks} ranks" * (job.team.ranks > 1)
         limits = [
             _count(limit, word)
@@ -77,7 +77,8 @@ class Display:
         lines = {
             "Run": f"{run_id} in {config.out}, seed {config.seed}, {' or '.join(limits) or 'until stopped'}",
             "Data": source,
-            "Model": f"{config.model}, {job.network.parameters.size:,} trainable parameters",
+            "Model": f"{config.model}, {job.network.parameters.size:,} trainable parameters, inputs of {shape or 1}"
+            + f", {job.classes} classes" * bool(job.classes),
             "Steps": f"{method(config) if config.genetic else config.optimizer} at a rate of {config.rate:g}, "
             f"batches of {run.position.batch_size} in {cut}, {workers}",
             "With": _as_typed({name: value for name, value in others.items() if value != SETTINGS[name].default}),
