@@ -1,6 +1,7 @@
 """The commands. Each parses, calls the library and prints; it imports what is heavy only when it runs."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -61,6 +62,8 @@ def _root(
 def run(arguments: Sequence[str] | None) -> None:
     """Run a command and exit. A failure that we foresee is one sentence and an exit code, not a traceback."""
     shell.serving = True
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(arguments)
     except (TensorliteError, OSError, MemoryError) as error:

@@ -28,7 +28,7 @@ def export(
     from tensorlite.exchange import hello_dl, weights
     from tensorlite.store.housekeeping import find_weights
     from tensorlite.store.keeping import protect
-    from tensorlite.training.start.saved_data import AS_GIVEN, NORMALISED, preparation_of
+    from tensorlite.training.start.saved_data import AS_GIVEN, NORMALISED, normalising_of, preparation_of
 
     suffix = file.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".state"):
@@ -47,5 +47,12 @@ def export(
         from tensorlite.inference.predictor import load
 
         predictor = load(state, model)
-        export_onnx(predictor.model, file, predictor.image_shape, predictor.classes, preparation_of(state))
+        export_onnx(
+            predictor.model,
+            file,
+            predictor.image_shape,
+            predictor.classes,
+            preparation_of(state),
+            normalising_of(state),
+        )
     notify(f"Wrote {file} ({file.stat().st_size:,} bytes).")

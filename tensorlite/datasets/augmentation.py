@@ -1,4 +1,4 @@
-"""From stored bytes to a network's input: each image is distorted, normalised by itself, and mutated."""
+"""From stored bytes to a network's input: each image is distorted, normalised and mutated."""
 
 import functools
 import math
@@ -14,7 +14,8 @@ from tensorlite.errors import ShapeError, UsageError
 if TYPE_CHECKING:
     from tensorlite.cpu.runtime.kernels import Call
 
-MEAN, DEVIATION = 0.172575, 0.25  # of every normalised image; the deviation is the population's
+MEAN, DEVIATION = 0.172575, 0.25  # of an image that is normalised by itself; the deviation is the population's
+MIDDLE = 0.5  # on the fixed scale, black is -MIDDLE and white is MIDDLE
 
 
 def affine(
@@ -113,28 +114,32 @@ def prepare(
     augmentation: Augmentation | None = None,
     key: int = 0,
     first_row: int = 0,
+    normalise: str = "each",
 ) -> np.ndarray:
     """The given rows (default: all) of uint8 images (N, C, H, W), as float32 input for a network.
 
     What happens to the i-th of them depends on `key` and on `first_row + i`, its position in the whole batch, alone.
+    `normalise` is "each", by itself, or "fixed", on one scale for all.
     """
     if images.dtype != np.uint8 or images.ndim != 4:
         raise ShapeError(f"images must be uint8 of shape (N, C, H, W), not {images.dtype} of shape {images.shape}")
     rows = np.arange(len(images)) if rows is None else np.ascontiguousarray(rows, np.int64)
     if rows.ndim != 1 or (rows.size and rows.view(np.uint64).max() >= len(images)):  # a negative row looks huge
         raise ShapeError(f"rows must be a list of numbers from 0 to {len(images) - 1}")
+    if normalise not in ("each", "fixed"):
+        raise UsageError(f"--normalise is each or fixed, not {normalise!r}")
     if not images.flags.c_contiguous:
         images, rows = np.ascontiguousarray(images[rows]), np.arange(len(rows))
     from tensorlite.cpu.runtime.kernels import Program
 
     out = np.empty((len(rows), *images.shape[1:]), np.float32)
-    Program(bind(images, rows, out, augmentation, np.array([key], np.int64), first_row))()
+    Program(bind(images, rows, out, augmentation, np.array([key], np.int64), first_row, normalise))()
     return out
 
 
 def bind(
     images: np.ndarray, rows: np.ndarray, out: np.ndarray, augmentation: Augmentation | None, key: np.ndarray,
-    first_row: int,
+    first_row: int, normalise: str,
 ) -> list["Call"]:  # fmt: skip
     """The calls by which `prepare` fills `out`. `rows` and key[0] may change between runs; nothing is checked."""
     kernels, calls, (count, *shape) = _kernels(), [], out.shape
@@ -145,7 +150,10 @@ def bind(
         )
         images, rows = distorted, np.arange(count)
     plain = np.empty_like(out) if augmentation and augmentation.mutate else out
-    calls.append(kernels.normalise.bind(images, rows, plain, count, math.prod(shape), MEAN, DEVIATION))
+    scale, *numbers = (
+        (kernels.rescale, 1 / 255, -MIDDLE) if normalise == "fixed" else (kernels.normalise, MEAN, DEVIATION)
+    )
+    calls.append(scale.bind(images, rows, plain, count, math.prod(shape), *numbers))
     if plain is not out:
         calls.append(kernels.mutate.bind(plain, out, count, *shape, key, first_row))
     return calls

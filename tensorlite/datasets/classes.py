@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -22,6 +22,8 @@ EMNIST = {  # each split's classes, for folders that lack the mapping files
 }
 FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 
+GAPS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
+
 Names = Mapping[int, str] | Mapping[str, str]  # from a label to its class, in the classes' order
 
 
@@ -37,8 +39,11 @@ def read_mapping(file: object, lines: list[str]) -> dict[int, str]:
     return dict(sorted(names.items()))
 
 
-def name_numbers(labels: np.ndarray, name: str, base: int | None) -> tuple[dict[int, str], str]:
-    """Classes for numeric labels, and a sentence that says which. `name` is the data set's, in small letters."""
+def name_numbers(labels: np.ndarray, name: str, base: int | None, for_letters: bool) -> tuple[dict[int, str], str]:
+    """Classes for numeric labels, and a sentence that says which. `name` is the data set's, in small letters.
+
+    Numbers are letters only if that name says so, or if they are `for_letters`: a model whose classes are a to z.
+    """
     values = _without_stray(*np.unique(labels, return_counts=True))
     low, high = values[0], values[-1]
     if values == [-1, 1] and base is None:
@@ -47,7 +52,7 @@ def name_numbers(labels: np.ndarray, name: str, base: int | None) -> tuple[dict[
     known: Sequence[str] | None = EMNIST.get(name)
     if not known and len(values) <= 11:
         known = FASHION if "fashion" in name else string.digits if name in ("mnist", "kmnist") and low == 0 else None
-    if not known and (high == 25 or (high == 26 and low > 0) or (called_letters and np.mean(labels > 26) < 0.02)):
+    if not known and (called_letters or (for_letters and high >= 25)) and np.mean(labels > 26) < 0.02:
         known = LETTERS
     if not known:
         names = {value: str(value - (base or 0)) for value in values if value >= (base or 0)}
@@ -68,15 +73,23 @@ def _without_stray(values: np.ndarray, counts: np.ndarray) -> list[int]:
 
 
 def name_texts(labels: np.ndarray) -> tuple[dict[str, str], str]:
-    """Classes for labels that are text. Case is ignored, but among single characters that are not all letters."""
+    """Classes for labels that are text, spelt as they are. Only words that differ in case alone are one class."""
     clean = {label: unicodedata.normalize("NFKC", label).strip() for label in np.unique(labels).tolist()}
-    if all(name.lower() in LETTERS for name in clean.values()):
-        names = {letter: letter for letter in LETTERS} | {label: name.lower() for label, name in clean.items()}
-        return names, "Labels are the letters a to z, in either case"
-    if any(len(name) > 1 for name in clean.values()):
-        spellings = {name.casefold(): name for name in clean.values()}
-        clean = {label: spellings[name.casefold()] for label, name in clean.items()}
+    check_spelling(clean, "a file of labels")
+    words = {name.casefold(): name for name in clean.values() if len(name) > 1}
+    clean = {label: words.get(name.casefold(), name) for label, name in clean.items()}
     return dict(sorted(clean.items(), key=lambda item: item[1])), "Labels are the names of their classes"
+
+
+def check_spelling(labels: Collection[str], file: object) -> None:
+    if garbled := [label for label in labels if "\ufffd" in label]:
+        raise DataError(f"{file} has the label {garbled[0]!r}, so classes could be mixed up; save it as UTF-8")
+
+
+def gaps_among(labels: Collection[str]) -> set[str]:
+    """What R, pandas and Excel write for a missing value. Among codes such as EU and AS, NA is one of them."""
+    are_codes = all(label.isupper() and len(label) in (2, 3) for label in labels if label)
+    return {*labels} & (GAPS - {"NA"} if are_codes else GAPS)
 
 
 def number(labels: np.ndarray, names: Names, file: object) -> np.ndarray:

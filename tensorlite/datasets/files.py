@@ -76,6 +76,10 @@ USELESS = {
     "unknown": f"is in no form that tensorlite knows: it is not an archive, nor a whole {FORMS} file",
     **{form: f"is in the {form} format, which tensorlite does not read; {cure}" for form, cure in FOREIGN.items()},
 }
+MEASUREMENTS = (
+    "A table of measurements is for Python: tl.fit(nn.Sequential(nn.BatchNorm1d(COLUMNS), nn.Linear(COLUMNS, 64), "
+    "nn.ReLU(), nn.Linear(64, CLASSES)), (inputs, labels), adam=True, epochs=100)"
+)
 ROW_OF_NUMBERS = re.compile(r'(?:[,;\t|][ "]{0,9}[-+.\d][-+.\deE]{0,30}(?:,\d{1,20})??[ "]{0,9}){4}')
 SPACED_NUMBERS = re.compile(r"(?: {1,20}[-+.\d][-+.\deE]{0,30}){15}")
 ROW_OF_NAMES = re.compile(r"(?:[,;\t|][^,;\t|\r\n]{0,30}){200}")  # a header that fills the head by itself
@@ -189,7 +193,8 @@ class File:
     def refusal(self) -> DataError:
         """Why this file is not a data set."""
         if self.kind == "text":
-            return DataError(f"{self} is text without rows of pixels, and no list of the pictures beside it")
+            cure = f". {MEASUREMENTS}" * (self.relative.suffix.lower() in (".csv", ".tsv", ".data"))
+            return DataError(f"{self} is text without rows of pixels, and no list of the pictures beside it{cure}")
         return (FormError if self.kind in (*FOREIGN, "pickle") else DataError)(
             f"{self} {USELESS.get(self.kind, USELESS['unknown'])}"
         )

@@ -150,7 +150,7 @@ def _prepare_for(labelled: Labelled, options: ReadOptions) -> Preparation:
     preparation, letters = options.preparation, options.find_letters
     if preparation is None:
         sample = [picture for _, picture in sample_of([*labelled], SAMPLE)]
-        preparation = Preparation.for_pictures(sample, options.image_size)
+        preparation = Preparation.for_pictures(sample, options.image_size, options.photo_side)
         if letters:
             preparation = Preparation((1, USUAL_SIDE, USUAL_SIDE), "paper")
     if letters is None and options.training and max(map(len, labelled.values())) != 1:
@@ -167,6 +167,8 @@ def _name_classes(
     labels = np.concatenate([split.labels for split in splits])
     names: classes.Names
     if labels.dtype.kind == "U":
+        if not source.pictures and (gaps := classes.gaps_among(set(labels.tolist()))):
+            raise DataError(f"the label {min(gaps)!r} stands for a missing one; label those rows, or remove them")
         names, sentence = classes.name_texts(labels)
     elif source.mapping and options.label_base is None:
         names = classes.read_mapping(source.mapping, _lines_of(source.mapping))
@@ -174,7 +176,7 @@ def _name_classes(
     elif listed := _listed_names(source, labels, options.label_base):
         names, sentence = listed
     else:
-        names, sentence = classes.name_numbers(labels, name, options.label_base)
+        names, sentence = classes.name_numbers(labels, name, options.label_base, options.classes == classes.LETTERS)
     notes.append(sentence + ("." if labels.dtype.kind == "U" else "; --label-base overrides."))
     return names
 

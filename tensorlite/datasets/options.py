@@ -5,7 +5,7 @@ from typing import Self
 
 from tensorlite.axes import Shape
 from tensorlite.datasets.dataset import Notify
-from tensorlite.datasets.preparation import Preparation
+from tensorlite.datasets.preparation import USUAL_SIDE, Preparation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,7 @@ class ReadOptions:
     image_size: int | None = None
     find_letters: bool | None = None  # cut the writing out of pictures, or take them whole
     training: bool = True  # if not, data without a split of its own is all test data
+    photo_side: int = USUAL_SIDE  # for pictures that are too large to keep their size, and are not ink on paper
     set_aside: bool = True  # if not, it is all training data
 
     preparation: Preparation | None = None  # a model's, to be used instead of deciding on one

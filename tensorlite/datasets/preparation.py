@@ -15,6 +15,7 @@ from tensorlite.segmentation.page import Cutting, Page, find_page
 USUAL_SIDE, MOST_KEPT_SIDE = 28, 64
 PAPER, PAPER_SHARE = 150, 0.8  # a page's border is brighter than this, along this share of its length
 BLACK, COLOURED = 48, 16  # the most that black has after compression; how far channels differ where there is colour
+SOLID = 0.03  # of the places for a patch of a quarter of the side, fewer lie wholly within strokes
 INVERSIONS = {"never": "", "always": ", inverted", "paper": ", inverted if on light paper"}
 
 
@@ -28,22 +29,26 @@ class Preparation:
     transpose_pictures: bool = False
     transpose_rows: bool | None = None  # for tables and arrays, as the user said it; None goes by their form
     pixel_range: str | None = None  # likewise
+    crop: float = 0.0  # if not 0, a whole picture of another size gives its middle, with this share of its shorter side
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
         if len(self.shape) != 3 or not 0 < min(self.shape) <= max(self.shape) <= MOST_SIDE:
             raise ValueError(f"{self.shape} is not the shape of an image")
+        if not 0 <= self.crop <= 1:
+            raise ValueError(f"crop is a share, unlike {self.crop}")
         if self.invert not in INVERSIONS:
             raise ValueError(f"invert must be one of {', '.join(INVERSIONS)}")
 
     @classmethod
-    def for_pictures(cls, sample: Sequence[Image.Image], side: int | None) -> Self:
+    def for_pictures(cls, sample: Sequence[Image.Image], side: int | None, photo_side: int = USUAL_SIDE) -> Self:
         """Small pictures of one size keep it, unless `side` is given. Grey pictures on paper become light on dark."""
-        width, height = (side, side) if side else sample[0].size
-        if not side and (len({each.size for each in sample}) > 1 or max(width, height) > MOST_KEPT_SIDE):
-            width = height = USUAL_SIDE
         coloured = [_has_colour(each) for each in sample]
         ink_on_paper = np.mean([_on_paper(each) for each in sample]) > 0.5 and np.mean(coloured) <= 0.5
+        width, height = (side, side) if side else sample[0].size
+        if not side and (len({each.size for each in sample}) > 1 or max(width, height) > MOST_KEPT_SIDE):
+            large = np.median([max(each.size) for each in sample]) >= photo_side
+            width = height = photo_side if large and not ink_on_paper else USUAL_SIDE
         return cls(
             (3 if any(coloured) and not ink_on_paper else 1, height, width), "always" if ink_on_paper else "never"
         )
@@ -51,10 +56,8 @@ class Preparation:
     @classmethod
     def for_images(cls, images: np.ndarray, classes: Sequence[str]) -> Self:
         """For a model of stored images. They are letters if they are strokes on black, each class one character."""
-        sample = images[:: len(images) // 256 + 1]
-        on_black = images.shape[1] == 1 and np.median(border(sample)) < BLACK
-        strokes = on_black and np.median(sample) < BLACK and np.mean(border(sample) > BLACK) < 0.1
-        letters = bool(strokes and classes) and all(len(name) == 1 for name in classes)
+        on_black = images.shape[1] == 1 and np.median(border(_sample(images))) < BLACK
+        letters = bool(classes) and all(len(name) == 1 for name in classes) and are_strokes(images)
         return cls(images.shape[1:], "paper" if on_black else "never", letters)
 
     @classmethod
@@ -86,7 +89,8 @@ class Preparation:
         turned = "transposed, and " * self.transpose_pictures
         if self.find_letters:
             return f"Pictures are {turned}searched for letters, each drawn light on black in {form}"
-        return f"Pictures are {turned}taken whole{INVERSIONS[self.invert]}, and resized to fit {form}"
+        fitted = "cropped to" if self.crop else "resized to fit"
+        return f"Pictures are {turned}taken whole{INVERSIONS[self.invert]}, and {fitted} {form}"
 
     def survey(self, picture: Image.Image) -> Page | Cutting:
         """The letters of an L or RGB picture, which a model may yet part or join; or all of it, if taken whole."""
@@ -97,6 +101,10 @@ class Preparation:
             return find_page(picture, self.shape, self.single, self.transpose_pictures)
         invert = self.invert == "always" or (self.invert == "paper" and _on_paper(picture))
         picture = ImageOps.invert(picture) if invert and not self.find_letters else picture
+        if self.crop and picture.size != self.shape[:0:-1]:
+            picture = ImageOps.fit(
+                picture, (self.shape[2], self.shape[1]), Image.Resampling.BICUBIC, bleed=(1 - self.crop) / 2
+            )
         return Cutting(fit_picture(picture, self.shape), box)
 
     def cut(self, picture: Image.Image) -> list[Cutting]:
@@ -116,6 +124,20 @@ class Preparation:
             return False
         grey = np.asarray(picture.convert("L"))
         return bool(np.median(border(grey)) < BLACK / 4 and border(grey).max() < 2 * BLACK < grey.max())
+
+
+def are_strokes(images: np.ndarray) -> bool:
+    """Whether grey images are light lines on black, as writing is. Clothes on black have solid parts."""
+    ink = _sample(images)[:, 0] > BLACK
+    if images.shape[1] != 1 or ink.mean() >= 0.5 or border(ink).mean() >= 0.1:
+        return False
+    patch = [min(side, max(3, side // 4)) for side in ink.shape[1:]]
+    solid = np.lib.stride_tricks.sliding_window_view(ink, patch, (1, 2))[:, :: 1 + patch[0] // 8, :: 1 + patch[1] // 8]
+    return bool(solid.all(axis=(3, 4)).mean() < SOLID)
+
+
+def _sample(images: np.ndarray) -> np.ndarray:
+    return images[:: len(images) // 256 + 1]
 
 
 def border(pixels: np.ndarray) -> np.ndarray:

@@ -38,6 +38,7 @@ from tensorlite.training.start.resuming import built_in_model
 from tensorlite.training.start.saved_data import (
     AS_GIVEN,
     data_to_score,
+    normalising_of,
     preparation_for_predicting,
     preparation_of,
     split_as_trained,
@@ -88,7 +89,11 @@ class Predictor:
             width = sum(math.prod(shape) for _, shape, _ in self.state.layouts.get("outputs", []))
             return np.zeros((0, width or len(self.classes)), np.float32)
         with Pool(min(self._threads, -(-len(inputs) // PIECE))) as pool:
-            return outputs_of(self._network, pool, Examples(inputs, np.zeros(len(inputs), np.int64)))
+            return outputs_of(
+                self._network,
+                pool,
+                Examples(inputs, np.zeros(len(inputs), np.int64), normalise=normalising_of(self.state)),
+            )
 
     def probabilities(self, inputs: Any) -> np.ndarray:
         """(N, classes), each row summing to 1."""

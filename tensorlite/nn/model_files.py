@@ -10,6 +10,7 @@ import types
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,21 @@ _user_files: set[str] = set()
 
 
 def built_in_models() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(importlib.import_module(BUILT_IN).__path__))
+    modules = pkgutil.iter_modules(importlib.import_module(BUILT_IN).__path__)
+    return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+class Pretrained(NamedTuple):
+    """A built-in model's `PRETRAINED`. Its module has `features(images)`, on which its last layer works."""
+
+    repository: str  # on the Hugging Face hub
+    rate: float  # AdamW's, to fine-tune it
+    shape: tuple[int, int, int] = (3, 224, 224)
+    crop: float = 1.0  # the share of a picture's shorter side that it sees
+
+
+def pretrained(model: str) -> Pretrained | None:
+    return getattr(_import(model), "PRETRAINED", None) if model in built_in_models() else None
 
 
 def build_model(

@@ -80,6 +80,8 @@ def telling_settings(runs: Sequence[RunRecord]) -> list[list[str]]:
             with contextlib.suppress(UsageError):  # another release's settings
                 changed = settings_between(settings, run["config"])
                 ways.append({"config": recipe} | {name: x for name, x in changed.items() if name in differing})
+        if not setting_of(run, "auto") and "auto" not in (typed := run["config"].get("typed", ["auto"])):  # it chose
+            ways.append({name: x for name, x in ways[0].items() if name in ("model", *typed)})
         own = min(ways, key=len)
         typed = [name for name in axes[run["name"]] if name in run["config"].get("typed", ()) and name in differing]
         first = {name: setting_of(run, name) for name in typed if name in own or len(typed) <= FEW_SETTINGS}

@@ -3,6 +3,7 @@
 `database` has the migrations of the tables.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +11,19 @@ from tensorlite.choices import family, with_option
 
 
 def current_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of version 0.1 have no `split_seed`.
+    """Those without `auto` chose nothing from the data, and scaled each image by itself, as EMNIST's still are.
 
-    There the seed picked the split, shards were always independent workers, and Bulyan scored its rows for each pick.
+    Without `split_seed`, the seed picked the split, shards were independent, and Bulyan scored its rows for each pick.
+    Without `batch_patience`, a batch grew from the first step.
     """
+    if (
+        saved
+        and "auto" not in saved
+        and (saved.get("limit") or not re.search("emnist|^drawn$", str(saved.get("data"))))
+    ):
+        saved = {**saved, "auto": str(saved.get("model")).endswith(".py"), "normalise": "each"}
+    if saved.get("adaptive_batch"):
+        saved = {"batch_patience": 0, **saved}
     if not saved or "split_seed" in saved:
         return dict(saved)
     usual = round(saved.get("batch_size", 64) / 16 / saved.get("ensemble", 1))

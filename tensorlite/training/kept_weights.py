@@ -47,6 +47,10 @@ class KeptWeights:
         for name, view in self._views(self.network.parameters, self.network.buffers).items():
             view[...] = extras.get(LIVE + name, view).reshape(view.shape)
 
+    def take(self, state: State) -> None:
+        load_weights(self.model, state)
+        self.parameters[:], self.buffers[:] = self.network.parameters, self.network.buffers
+
     def adopt(self) -> None:
         """Leave these weights in the model."""
         self.network.parameters[:], self.network.buffers[:] = self.parameters, self.buffers

@@ -90,7 +90,8 @@ class Run:
             )
         position.step += 1
         position.offset += self.samples
-        position.batch_size = max(position.batch_size, self.result.next_batch_size or 0)
+        if position.epoch >= self.config.batch_patience:
+            position.batch_size = max(position.batch_size, self.result.next_batch_size or 0)
         if self.job.train_count - position.offset < self.strategy.least_batch:
             position.epoch, position.offset = position.epoch + 1, 0
 

@@ -13,7 +13,7 @@ from tensorlite.cpu.runtime.cores import MOST_WORKERS
 from tensorlite.cpu.runtime.pool import usable_cores
 from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
-from tensorlite.nn.model_files import blame
+from tensorlite.nn.model_files import blame, pretrained
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.network import EVALUATION_ROWS, Network
 from tensorlite.parallel.opening import open_team
@@ -42,6 +42,7 @@ from tensorlite.training.start.class_weights import knowing_labels, training_los
 from tensorlite.training.start.examples import TrainingData, gather, share_out
 from tensorlite.training.start.model_check import fitted
 from tensorlite.training.start.multiple_io import OnParts, PackedModel
+from tensorlite.training.start.pretraining import fetch, fit_last_layer
 from tensorlite.training.start.resuming import (
     Start,
     changed_code,
@@ -56,6 +57,7 @@ from tensorlite.training.steps.data_parallel import DataParallel
 from tensorlite.training.steps.feeding import Feed
 from tensorlite.training.steps.strategy import Job, Strategy
 
+CHANCE = 0.02  # the share of the commonest class's mistakes that luck alone may mend
 PAUSED = -1  # in place of a signal, for a run that has reached `Start.pause_at`
 
 
@@ -99,13 +101,19 @@ class Trainer:
         self.start, self.own, self.display = start, own, display
         if own.model is not None and start.config.ensemble > 1:
             raise UsageError("ensemble= builds the model several times, so give its name or its file, not a Module")
-        data = gather(start, own.data, display.notify, own.augment)
+        data = gather(start, own.data, display.notify, own.augment, own.model is not None)
         partition, config = share_out(data, replace(start.config, **data.settings), own.writers)
-        self.model = self._build_model(data) if own.model is None else own.model
+        self.model = self._build_model(data, config) if own.model is None else own.model
         self.code = own.code(self.model)
         self.data = data = data if own.model is None else fitted(data, own.model, own.loss)
         if start.resumed:
             load_weights(self.model, start.resumed)
+        elif (source := pretrained(config.model)) and not (start.state and start.state.classes):
+            if config.ensemble > 1:
+                raise UsageError(f"the members of an --ensemble would all start as {config.model} does; leave it out")
+            start_from_weights(self.model, start.state or fetch(source, display.notify), data.classes, lambda _: None)
+            plain = replace(data.train, augmentation=None, transform=None)
+            fit_last_layer(self.model, plain, team.pool, display.notify)
         elif start.state:
             start_from_weights(self.model, start.state, data.classes, display.notify)
         if own.loss and config.label_smoothing:
@@ -187,8 +195,12 @@ class Trainer:
             if data.split != "train":
                 evaluator.score_split(run)
                 saver(run)
+                saver.go_back_to_best(run, evaluator.score_split)
             return
         listeners: list[Callable[[Run], None]] = [Logger(metrics), evaluator, saver]
+        if run.config.keep_best and not run.position.step:
+            display.notify(f"Before the first step: {data.split} {evaluator.score_split(run)}")
+            saver(run)
         if self.own.callbacks:
             listeners.insert(-1, Callbacks(run, self.own.callbacks, evaluator, self.memory))
         if self.own.listener:
@@ -205,6 +217,7 @@ class Trainer:
             run.train(timed)
             if not run.finished:
                 saver.save(run)
+        saver.go_back_to_best(run, evaluator.score_split)
 
     @cached_property
     def _test_score(self) -> Score | None:
@@ -259,8 +272,7 @@ class Trainer:
         self.display.notify(f"This run had already finished, at step {self.run.position.step:,}.")
         return self._result(state.run_id, state.path)
 
-    def _build_model(self, data: TrainingData) -> Module:
-        config = self.start.config
+    def _build_model(self, data: TrainingData, config: Config) -> Module:
         if data.layouts:
             raise UsageError(f"{config.model} is built for one input and one target; for several, pass a Module")
         if not data.classes:
@@ -346,7 +358,13 @@ class Trainer:
         if run.finished:
             score = run.score or self.scorer.score(run, data.validation)
             test = score if data.split == "test" else self._test_score
-            if data.train.are_images and data.classes and not self.display.console.quiet:
+            usual = np.bincount(data.validation.labels).max() / len(data.validation) if data.classes else 0
+            if score.accuracy is not None and score.accuracy <= usual + CHANCE * (1 - usual):
+                self.display.notify(
+                    f"Warning: this is no better than always naming the commonest class, which scores {usual:.1%}. "
+                    "Try more --epochs or --optimizer adam, and see that the labels fit the data."
+                )
+            elif data.train.are_images and data.classes and not self.display.console.quiet:
                 row = generator(run.config.seed, "sample", run.position.step).integers(len(data.validation), size=1)
                 sample = data.validation.only(row)
                 self.display.sample(data, sample, self.scorer.outputs(run, sample))

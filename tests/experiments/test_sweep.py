@@ -167,7 +167,7 @@ def test_a_killed_sweep_leaves_no_worker_and_two_processes_finish_it_with_no_run
 
 
 def test_a_sweep_ranks_on_a_holdout_unless_told_otherwise_and_has_the_test_scores_too(here, bench):
-    (group,) = bench.json(f"sweep {SMALL} --grid seed=1,2 --steps 1")["groups"]
+    (group,) = bench.json(f"sweep {SMALL} --grid seed=1,2 --steps 1 --normalise each")["groups"]
     assert group["split"] == "holdout" and query("select distinct split, count from evaluations") == [("holdout", 20)]
     tested = [bench.json(f"evaluate {run} --model small.py")["accuracy"] for run in (1, 2)]
     assert group["test_mean"] == pytest.approx(sum(tested) / 2) != group["mean"]

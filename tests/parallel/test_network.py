@@ -74,7 +74,18 @@ def test_twenty_steps_of_the_letter_model_match_pytorchs(torch, tmp_path, optimi
         train(model, tl.optim, F.cross_entropy, prepare(images), labels)
     else:  # the batch is the whole data set, so shuffling changes nothing
         data = (images, labels), (images, labels)
-        tl.fit(model, data, optimizer=optimizer, steps=20, batch_size=8, shards=3, out=tmp_path, quiet=True, **settings)
+        tl.fit(
+            model,
+            data,
+            optimizer=optimizer,
+            steps=20,
+            normalise="each",
+            batch_size=8,
+            shards=3,
+            out=tmp_path,
+            quiet=True,
+            **settings,
+        )
     for name, value in model.state_dict().items():
         moved = twin.state_dict()[name].numpy() - start[name]
         assert np.linalg.norm(np.asarray(value) - start[name] - moved) < 2e-3 * np.linalg.norm(moved), name

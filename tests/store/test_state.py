@@ -31,7 +31,7 @@ def small_state():
         classes=("a", "ß"),
         run_id=3,
         position={"step": 7},
-        config={"lr": 0.01, "name": None, "split_seed": 0},
+        config={"lr": 0.01, "name": None, "split_seed": 0, "auto": True},
     )
 
 

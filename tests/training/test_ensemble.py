@@ -29,7 +29,7 @@ def test_an_export_answers_with_the_mean_of_unlike_members(bench):
     for prefix in ("member-0.", "member-1.", "member-2."):
         alone = nn.build_model("small.py", (1, 8, 8), 4).eval()
         alone.load_state_dict({name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)})
-        answers.append(alone(tl.Tensor(tl.datasets.prepare(IMAGES))).numpy())
+        answers.append(alone(tl.Tensor(tl.datasets.prepare(IMAGES, normalise="fixed"))).numpy())
     assert np.abs(answers[0] - answers[1]).max() > 0.1
     np.testing.assert_allclose(tl.load("all.safetensors", "small.py").logits(IMAGES), np.mean(answers, 0), atol=1e-5)
     runtime = pytest.importorskip("onnxruntime")

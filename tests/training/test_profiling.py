@@ -12,8 +12,10 @@ DATA = np.random.default_rng(0).integers(256, size=(64, 1, 28, 28), dtype=np.uin
 
 
 def test_a_profile_names_ops_and_phases_and_changes_no_weight(tmp_path, capsys):
-    plain = tl.fit("letters", DATA, steps=3, threads=2, out=tmp_path, quiet=True)
-    timed = tl.fit("letters", DATA, steps=3, threads=2, out=tmp_path, profile=True, trace=str(tmp_path / "trace.json"))
+    plain = tl.fit("letters", DATA, steps=3, auto=False, threads=2, out=tmp_path, quiet=True)
+    timed = tl.fit(
+        "letters", DATA, steps=3, auto=False, threads=2, out=tmp_path, profile=True, trace=str(tmp_path / "trace.json")
+    )
     assert all(
         np.array_equal(value, plain.model.state_dict()[name]) for name, value in timed.model.state_dict().items()
     )

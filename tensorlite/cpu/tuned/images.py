@@ -60,6 +60,15 @@ def normalise(images: Bytes, rows: Longs, out: Floats, count: int, size: int, me
 
 
 @kernel
+def rescale(images: Bytes, rows: Longs, out: Floats, count: int, size: int, gain: float, offset: float) -> None:
+    """images (N, size), rows (count,) -> out (count, size), all on one scale."""
+    for i in range(count):
+        image, target = advance(images, rows[i] * size), advance(out, i * size)
+        for at in range(size):
+            target[at] = multiply_add(np.float32(image[at]), gain, offset)
+
+
+@kernel
 def mutate(
     source: Floats, out: Floats, count: int, channels: int, height: int, width: int, keys: Longs, first: int
 ) -> None:

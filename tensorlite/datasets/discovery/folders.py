@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorlite.datasets.classes import listing
-from tensorlite.datasets.discovery.naming import PARTS, meaningful_words, part_of
+from tensorlite.datasets.discovery.naming import PARTS, classes_in_names, meaningful_words, part_of
 from tensorlite.datasets.files import File
 from tensorlite.datasets.formats.label_lists import Catalogue, Entry
 from tensorlite.datasets.formats.picture_files import sample_of
@@ -28,10 +28,11 @@ def label_pictures(
 ) -> tuple[dict[str, Labelled], bool, Labelled]:
     """Each split's pictures in order, with their labels; whether all of those came from lists; and listed writers."""
     places = _places({file.relative.parts[:-1] for file in pictures})
+    flat = len({folders for _, folders in places.values()}) == 1
     parts: dict[str, dict[File, Folders]] = defaultdict(dict)
     for file in pictures:
         part, folders = places[file.relative.parts[:-1]]
-        if folders or lists:
+        if folders or lists or flat:
             parts[part][file] = folders
     listed = _listed(pictures, [] if options.class_level else lists, options, notes)
     labelled: dict[str, Labelled] = defaultdict(dict)
@@ -47,6 +48,7 @@ def label_pictures(
             classes = _by_folder(members, level, options)
             if len(set(classes.values())) < 2 and not set(classes.values()) <= {*_known(labelled), *options.classes}:
                 classes = {}
+            classes = classes or classes_in_names(members, {*_known(labelled), *options.classes})
             labelled[part] |= classes
             found, only_lists = len(classes), only_lists and not classes
         if found < len(members):

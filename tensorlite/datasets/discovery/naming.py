@@ -1,10 +1,13 @@
 """What a file's name says: its data set, its split, and a hint at what it holds."""
 
 import re
+from collections import Counter
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from tensorlite.datasets.classes import EMNIST
+from tensorlite.datasets.files import File
 
 
 def _meaning(**spellings: str) -> dict[str, str]:
@@ -13,7 +16,7 @@ def _meaning(**spellings: str) -> dict[str, str]:
 
 PARTS = _meaning(
     train="train training trainset trn tra",
-    test="test testing testset tst tes t10k",
+    test="test testing testset tst tes t10k test1",
     validation="val valid validation",
 )
 PART_SUFFIXES = {"tr": "train", "t": "test"}  # LIBSVM's
@@ -28,8 +31,12 @@ FILLER = re.compile(
 )
 SHARD = re.compile(r"batch|part|shard|chunk|of|(?=.*[a-f])[\da-f]{16}")
 WRITER_NAME = re.compile(r"(writer|author|user|client|subject|participant)s?(ids?|names?|no|nr)?")
-NUMBER = re.compile(r"\d+k?")
-CAMEL = re.compile(r"(?<=[a-z])(?=Train|Test|Images|Labels|EMNIST)")
+NUMBER = re.compile(r"\d+(k|(x\d+)+)?")
+NUMBERED = re.compile(r"([^\W\d_][\w ]*?)[._ -]+\(?\d+\)?|([^\W\d_]+)\d+")  # as cat.0, great_dane_12 or dog (3)
+CAMERAS = re.compile(
+    r"(img|image|dsc\w?|p|pxl|pic|picture|photo|scan|page|frame|screen ?shot|sample|file)([\W_].*)?", re.I
+)
+CAMEL = re.compile(r"(?<=[a-z])(?=Train|Test|Image|Label|EMNIST)")
 GLUED = re.compile(r"(?<![a-z])(?:([xy])(train|test|val)|(train|test|val)([xy]))(?![a-z])")
 
 
@@ -68,6 +75,16 @@ def describe(path: PurePosixPath) -> FileName:
     own += words[words.index(counted[1]) :] if counted else []  # an archive of one shard
     stem = [word for word in whole if not (word in own and (NUMBER.fullmatch(word) or SHARD.fullmatch(word)))]
     return FileName("-".join(whole), "-".join(stem), part, role, serial)
+
+
+def classes_in_names(pictures: Iterable[File], known: Collection[str]) -> dict[File, str]:
+    """Where nearly every picture is called by a word and a number, and several words recur, those are the classes."""
+    matches = {file: NUMBERED.fullmatch(file.relative.stem) for file in pictures}
+    words = {file: found[1] or found[2] for file, found in matches.items() if found}
+    counts = Counter(word for word in words.values() if not CAMERAS.fullmatch(word) and word.lower() not in PARTS)
+    classes = {word for word, count in counts.items() if count > 1 or word in known}
+    named = {file: word for file, word in words.items() if word in classes}
+    return named if len(named) > 0.9 * len(matches) and (len(classes) > 1 or classes <= {*known}) else {}
 
 
 def series(path: PurePosixPath) -> str:

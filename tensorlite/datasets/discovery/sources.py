@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from tensorlite.datasets.classes import EMNIST
-from tensorlite.datasets.discovery.naming import PARTS, FileName, describe, series
+from tensorlite.datasets.discovery.naming import PARTS, FileName, classes_in_names, describe, series
 from tensorlite.datasets.files import USELESS, File, FormError, walk
 from tensorlite.datasets.formats.archives import ARCHIVES, members
 from tensorlite.datasets.formats.idx_npy import header_of
@@ -18,6 +18,7 @@ from tensorlite.errors import DataError, TensorliteError, UsageError
 
 PICTURE_NAME = re.compile(r".*\.(png|jpe?g|jfif|jp2|gif|bmp|tiff?|webp|avif|hei[cf]|p[bgnp]m)", re.IGNORECASE)
 DATA_NAME = re.compile(r".*(ubyte|\.(gz|bz2|xz|zip|np[yz]|[ct]sv|bin|mat|parquet))", re.IGNORECASE)
+PROSE_NAME = re.compile(r"(readme|licen[cs]e)((\.\w+)?\.txt)?|.*\.(md|rst|py|ipynb|ya?ml|log)", re.IGNORECASE)
 EMNIST_NAME = re.compile(r".*(?<![a-z])emnist.*(?<!\.mat)|gzip\.zip", re.IGNORECASE)
 
 Part = dict[str, list[File]]  # the files of one split that hold "images", and those that hold only "labels"
@@ -105,6 +106,8 @@ def gather(files: list[File], stack: contextlib.ExitStack, options: ReadOptions)
     damage: list[tuple[FileName, TensorliteError]] = []
     for file in files:  # an archive adds its members to the end
         try:
+            if PROSE_NAME.fullmatch(file.relative.name) and len(files) > 1:
+                continue
             if is_picture(file):
                 pictures.append(file)
             elif file.kind in ARCHIVES:
@@ -113,7 +116,9 @@ def gather(files: list[File], stack: contextlib.ExitStack, options: ReadOptions)
                 others.append(file)
         except (DataError, UsageError) as error:  # the second for a missing extra
             damage.append((describe(file.relative), error))
-    texts = [file for file in others if pictures and file.kind in ("text", "table")]
+    texts = [
+        file for file in others if pictures and (file.kind in ("text", "table") or file.relative.suffix == ".jsonl")
+    ]
     catalogue = Catalogue(pictures if texts else [])
     lists = {file: None for file in texts if _is_list(file, catalogue)}
     roles: dict[File, str] = {}
@@ -209,10 +214,12 @@ def _are_shards(names: set[FileName]) -> bool:
 def _picture_source(
     pictures: list[File], lists: list[File], others: list[File], options: ReadOptions
 ) -> dict[str, Source]:
-    """Pictures as a data set, if there is a list of them or they lie in at least two folders."""
+    """Pictures as a data set, if a list, two folders or their own names tell their classes."""
     source, folders = Source("pictures", pictures=pictures, lists=lists), {file.relative.parent for file in pictures}
     if skipped := [file for file in others if file.relative.parent in folders and file.relative.parent.name]:
         source.notes.append(f"Warning: {len(skipped):,} files are not pictures and are left out, such as {skipped[0]}.")
     names = {folder.parts for folder in folders if folder.name and PARTS.get(folder.name.lower()) != "test"}
     known = any(name in options.classes for parts in names for name in parts)
-    return {source.name: source} if lists or known or len(names) > 1 else {}
+    return (
+        {source.name: source} if lists or known or len(names) > 1 or classes_in_names(pictures, options.classes) else {}
+    )

@@ -41,7 +41,11 @@ def members(file: File, stack: contextlib.ExitStack) -> list[File]:
             return [
                 File(each.path, file.relative / each.relative, None, str(each.relative), file) for each in walk(folder)
             ]
-        archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.stored())))
+        stream = stack.enter_context(file.stored())
+        try:  # macOS writes names in UTF-8 without saying so
+            archive = stack.enter_context(zipfile.ZipFile(stream, metadata_encoding="utf-8"))
+        except UnicodeDecodeError:
+            archive = stack.enter_context(zipfile.ZipFile(stream))
     names = sorted(name for name in archive.namelist() if not name.endswith("/"))
     if "xl/workbook.xml" in names or "content.xml" in names:
         raise FormError(f"{file} is a spreadsheet; save its sheet as CSV")

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorlite.datasets.discovery.naming import WRITER_NAME, part_of
-from tensorlite.datasets.files import NumberedLine
+from tensorlite.datasets.files import MEASUREMENTS, NumberedLine
 from tensorlite.datasets.formats.pixel_ranges import flat_shape
 from tensorlite.errors import DataError
 
@@ -194,10 +194,15 @@ def _columns(
         pixels = pixels[1:]  # an index: no two rows have the same
     if not label and flat_shape(len(pixels) - 1):
         label = [pixels.pop(_label_end(values[:, pixels]))]
+    titles = {re.sub(r"\d+", "", header[column]) for column in pixels} if header else set()
+    if max(2, len(pixels) / 2) < len(titles) < 64 or (
+        len(pixels) < 16 and np.ptp(np.nan_to_num(values[:, pixels]) % 1) > 0
+    ):
+        raise DataError(f"{name} has {len(pixels)} measurements a row, and no pixels. {MEASUREMENTS}")
     if not flat_shape(len(pixels)):
         raise DataError(
             f"{name} has {len(filled):,} columns, which is not a label and the pixels of a square image (785 for "
-            "28×28); mend its columns, or save other shapes as .npz"
+            f"28×28); mend its columns, or save other shapes as .npz{f'. {MEASUREMENTS}' * (len(pixels) < 200)}"
         )
     if len(label) > 1 and not is_one_hot(values[:, label]):
         columns = " or ".join(str(column + 1) for column in label)

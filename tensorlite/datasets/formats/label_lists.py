@@ -1,6 +1,7 @@
 """Labels in a text file of their own: one for each row of another file, or beside the names of pictures."""
 
 import itertools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorlite.datasets.classes import check_spelling, gaps_among
 from tensorlite.datasets.discovery.naming import describe, part_of
-from tensorlite.datasets.files import File
+from tensorlite.datasets.files import File, blaming
 from tensorlite.datasets.formats.csv_layout import (
     INDEX_NAME,
     LABEL_NAME,
     are_parts,
     chosen_column,
-    is_one_hot,
     plain_name,
     separator_of,
     split,
@@ -39,6 +40,14 @@ class Entry(NamedTuple):
 def rows_of(file: File, most: int | None = None) -> list[list[str]]:
     """Its cells, under the separator that most lines have. Spaces separate only where all lines have as many."""
     lines = [line.strip(" \n") for _, line in itertools.islice(file.lines(), most)]
+    if file.kind == "JSON":
+        with blaming(file):
+            records = [json.loads(line) for line in lines]
+        titles = [*dict.fromkeys(title for record in records for title in record)]
+        return [
+            titles,
+            *([str(x) if (x := record.get(title)) is not None else "" for title in titles] for record in records),
+        ]
     top = lines[:SAMPLE_ROWS]
     separator = separator_of(top) or "	"
     if separator == " " and len({len(line.split()) for line in top}) > 1:
@@ -90,9 +99,10 @@ def _labels(file: File, header: list[str], columns: Columns, free: list[int], op
     free = [at for at in free if any(columns[at]) and not (names[at] and INDEX_NAME.fullmatch(names[at]))]
     repeating = [at for at in free if len(set(columns[at])) < len(columns[at])] or free
     values = np.array([[to_number(cell) for cell in columns[at]] for at in repeating]).T
-    if is_one_hot(values):
-        titled = len(header) == len(columns) and not any(re.search(r"\d$", header[at]) for at in repeating)
-        return [header[repeating[at]] if titled else str(at) for at in values.argmax(axis=1)]
+    if len(repeating) > 1 and np.isin(values, (0, 1)).all() and (single := values.sum(axis=1) == 1).mean() > 0.8:
+        titled = len(header) == len(columns) and len({re.sub(r"\d+$", "", header[at]) for at in repeating}) > 1
+        classes = [header[at] if titled else str(place) for place, at in enumerate(repeating)]
+        return [classes[at] * bool(marked) for at, marked in zip(values.argmax(axis=1), single, strict=True)]
     varying = [at for at in repeating if len(set(columns[at])) > 1] or repeating[:1]
     texts = [at for at in varying if np.isnan(to_number(columns[at][0]))]
     if len(varying) > 1 and (header or len(texts) != 1):
@@ -146,6 +156,8 @@ class Catalogue:
         columns = _columns(rows)
         sides = next((at for at, column in enumerate(columns) if at != key and are_parts(column)), None)
         labels = _labels(file, header, columns, [at for at in range(len(columns)) if at not in (key, sides)], options)
+        check_spelling(labels, file)
+        gaps = gaps_among(set(labels))
         entries: dict[File, Entry] = {}
         missing, who = [], writer_column(header[: len(columns)])
         for row, (cell, label) in enumerate(zip(columns[key], labels, strict=True)):
@@ -153,7 +165,7 @@ class Catalogue:
             entry = Entry(label, side, "" if who is None else columns[who][row])
             if not (picture := self.find(cell, file, entry.part)):
                 missing.append(cell)
-            elif label and entries.setdefault(picture, entry).label != label:
+            elif label and label not in gaps and entries.setdefault(picture, entry).label != label:
                 raise DataError(f"{file} gives {cell} the labels {entries[picture].label} and {label}; keep one")
         if missing:
             notes.append(f"Warning: {len(missing):,} pictures in {file} were not found, such as {missing[0]!r}.")

@@ -1,5 +1,6 @@
 """MATLAB's .mat files, through SciPy: each array is written out as NPY, under the names of its structs."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,12 +21,15 @@ def unpack_matlab(file: File, folder: Path) -> None:
             content = scipy.io.loadmat(stream, simplify_cells=True)
         except (scipy.io.matlab.MatReadError, OSError, TypeError, LookupError, ArithmeticError) as error:
             raise DataError(f"{file} is cut short or damaged ({error}); download or copy it again") from None
+    from_numpy = content.pop("mldata_descr_ordering", None) is not None  # as mnist-original, flattened by rows
     arrays = dict(_arrays({name: value for name, value in content.items() if not name.startswith("__")}))
     counts = {len(array) for array in arrays.values() if array.ndim == 1}
     counts = counts or {max(array.shape) for array in arrays.values()}
     for name, array in arrays.items():
         if len(array) not in counts and array.shape[-1] in counts:  # MATLAB's habit is to count along the last axis
             array = np.moveaxis(array, -1, 0)
+        if from_numpy and array.ndim == 2 and (side := math.isqrt(array.shape[1])) ** 2 == array.shape[1]:
+            array = array.reshape(-1, side, side)
         np.save(folder / f"{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
 
 

@@ -25,11 +25,12 @@ def open_picture(source: str | Path | IO[bytes], name: str | None = None, least_
     With `least_side`, a large JPEG may be decoded at a smaller size.
     """
     name = name or str(source)
-    Image.init()
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # Pillow warns of large pictures and of odd metadata
-            Image.open(source, formats=[each for each in FORMATS if each in Image.OPEN]) as picture,
+            # A file that Pillow opens by its path is mapped, and a turned TIFF then comes out scrambled.
+            open(source, "rb") if isinstance(source, str | Path) else contextlib.nullcontext(source) as stream,
+            Image.open(stream, formats=known_formats()) as picture,
         ):
             check_picture_size(picture, name)
             if least_side:
@@ -43,6 +44,11 @@ def open_picture(source: str | Path | IO[bytes], name: str | None = None, least_
         if reason := getattr(error, "strerror", None):
             raise DataError(f"cannot open {name}: {reason.lower()}; check the path") from None
         raise DataError(f"{name} is damaged ({error}); copy or save it again") from None
+
+
+def known_formats() -> list[str]:
+    Image.init()
+    return [each for each in FORMATS if each in Image.OPEN]
 
 
 def check_picture_size(picture: Image.Image, name: str) -> None:

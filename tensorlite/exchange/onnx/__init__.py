@@ -14,6 +14,7 @@ from tensorlite.autograd import Tensor
 from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.tensor import Spec
 from tensorlite.datasets import DEVIATION, MEAN, Preparation
+from tensorlite.datasets.augmentation import MIDDLE
 from tensorlite.datasets.preparation import PAPER, PAPER_SHARE, border
 from tensorlite.errors import CaptureError, UsageError
 from tensorlite.exchange.onnx.conversion import Conversion
@@ -34,12 +35,13 @@ def export_onnx(
     image_shape: Sequence[int],
     classes: Sequence[str],
     preparation: Preparation | None = None,
+    normalise: str = "each",
 ) -> None:
     """Write `model`, in eval mode: upright float32 `images` (N, C, H, W) in 0..1 → `logits` (N, classes).
 
     What a `preparation` does to a whole picture of the right size is in the file; the rest is told in its metadata.
     """
-    traces = _capture(model, tuple(image_shape), preparation)
+    traces = _capture(model, tuple(image_shape), preparation, normalise)
     if (size := sum(x.nbytes for x in traces[0].free)) > MOST_BYTES:
         raise UsageError(f"an ONNX file holds {MOST_BYTES:,} bytes of weights, not {size:,}; export as .safetensors")
     writer = Conversion(traces, {x: name for name, x in [*model.named_parameters(), *model.named_buffers()]}).write()
@@ -75,18 +77,25 @@ def _prepare(images: Tensor, preparation: Preparation | None) -> Tensor:
     return where(light > math.ceil(PAPER_SHARE * len(edges)) - 0.5, 1 - images, images)
 
 
-def _normalise(images: Tensor) -> Tensor:
+def _normalise(images: Tensor, way: str) -> Tensor:
+    if way == "fixed":
+        return images - MIDDLE
     axes = (1, 2, 3)
     varied = images.max(axes, keepdims=True) > images.min(axes, keepdims=True)
     gain = where(varied, DEVIATION / images.std(axis=axes, keepdims=True), 0)
     return (images - images.mean(axes, keepdims=True)) * gain + MEAN
 
 
-def _capture(model: Module, image_shape: tuple[int, ...], preparation: Preparation | None) -> list[Trace]:
+def _capture(
+    model: Module, image_shape: tuple[int, ...], preparation: Preparation | None, normalise: str
+) -> list[Trace]:
     try:
         with blame(), in_mode(model, training=False):
             specs = [Spec((count, *image_shape), np.dtype(np.float32)) for count in BATCH_SIZES]
-            traces = [trace(lambda images: model(_normalise(_prepare(images, preparation))), spec) for spec in specs]
+            traces = [
+                trace(lambda images: model(_normalise(_prepare(images, preparation), normalise)), spec)
+                for spec in specs
+            ]
     except CaptureError as error:
         raise UsageError(f"this model cannot be exported to ONNX: {error}") from error
     if len({tuple((node.op.name, node.inputs) for node in each.template.nodes) for each in traces}) > 1:

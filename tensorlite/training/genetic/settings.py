@@ -75,6 +75,12 @@ class GrowthSettings(Group):
         metavar="shards|samples",
         needs="adaptive_batch",
     )
+    batch_patience: int = setting(
+        1,
+        "Epochs before the batch may grow. A new model's gradient is nearly all noise.",
+        "[0, inf)",
+        needs="adaptive_batch",
+    )
     max_batch_size: int = setting(1024, "The most that a batch grows to.", "[1, inf)", needs="adaptive_batch")
 
     @staticmethod

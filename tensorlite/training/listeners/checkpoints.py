@@ -8,15 +8,17 @@ import collections
 import math
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from tensorlite.errors import TensorliteError
 from tensorlite.store.keeping import free_name, keep_copy
 from tensorlite.store.metrics import Metrics
-from tensorlite.store.state import BEST, LAST, State
+from tensorlite.store.state import BEST, LAST, State, load_state
 from tensorlite.training.kept_weights import KeptWeights
 from tensorlite.training.run import Run
+from tensorlite.training.scoring import Score
 from tensorlite.training.settings.results import parse_interval
 from tensorlite.training.start.user_state import UserState
 
@@ -54,12 +56,23 @@ class Saver:
     def __call__(self, run: Run) -> None:
         self._review(run)
         saved_best = run.progress.saved_best
-        if run.score and run.config.holds_out and (saved_best is None or run.score.merit > saved_best):
-            run.progress.saved_best = run.score.merit
+        if run.score and run.config.holds_out and (saved_best is None or _merit(run, run.score) > saved_best):
+            run.progress.saved_best = _merit(run, run.score)
             self.metrics.save(self.state(run), BEST)
         elif run.position.step % self.every_steps and time.monotonic() < self.due and not run.finished:
             return
         self.save(run)
+
+    def go_back_to_best(self, run: Run, score: Callable[[Run], object]) -> None:
+        """At the end of a run whose last weights have gained nothing on its best."""
+        best = run.progress.saved_best
+        if run.config.keep_best and run.finished and run.score and best is not None and _merit(run, run.score) < best:
+            self.metrics.flush()
+            state = load_state(self.metrics.folder / BEST)
+            self.kept.take(state)
+            self.notify(f"The holdout gained nothing after step {state.position['step']:,}, so those weights are kept.")
+            score(run)
+            self.save(run)
 
     def state(self, run: Run) -> State:
         """A copy of the run as it is now."""
@@ -112,3 +125,8 @@ class Saver:
     def _has_soared(self) -> bool:
         before = self.sound.loss
         return before is not None and statistics.fmean(self.losses) - before > max(abs(before) / 2, 0.5)
+
+
+def _merit(run: Run, score: Score) -> float:
+    """Where the best weights are the result, the loss decides between equal accuracies."""
+    return score.merit - run.config.keep_best * 1e-6 * score.loss

@@ -76,6 +76,11 @@ class DataSettings(Group):
         "[0, inf)",
         stays=True,
     )
+    normalise: str | None = setting(
+        None,
+        "Scale each image by itself, or all alike. Default: as the weights were, or each for strokes on black.",
+        metavar="each|fixed",
+    )
     limit: int | None = setting(None, "Train on only N rows, balanced by class.", "[1, inf)")
     mut_on_learn: bool = setting(False, "Shift and speckle the training images.")
     mut_on_validate: bool = setting(False, "Shift and speckle the validation images.")
@@ -99,6 +104,8 @@ class DataSettings(Group):
     def check(config: "Config") -> None:
         from tensorlite.datasets import Augmentation  # late: it loads Numba
 
+        if config.normalise not in (None, "each", "fixed"):
+            raise UsageError(f"--normalise is each or fixed, not {config.normalise!r}")
         if config.val and config.holdout:
             raise UsageError("--val and --holdout both say what to validate on; give only one")
         Augmentation(config.augment)

@@ -32,6 +32,7 @@ class LimitSettings(Group):
     patience: int | None = setting(
         None, "With --holdout or --val, stop after N epochs without a new best.", "[1, inf)", scope="length"
     )
+    keep_best: bool = setting(False, "End with the weights that did best on the holdout, the first ones included.")
 
     def is_finished(self, position: Position, progress: Progress) -> bool:
         return (
@@ -69,6 +70,8 @@ class LimitSettings(Group):
     def check(config: "Config") -> None:
         if config.patience and not config.holds_out:
             raise UsageError("--patience needs --holdout N or --val PATH, because nothing is chosen on the test split")
+        if config.keep_best and not config.holds_out:
+            raise UsageError("--keep-best needs --holdout N or --val PATH, because nothing is chosen on the test split")
         if config.patience and config.defer_validation:
             raise UsageError("--patience needs a score after each epoch, which --defer-validation omits; leave out one")
 

@@ -23,6 +23,9 @@ class ModelSettings(Group):
         stays=True,
         common=True,
     )
+    auto: bool = setting(
+        True, "For a built-in model, choose what is not typed from the data. Off, hello-dl's defaults hold."
+    )
     dropout: bool = setting(False, "Turn the model's dropout on.", stays=True)
     ensemble: int = setting(1, "Train N models, each on its part of a batch, and average them.", "[1, 64]", stays=True)
     weights_only: bool = setting(False, "Start a new run from the weights of RUN.", scope="start")

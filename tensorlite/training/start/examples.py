@@ -11,21 +11,28 @@ from tensorlite import datasets
 from tensorlite.autograd import Tensor
 from tensorlite.datasets import Augmentation, Dataset, Preparation, Split
 from tensorlite.datasets.adapting import split_again
+from tensorlite.datasets.classes import LETTERS
 from tensorlite.datasets.dataset import MOST_CLASSES, MOST_SIDE, Notify
 from tensorlite.datasets.partitions import Partition, Samples, partition
+from tensorlite.datasets.preparation import are_strokes
 from tensorlite.datasets.sampling import keys_of
 from tensorlite.errors import DataError, ShapeError, UsageError
 from tensorlite.graph.surroundings import Surroundings
+from tensorlite.nn.model_files import pretrained
 from tensorlite.random import generator
-from tensorlite.training.config import DATA_FORM, Config
+from tensorlite.store.state import State
+from tensorlite.training.config import SETTINGS, Config
+from tensorlite.training.start.choosing import Seen, is_open, with_choices
 from tensorlite.training.start.multiple_io import Packing, layout_of, pack, parts_of, unpack
 from tensorlite.training.start.resuming import Start, names_its_data, saved_config
 from tensorlite.training.start.samples import SampleReader, has_samples
 from tensorlite.training.start.saved_data import (
     AS_GIVEN,
     NORMALISED,
+    RESCALED,
     data_to_train_on,
     data_to_validate_on,
+    normalising_of,
     preparation_of,
     preprocessing_of,
     split_as_trained,
@@ -61,9 +68,12 @@ class Redrawing:
 
     reader: SampleReader
     then: Transform | None
+    normalise: str
 
     def __call__(self, inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray, key: int, first_row: int) -> Any:
-        fresh = _examples(*self.reader.read(rows, key, first_row))[0].take(np.arange(len(rows)))
+        fresh = replace(_examples(*self.reader.read(rows, key, first_row))[0], normalise=self.normalise).take(
+            np.arange(len(rows))
+        )
         if [x.shape for x in fresh] != [inputs.shape, targets.shape]:
             raise ShapeError(
                 f"random samples must keep one shape, {inputs.shape[1:]}, but some have {fresh[0].shape[1:]}"
@@ -80,6 +90,7 @@ class Examples:
     rows: np.ndarray | None = None  # the ones in use, if not all
     augmentation: Augmentation | None = None
     transform: Transform | Redrawing | None = None  # comes last
+    normalise: str = "each"
     files: np.ndarray | None = None  # of each input, if they are pictures
 
     def __len__(self) -> int:
@@ -102,7 +113,14 @@ class Examples:
         """The model's inputs and targets. Augmentation is random by `key` and the position from `first_row` on."""
         rows = rows if self.rows is None else self.rows[rows]
         if self.are_images:
-            inputs = datasets.prepare(self.inputs, rows, augmentation=self.augmentation, key=key, first_row=first_row)
+            inputs = datasets.prepare(
+                self.inputs,
+                rows,
+                augmentation=self.augmentation,
+                key=key,
+                first_row=first_row,
+                normalise=self.normalise,
+            )
         else:
             inputs = self.inputs[rows]
         targets = self.targets[rows]
@@ -130,15 +148,17 @@ class TrainingData:
         return self.train.inputs.shape[1:]
 
 
-def gather(start: Start, given: Any, notify: Notify, augment: Callable[..., Any] | None = None) -> TrainingData:
+def gather(
+    start: Start, given: Any, notify: Notify, augment: Callable[..., Any] | None = None, own_model: bool = False
+) -> TrainingData:
     """The run's examples. `given` is a Dataset, arrays as `fit` takes them, or None for what the settings name."""
-    config, state = start.config, start.resumed
+    config, state, asked = start.config, start.resumed, start.config
     if given is None:
         if state and config.data is None:
             raise UsageError(f"{state.path} was trained on arrays from Python; pass them to tl.fit, or give --data")
         if not start.state:
             start = replace(start, config=(config := with_last_real_data(config, notify)))
-        given = data_to_train_on(start, notify)
+        given = data_to_train_on(start, notify, is_open(start, own_model))
     elif isinstance(given, Dataset) and given.split_seed is not None:
         given = split_again(given, config.split_seed) if "split_seed" in config.typed else given
         if start.state:
@@ -151,8 +171,16 @@ def gather(start: Start, given: Any, notify: Notify, augment: Callable[..., Any]
         given = [reader.arrays() for reader in readers] if readers[1:] else readers[0].arrays()
     data = _from_dataset(given, start, notify) if isinstance(given, Dataset) else _from_arrays(given)
     data = replace(data, preprocessing=_preprocessing(data, given, start, notify))
+    if is_open(start, own_model) and data.classes and data.train.are_images and not data.synthetic:
+        seen = data.train.inputs, data.train.labels, len(data.validation) * (data.split == "test"), "file" in data.facts
+        config = with_choices(config, Seen(*seen, bool(augment or readers)), notify)
+    normalise = _normalising(data, config, start.state)
+    if data.train.are_images and normalise == "fixed":
+        rest = {name: value for name, value in data.preprocessing.items() if name not in NORMALISED}
+        data = replace(data, preprocessing=RESCALED | rest)
     data = _with_holdout(data, config, start, notify)
-    data = replace(data, settings=data.settings | {name: getattr(config, name) for name in DATA_FORM})
+    settled = {name: getattr(config, name) for name in SETTINGS if getattr(config, name) != getattr(asked, name)}
+    data = replace(data, settings=settled | data.settings)
     if config.val:
         data = _with_val(data, given, config, notify)
     train = data.train
@@ -166,11 +194,15 @@ def gather(start: Start, given: Any, notify: Notify, augment: Callable[..., Any]
     if readers and readers[0].are_random():
         if config.augment or config.mut_on_learn:
             raise UsageError("this data set augments its samples itself; leave out augment=, or give it a function")
-        transform = Redrawing(readers[0], transform)
-    train = replace(train, augmentation=Augmentation(config.augment, config.mut_on_learn), transform=transform)
+        transform = Redrawing(readers[0], transform, normalise)
+    train = replace(
+        train, augmentation=Augmentation(config.augment, config.mut_on_learn), transform=transform, normalise=normalise
+    )
     scoring = Augmentation(mutate=config.mut_on_validate)
-    test = data.test and replace(data.test, augmentation=scoring)
-    return replace(data, train=train, validation=replace(data.validation, augmentation=scoring), test=test)
+    test = data.test and replace(data.test, augmentation=scoring, normalise=normalise)
+    return replace(
+        data, train=train, validation=replace(data.validation, augmentation=scoring, normalise=normalise), test=test
+    )
 
 
 def share_out(data: TrainingData, config: Config, writers: Any = None) -> tuple[Partition | None, Config]:
@@ -213,12 +245,29 @@ def _preprocessing(data: TrainingData, given: Any, start: Start, notify: Notify)
     return preprocessing_of(dataset, replace(preparation, shape=data.shape))
 
 
+def _normalising(data: TrainingData, config: Config, state: State | None) -> str:
+    """How hard a pen was pressed says nothing, so strokes are scaled each by itself. In a photo, brightness counts."""
+    if config.normalise:
+        return config.normalise
+    if pretrained(config.model):
+        return "fixed"
+    if state:
+        return normalising_of(state)
+    return "each" if data.train.are_images and are_strokes(data.train.inputs) else "fixed"
+
+
 def _from_dataset(dataset: Dataset, start: Start, notify: Notify) -> TrainingData:
     if start.state and len(start.state.image_shape) == 3 and not start.config.image_size:
         dataset = datasets.resize_dataset(dataset, start.state.image_shape, notify)
-    if start.resumed:
+    if (source := pretrained(start.config.model)) and not start.config.image_size:
+        dataset = datasets.resize_dataset(dataset, source.shape, notify)
+    knows_letters = start.state and start.state.classes == LETTERS
+    if start.resumed or (
+        knows_letters and len({name.lower() for name in dataset.classes} & {*LETTERS}) == len(dataset.classes)
+    ):
+        assert start.state
         try:
-            dataset = datasets.match_classes(dataset, start.resumed.classes)
+            dataset = datasets.match_classes(dataset, start.state.classes)
         except DataError as error:
             raise DataError(f"{error}: --weights-only does that, starting from these weights") from None
     for assumption in dataset.assumptions:
@@ -266,7 +315,7 @@ def _with_holdout(data: TrainingData, config: Config, start: Start, notify: Noti
     state, train = start.state, data.train
     saved = saved_config(state) if state else Config()
     unchanged = bool(state and state.fingerprint == data.fingerprint)
-    if "holdout" not in config.typed and not config.val and (unchanged or names_its_data(data.source, saved)):
+    if "holdout" not in config.typed and not config.val and state and (unchanged or names_its_data(data.source, saved)):
         config = replace(config, holdout=saved.holdout)
     settings = {"data": data.source, "holdout": config.holdout, "split_seed": config.split_seed}
     if not config.holdout:

@@ -12,19 +12,24 @@ from tensorlite import datasets
 from tensorlite.axes import Shape
 from tensorlite.datasets import Dataset, Preparation
 from tensorlite.datasets.adapting import split_again, take
+from tensorlite.datasets.augmentation import MIDDLE
 from tensorlite.datasets.dataset import Notify
 from tensorlite.datasets.discovery.locating import locate
 from tensorlite.datasets.options import ReadOptions
+from tensorlite.datasets.preparation import USUAL_SIDE
 from tensorlite.datasets.sampling import split_by_content
 from tensorlite.errors import DataError, StateError, UsageError
 from tensorlite.exchange.weights import open_state
+from tensorlite.nn.model_files import pretrained
 from tensorlite.store.database import reading
 from tensorlite.store.queries import records
 from tensorlite.store.state import State
 from tensorlite.training.config import DATA_FORM, Config
+from tensorlite.training.start.choosing import PHOTO_SIDE
 from tensorlite.training.start.resuming import Start, names_its_data, saved_config
 
 NORMALISED = {"normalise": "each image", "mean": datasets.MEAN, "deviation": datasets.DEVIATION}
+RESCALED = {"normalise": "fixed", "black": -MIDDLE, "white": MIDDLE}
 CHANGED = "Warning: the data has changed, so some test images may have been trained on."
 AS_GIVEN = {"normalise": "none"}
 WHOLE = "trained_on_all"  # nothing was set aside, so nothing of its data may ever test these weights
@@ -39,6 +44,10 @@ def preprocessing_of(dataset: Dataset | None, preparation: Preparation) -> dict[
         keys = np.setdiff1d(dataset.train.facts["key"], 0)[:KNOWN_KEYS].tolist()
         facts["split"] = {"seed": dataset.split_seed, "trained_on": keys}
     return facts
+
+
+def normalising_of(state: State) -> str:
+    return "fixed" if state.preprocessing.get("normalise") == RESCALED["normalise"] else "each"
 
 
 def preparation_of(state: State) -> Preparation | None:
@@ -70,11 +79,17 @@ def as_asked(state: State, settings: Mapping[str, Any], single: bool = False) ->
     return replace(state, preprocessing=state.preprocessing | {"pictures": pictures})
 
 
-def data_to_train_on(start: Start, notify: Notify) -> Dataset:
+def data_to_train_on(start: Start, notify: Notify, may_choose: bool) -> Dataset:
     """The data set that the settings name, with the test images that the state, if there is one, has not seen."""
     config, state = start.config, start.state
+    if (source := pretrained(config.model)) and not (state and state.classes):
+        return _load(
+            config, notify, None, set_aside=not config.val, preparation=Preparation(source.shape, crop=source.crop)
+        )
     if not state:
-        return _load(config, notify, None, set_aside=not config.val)
+        return _load(
+            config, notify, None, set_aside=not config.val, photo_side=PHOTO_SIDE if may_choose else USUAL_SIDE
+        )
     saved = saved_config(state)
     is_own = names_its_data(config.data, saved)
     dataset = _split_by_class(config, state, notify, is_own)

@@ -82,7 +82,7 @@ class Batch:
             return []
         planes = inputs if inputs.flags.c_contiguous else np.empty(inputs.shape, np.float32)
         calls = augmentation.bind(
-            examples.inputs, self.rows[first:stop], planes, examples.augmentation, self.key, first
+            examples.inputs, self.rows[first:stop], planes, examples.augmentation, self.key, first, examples.normalise
         )
         return calls if planes is inputs else [*calls, copy.bind([planes], [inputs])]
 

@@ -85,7 +85,14 @@ FORMS = {
 def test_every_form_gives_the_same_data(form, tmp_path):
     dataset = datasets.load(FORMS[form](tmp_path))
     assert forms.holds(dataset.train, *TRAIN) and forms.holds(dataset.test, *TEST)
-    assert dataset.classes == LETTERS
+    own = (
+        string.ascii_uppercase
+        if "named" in form
+        else tuple(map(str, range(26)))
+        if form[:3] in ("npz", "mni")
+        else LETTERS
+    )
+    assert dataset.classes == tuple(own)
     assert dataset.fingerprint == datasets.load(emnist_folder(tmp_path / "reference")).fingerprint
 
 
@@ -117,8 +124,8 @@ def test_flags_override_orientation_and_label_base(tmp_path):
     images, labels = forms.sample(50, 25, side=8)
     for part in ("train", "test"):
         forms.write_idx(tmp_path / "mine", part, images, labels + 1)
-    assert forms.holds(datasets.load(tmp_path / "mine").train, images, labels + 1)
-    assert forms.holds(datasets.load(tmp_path / "mine", label_base=1).train, images, labels)
+    assert [datasets.load(tmp_path / "mine", label_base=base).classes[0] for base in (None, 1)] == ["1", "0"]
+    assert forms.holds(datasets.load(tmp_path / "mine", classes=LETTERS).train, images, labels + 1)
 
 
 def test_without_a_test_split_a_seeded_one_is_made(tmp_path):
