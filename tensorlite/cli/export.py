@@ -38,6 +38,8 @@ def export(
     if suffix == ".safetensors":
         weights.export_weights(file, dataclasses.replace(state, preprocessing=state.preprocessing or NORMALISED))
     elif suffix == ".state":
+        if normalising_of(state) != "each":
+            raise UsageError(f"hello-dl scales each image by itself, unlike {state.path}; train with --normalise each")
         hello_dl.write_state(file, state)
     elif state.preprocessing == AS_GIVEN:
         raise UsageError(f"an ONNX export takes images, and {state.path} was trained on other arrays; use .safetensors")

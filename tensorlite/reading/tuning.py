@@ -65,7 +65,7 @@ def tune(
         groups = [{"params": [each for key, each in named.items() if (key in head) == last]} for last in (False, True)]
         groups[1]["lr"] = haste * settings["lr"]
         settings["optimizer"] = Adam(groups[: 1 + bool(head)], lr=settings.pop("lr"))
-    fit(Settled(network), data, loss=F.cross_entropy, **settings)
+    fit(Settled(network), data, loss=F.cross_entropy, normalise="each", **settings)
     weights = {key: np.asarray(value) for key, value in network.state_dict().items()}
     if knows:
         weights |= {key: weights[key][:-1] - weights[key][-1] for key in head}

@@ -101,7 +101,7 @@ class Trainer:
         self.start, self.own, self.display = start, own, display
         if own.model is not None and start.config.ensemble > 1:
             raise UsageError("ensemble= builds the model several times, so give its name or its file, not a Module")
-        data = gather(start, own.data, display.notify, own.augment, own.model is not None)
+        data = gather(start, own.data, display.notify, own.augment, own.model is not None or bool(own.loss))
         partition, config = share_out(data, replace(start.config, **data.settings), own.writers)
         self.model = self._build_model(data, config) if own.model is None else own.model
         self.code = own.code(self.model)

@@ -55,6 +55,13 @@ def test_a_typed_flag_keeps_its_meaning():
     assert chosen(*like_emnist) == Config() and chosen(*like_emnist, limit=900).model == "general"
 
 
+def test_nothing_is_chosen_for_a_loss_of_ones_own(bench):
+    result = tl.fit(
+        "letters", (np.zeros((8, 28, 28), np.uint8), np.arange(8) % 2), loss=nn.functional.cross_entropy, steps=1
+    )
+    assert (result.config.optimizer, result.config.label_smoothing) == ("sgd", 0)
+
+
 def test_pictures_are_mirrored_only_if_that_keeps_their_class():
     assert "flip" in chosen(*blobs([(2, 6), (10, 6)])).augment
     assert "flip" not in chosen(*blobs([(6, 1), (6, 11)])).augment
@@ -83,7 +90,7 @@ def test_brightness_is_learnt_and_every_way_to_predict_agrees(bench):
     np.testing.assert_allclose(tl.load("m.safetensors", "line.py").logits(images), wanted, atol=1e-5)
     session = pytest.importorskip("onnxruntime").InferenceSession("m.onnx")
     np.testing.assert_allclose(session.run(None, {"images": images / np.float32(255)})[0], wanted, atol=1e-5)
-    bench.capsys.readouterr()
+    assert "--normalise each" in bench.refusal("export 1 m.state")
     assert tl.fit("line.py", ((images, labels), (images[:2] * 0, labels[:2])), normalise="each").accuracy == 0.5
     assert "no better than always naming the commonest class" in bench.capsys.readouterr().err
 

@@ -36,7 +36,7 @@ class Seen(NamedTuple):
 
 
 def is_open(start: Start, own_model: bool) -> bool:
-    """Whether there is anything to choose. Nothing is known of a user's model, and a strategy has its own settings."""
+    """Whether there is anything to choose. Nothing is known of a user's model or loss, nor of a strategy."""
     config, state = start.config, start.state
     changed = {SETTINGS[name].topic for name in config.typed if getattr(config, name) != SETTINGS[name].default}
     fresh = not state or bool(pretrained(config.model) and not state.classes)
@@ -53,7 +53,7 @@ def with_choices(config: Config, seen: Seen, notify: Notify) -> Config:
     if not source and rows >= LIKE_EMNIST and images.shape[1:] == (1, 28, 28):
         return config
     parts = _to_fine_tune(config, rows, source) if source else _from_scratch(config, rows, images)
-    if not source and not config.holds_out and seen.tests > rows:  # scoring each epoch would take longer than training
+    if seen.tests > rows and not (source or config.holds_out or "eval_every" in config.typed):  # it would take too long
         parts.append({"defer_validation": True})
     if not seen.augmented:
         parts.append(
@@ -72,7 +72,7 @@ def with_choices(config: Config, seen: Seen, notify: Notify) -> Config:
     words = (flag(name) + f" {value}" * (value is not True) for name, value in chosen.items())
     notify(f"Chosen from the data: {' '.join(words) or 'nothing'}")
     if photos and not source:
-        notify("For photos, --model resnet18 starts from a pretrained network, which usually does far better.")
+        notify("For photos, --model resnet18 starts from a pretrained network, which helps most on everyday things.")
     return replace(_overlaid(config, chosen), auto=False)
 
 
