@@ -51,6 +51,7 @@ def first_load(source, cache):
 def train(source, out):
     """A short run's median step in milliseconds, and its peak memory apart from mapped files."""
     command = [sys.executable, "-m", "tensorlite", "train", "--data", source, "--out", out, "--steps", str(STEPS)]
+    command.append("--no-auto")
     peak_mb = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:

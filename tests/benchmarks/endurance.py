@@ -11,6 +11,7 @@ from tensorlite.store.database import reading
 
 STEPS = int(os.environ.get("TENSORLITE_TEST_STEPS", 100_000))
 FLAGS = "--adam --dropout --mut-on-learn --batch-size 4 --shards 2 --limit 40000 --eval-every 2000 --save-every 1000"
+FLAGS += " --no-auto"
 
 
 def resident_mb(pid):

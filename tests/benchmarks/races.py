@@ -14,7 +14,7 @@ import tensorlite as tl
 COMMON = {"genetic": True, "limit": 12_480, "holdout": 5200, "epochs": 1, "eval_every": 0, "threads": 1, "quiet": True}
 FITNESS = [{"fitness": fitness, "inner_steps": 4, "lr": rate} for rate in (0.1, 3.0) for fitness in ("other", "pass")]
 GROWTH = [
-    {"batch_test": test, "batch_theta": theta, "adaptive_batch": True, "batch_size": 32, "lr": 0.1}
+    {"batch_test": test, "batch_theta": theta, "adaptive_batch": True, "batch_patience": 0, "batch_size": 32, "lr": 0.1}
     for theta in (0.9, 1.2)
     for test in ("shards", "samples")
 ]

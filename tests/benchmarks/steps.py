@@ -52,7 +52,7 @@ def our_step_ms(name, batch_size, threads, **settings):
     model = name if name == "letters" else twins.NETWORKS[name](tl.nn)
     settings |= {"adam": True, "batch_size": batch_size, "threads": threads, "save_every": str(EPOCH_STEPS)}
     with tempfile.TemporaryDirectory() as out:
-        tl.fit(model, tuple(splits), steps=EPOCH_STEPS + 10, out=out, quiet=True, **settings)
+        tl.fit(model, tuple(splits), steps=EPOCH_STEPS + 10, auto=False, out=out, quiet=True, **settings)
         with closing(sqlite3.connect(Path(out, "metrics.sqlite3"))) as database:
             ((seconds,),) = database.execute("select max(elapsed_s) - min(elapsed_s) from steps where step >= 10")
     return 1000 * seconds / EPOCH_STEPS

@@ -13,8 +13,10 @@ from tensorlite import datasets, nn
 from tensorlite.datasets.preparation import are_strokes
 from tensorlite.store.state import load_state
 from tensorlite.training.config import Config
+from tensorlite.training.listeners.recording import Scorer
+from tensorlite.training.scoring import Score
 from tensorlite.training.start.choosing import Seen, with_choices
-from tests.training.workbench import bars, query
+from tests.training.workbench import bars, query, tensors
 
 
 def chosen(images, labels, **typed):
@@ -144,3 +146,12 @@ def test_a_hub_that_cannot_be_reached_names_the_way_round(bench, monkeypatch):
     assert "(no route); get its model.safetensors" in bench.refusal(
         "train --data bars.npz --model resnet18 --image-size 32"
     )
+
+
+@pytest.mark.parametrize(("right", "kept"), [([30, 31, 31], 0), ([30, 32, 31], 1), ([30, 32, 32], 2)])
+def test_one_lucky_image_does_not_beat_the_first_weights(bench, monkeypatch, right, kept):
+    scores = [Score(40, 1 - step / 10, count / 40) for step, count in enumerate(right)]
+    monkeypatch.setattr(Scorer, "score", lambda self, run, examples: scores[run.position.step])
+    result = bench.train("--holdout 40 --keep-best --batch-size 160 --epochs 2")
+    assert load_state(result["best_state"]).position["step"] == kept
+    assert load_state(result["best_state"]).weights["1.weight"].tobytes() == tensors(result["state"])["1.weight"]

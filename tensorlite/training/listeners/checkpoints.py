@@ -84,7 +84,7 @@ class Saver:
 
     def save(self, run: Run) -> None:
         state, sound = self.state(run), self.sound
-        if not sound.copy and self._has_soared():
+        if not sound.copy and not run.config.keep_best and self._has_soared():
             sound.copy = self.metrics.save(sound.state, free_name(self.metrics.folder, f"step-{sound.step}").name)
             self.notify(
                 f"The training loss has risen from {sound.loss:.3g} to {statistics.fmean(self.losses):.3g}, "
@@ -128,5 +128,8 @@ class Saver:
 
 
 def _merit(run: Run, score: Score) -> float:
-    """Where the best weights are the result, the loss decides between equal accuracies."""
-    return score.merit - run.config.keep_best * 1e-6 * score.loss
+    """Where the best weights are the result, the loss decides between equal accuracies, and to beat the first weights
+    takes more than one lucky image."""
+    if not run.config.keep_best or score.accuracy is None:
+        return score.merit
+    return score.accuracy + (0 if run.position.step else 1.5 / score.count) - 1e-6 * score.loss
