@@ -32,7 +32,8 @@ from tensorlite.store.state import State
 from tensorlite.training.kept_weights import load_weights
 from tensorlite.training.save import PICKLES
 from tensorlite.training.scoring import PIECE, log_probabilities, outputs_of
-from tensorlite.training.start.examples import Examples, model_inputs, several_inputs
+from tensorlite.training.start.arrays import model_inputs, several_inputs
+from tensorlite.training.start.examples import Examples
 from tensorlite.training.start.multiple_io import PackedModel, pack, unpack
 from tensorlite.training.start.resuming import built_in_model
 from tensorlite.training.start.saved_data import (

@@ -45,7 +45,7 @@ def worst_mistakes(state: State, model: str | None, data: str | None) -> dict[st
     # Only this part of the report runs a model, so only it loads the engine.
     from tensorlite.inference.predictor import load
     from tensorlite.training.scoring import log_probabilities
-    from tensorlite.training.start.examples import gather
+    from tensorlite.training.start.gathering import gather
     from tensorlite.training.start.resuming import settle
 
     model = model if state.model.endswith(".py") else None

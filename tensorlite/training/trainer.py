@@ -13,7 +13,7 @@ from tensorlite.cpu.runtime.cores import MOST_WORKERS
 from tensorlite.cpu.runtime.pool import usable_cores
 from tensorlite.errors import DivergedError, RunError, StateError, TensorliteError, UsageError
 from tensorlite.nn import Module
-from tensorlite.nn.model_files import blame, pretrained
+from tensorlite.nn.model_files import blame
 from tensorlite.parallel.launcher import launched_as
 from tensorlite.parallel.network import EVALUATION_ROWS, Network
 from tensorlite.parallel.opening import open_team
@@ -39,10 +39,11 @@ from tensorlite.training.result import Result, next_command
 from tensorlite.training.run import Run, stopping_on_signals
 from tensorlite.training.scoring import Score
 from tensorlite.training.start.class_weights import knowing_labels, training_loss
-from tensorlite.training.start.examples import TrainingData, gather, share_out
+from tensorlite.training.start.examples import TrainingData
+from tensorlite.training.start.gathering import gather, share_out
 from tensorlite.training.start.model_check import fitted
 from tensorlite.training.start.multiple_io import OnParts, PackedModel
-from tensorlite.training.start.pretraining import fetch, fit_last_layer
+from tensorlite.training.start.pretraining import start_from_pretrained
 from tensorlite.training.start.resuming import (
     Start,
     changed_code,
@@ -108,12 +109,8 @@ class Trainer:
         self.data = data = data if own.model is None else fitted(data, own.model, own.loss)
         if start.resumed:
             load_weights(self.model, start.resumed)
-        elif (source := pretrained(config.model)) and not (start.state and start.state.classes):
-            if config.ensemble > 1:
-                raise UsageError(f"the members of an --ensemble would all start as {config.model} does; leave it out")
-            start_from_weights(self.model, start.state or fetch(source, display.notify), data.classes, lambda _: None)
-            plain = replace(data.train, augmentation=None, transform=None)
-            fit_last_layer(self.model, plain, team.pool, display.notify)
+        elif start.pretrained:
+            start_from_pretrained(self.model, start, data, team.pool, display.notify)
         elif start.state:
             start_from_weights(self.model, start.state, data.classes, display.notify)
         if own.loss and config.label_smoothing:

@@ -10,7 +10,7 @@ import pytest
 import tensorlite as tl
 from tensorlite import datasets
 from tensorlite.store.state import load_state, save_state
-from tensorlite.training.start.examples import gather
+from tensorlite.training.start.gathering import gather
 from tensorlite.training.start.resuming import settle
 from tests.training import shapes
 from tests.training.workbench import bars

@@ -37,9 +37,9 @@ class Seen(NamedTuple):
 
 def is_open(start: Start, own_model: bool) -> bool:
     """Whether there is anything to choose. Nothing is known of a user's model or loss, nor of a strategy."""
-    config, state = start.config, start.state
+    config = start.config
     changed = {SETTINGS[name].topic for name in config.typed if getattr(config, name) != SETTINGS[name].default}
-    fresh = not state or bool(pretrained(config.model) and not state.classes)
+    fresh = not start.state or bool(start.pretrained)
     return (
         config.auto and fresh and not own_model and config.model in built_in_models() and changed.isdisjoint(STRATEGIES)
     )
@@ -48,16 +48,17 @@ def is_open(start: Start, own_model: bool) -> bool:
 def with_choices(config: Config, seen: Seen, notify: Notify) -> Config:
     """The settings for this data, with all that was chosen spelt out, so that nothing is chosen again."""
     images, labels = seen.images, seen.labels
-    photos = seen.from_files and not are_strokes(images)
     rows, source = min(len(labels), config.limit or len(labels)), pretrained(config.model)
     if not source and rows >= LIKE_EMNIST and images.shape[1:] == (1, 28, 28):
         return config
-    parts = _to_fine_tune(config, rows, source) if source else _from_scratch(config, rows, images)
+    strokes = are_strokes(images)
+    photos = seen.from_files and not strokes
+    parts = _to_fine_tune(config, rows, source) if source else _from_scratch(config, rows, images, strokes)
     if seen.tests > rows and not (source or config.holds_out or "eval_every" in config.typed):  # it would take too long
         parts.append({"defer_validation": True})
     if not seen.augmented:
         parts.append(
-            {"augment": _augmentation(images, labels)}
+            {"augment": _augmentation(images, labels, strokes)}
             | ({} if source or _is_open_ended(config) else {"augment_until": 0.9})
         )
     if photos and not source and images.shape[2:] == (PHOTO_SIDE, PHOTO_SIDE):
@@ -80,9 +81,9 @@ def _overlaid(config: Config, chosen: dict[str, Any]) -> Config:
     return replace(config.overlaid(chosen), typed=config.typed, minutes=config.minutes)
 
 
-def _from_scratch(config: Config, rows: int, images: np.ndarray) -> list[dict[str, Any]]:
+def _from_scratch(config: Config, rows: int, images: np.ndarray, strokes: bool) -> list[dict[str, Any]]:
     batch = config.batch_size if "batch_size" in config.typed else (128 if rows >= 1024 else 32) * config.ensemble
-    samples = SAMPLES // (2 if are_strokes(images) or min(images.shape[2:]) > 40 else 1)
+    samples = SAMPLES // (2 if strokes or min(images.shape[2:]) > 40 else 1)
     epochs = max(
         LEAST_EPOCHS, min(MOST_EPOCHS, round(samples / rows)), math.ceil(LEAST_STEPS / math.ceil(rows / batch))
     )
@@ -115,10 +116,10 @@ def _to_fine_tune(config: Config, rows: int, source: Pretrained) -> list[dict[st
     ]
 
 
-def _augmentation(images: np.ndarray, labels: np.ndarray) -> str:
+def _augmentation(images: np.ndarray, labels: np.ndarray, strokes: bool) -> str:
     """Amounts in pixels follow the images' size."""
     side = min(images.shape[2:])
-    if are_strokes(images):
+    if strokes:
         return f"affine:shift={side / 16:.2g}+elastic:reach={side / 14:.2g}"
     return "flip+" * _may_be_mirrored(images, labels) + f"crop:pad={round(side / 10)}+affine:zoom=0.15,shift=0"
 

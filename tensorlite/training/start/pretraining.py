@@ -1,5 +1,6 @@
 """Starting from a pretrained network: its weights are fetched, and a new last layer is fitted to its features."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,24 @@ from tensorlite import nn
 from tensorlite.cpu.runtime.pool import Pool
 from tensorlite.datasets import epoch_order
 from tensorlite.datasets.dataset import Notify
-from tensorlite.errors import StateError
+from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn.model_files import Pretrained
 from tensorlite.parallel.network import Network
 from tensorlite.store.state import State
-from tensorlite.training.start.examples import Examples
+from tensorlite.training.kept_weights import start_from_weights
+from tensorlite.training.start.examples import Examples, TrainingData
+from tensorlite.training.start.resuming import Start
 
 PIECE, BATCH, STEPS, RATE, PENALTY = 8, 512, 300, 0.01, 1.0
+
+
+def start_from_pretrained(model: nn.Module, start: Start, data: TrainingData, pool: Pool, notify: Notify) -> None:
+    assert start.pretrained
+    if start.config.ensemble > 1:
+        raise UsageError(f"the members of an --ensemble would all start as {start.config.model} does; leave it out")
+    start_from_weights(model, start.state or fetch(start.pretrained, notify), data.classes, lambda _: None)
+    fit_last_layer(model, replace(data.train, augmentation=None, transform=None), pool, notify)
 
 
 def fetch(source: Pretrained, notify: Notify) -> State:

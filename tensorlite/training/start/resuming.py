@@ -12,7 +12,7 @@ from tensorlite.datasets.dataset import Notify
 from tensorlite.errors import StateError, UsageError
 from tensorlite.exchange.weights import open_state
 from tensorlite.nn.ensemble import members_in
-from tensorlite.nn.model_files import built_in_models
+from tensorlite.nn.model_files import Pretrained, built_in_models, pretrained
 from tensorlite.settings import flag, spell
 from tensorlite.store.database import FILE_NAME
 from tensorlite.store.housekeeping import find_state, find_weights, newest_run
@@ -37,6 +37,11 @@ class Start:
     @property
     def resumed(self) -> State | None:
         return self.state if self.earlier else None
+
+    @property
+    def pretrained(self) -> Pretrained | None:
+        """The network that the run begins from: a state without classes is a copy of its weights."""
+        return None if self.state and self.state.classes else pretrained(self.config.model)
 
     def changed(self, *names: str) -> bool:
         """Whether a resumed run had another value of any of these settings."""

@@ -20,7 +20,6 @@ from tensorlite.datasets.preparation import USUAL_SIDE
 from tensorlite.datasets.sampling import split_by_content
 from tensorlite.errors import DataError, StateError, UsageError
 from tensorlite.exchange.weights import open_state
-from tensorlite.nn.model_files import pretrained
 from tensorlite.store.database import reading
 from tensorlite.store.queries import records
 from tensorlite.store.state import State
@@ -82,7 +81,7 @@ def as_asked(state: State, settings: Mapping[str, Any], single: bool = False) ->
 def data_to_train_on(start: Start, notify: Notify, may_choose: bool) -> Dataset:
     """The data set that the settings name, with the test images that the state, if there is one, has not seen."""
     config, state = start.config, start.state
-    if (source := pretrained(config.model)) and not (state and state.classes):
+    if source := start.pretrained:
         return _load(
             config, notify, None, set_aside=not config.val, preparation=Preparation(source.shape, crop=source.crop)
         )
