@@ -16,9 +16,9 @@ from tensorlite.version import __version__ as __version__
 
 @functools.cache
 def _compiler() -> ModuleType:
-    from tensorlite.compiler import per_op
+    from tensorlite.compiler import lazy_graphs
 
-    return per_op
+    return lazy_graphs
 
 
 hooks.kernels = _compiler

@@ -1,6 +1,9 @@
 """The errors that tensorlite raises on purpose. Each message names the cause and the cure."""
 
 import difflib
+import functools
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -16,6 +19,8 @@ __all__ = [
 KEEPING_INTEGERS = (
     "Tensor(values) gives floats, and tensor(values) keeps integers"  # for where floats came in their place
 )
+
+CAPTURING = "tensorlite.graph.capture"
 
 
 class TensorliteError(Exception):
@@ -93,3 +98,20 @@ def lacking_in(namespace: Mapping[str, Any]) -> Callable[[str], NoReturn]:
         raise lacking(f"module {namespace['__name__']!r}", name, namespace.get("__all__", namespace))
 
     return missing
+
+
+@functools.cache
+def _is_inner(module: str | None) -> bool:
+    """Whether a module's code lies between the user's and an op. That which captures lies outside both."""
+    package = (module or "").split(".")
+    return package[0] in ("tensorlite", "contextlib") and package[1:2] != ["models"] and module != CAPTURING
+
+
+def users_line() -> str:
+    """The innermost line of the running code that is not ours; none, if what is captured is all our own layers."""
+    frame = sys._getframe(1)
+    while frame.f_globals.get("__name__") == CAPTURING and frame.f_back:  # our own caller
+        frame = frame.f_back
+    while _is_inner(module := frame.f_globals.get("__name__")) and frame.f_back:
+        frame = frame.f_back
+    return "" if module == CAPTURING else f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}"

@@ -3,4 +3,4 @@
 from collections.abc import Callable
 from typing import Any
 
-kernels: Callable[[], Any]  # loads and returns `compiler.per_op`. Only an op on a large array calls it
+kernels: Callable[[], Any]  # loads and returns `compiler.lazy_graphs`, when the first lazy graph runs

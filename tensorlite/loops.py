@@ -195,6 +195,20 @@ def memory_order(shape: Shape, views: Iterable[View]) -> list[int]:
     return sorted(range(len(shape)), key=lambda axis: [-abs(view.strides[axis]) or -math.inf for view in largest])
 
 
+def order_of(shape: Shape, expr: Expr) -> list[int]:
+    """The same for an expression's loads. Rows that are picked by indices lie far apart."""
+
+    def picked(leaf: Expr) -> View:
+        indices = [part.detail.strides for index in leaf.arguments for part in index.loads]
+        far = [
+            own or max(map(abs, picking), default=0) << 32
+            for own, *picking in zip(leaf.detail.strides, *indices, strict=True)
+        ]
+        return leaf.detail._replace(strides=tuple(far))
+
+    return memory_order(shape, [picked(leaf) if leaf.arguments else leaf.detail for leaf in expr.loads])
+
+
 def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
     """The strides of an array without gaps, whose axes lie in `order` from the outermost in."""
     strides, stride = [0] * len(shape), 1

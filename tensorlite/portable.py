@@ -4,6 +4,7 @@ libm and NumPy's loops round differently from one system and CPU to the next. Th
 the four operations, the square root and powers of two. They are for what leads to weights outside the kernels.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 LN2_HEAD, LN2_TAIL = 0.6931471803691238, 1.9082149292705877e-10  # a whole multiple of the head is exact
 ROUNDER = float(3 << 51)  # a sum with this has no fraction
+PIECE = 1 << 13
 EXP_SERIES = [1 / math.factorial(k) for k in range(15)]
 LOG_SERIES = [2 / k for k in range(1, 25, 2)]
 COS_SERIES = [(-1) ** k / math.factorial(2 * k) for k in range(12)]
@@ -20,7 +22,8 @@ COS_SERIES = [(-1) ** k / math.factorial(2 * k) for k in range(12)]
 def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
     total = 0.0
     for coefficient in reversed(coefficients):
-        total = total * x + coefficient
+        total *= x
+        total += coefficient
     return total
 
 
@@ -68,10 +71,22 @@ def power(base: float, exponent: float) -> float:
     return result
 
 
-def normal(generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Standard normal numbers, by Box and Muller's method. The generator's own draws its tails through libm."""
-    sizes, turns = generator.random((2, *shape))
-    return np.sqrt(-2 * log(1 - sizes)) * cos(math.tau * turns)
+def normal(
+    generator: np.random.Generator, shape: tuple[int, ...], mean: float = 0.0, std: float = 1.0, dtype: Any = np.float64
+) -> np.ndarray:
+    """Normal numbers, by Box and Muller's method. The generator's own draws its tails through libm.
+
+    All sizes are drawn before all angles. They are worked out a piece at a time, which stays in the cache.
+    """
+    result, sizes = np.empty(shape, dtype), copy.deepcopy(generator)
+    pieces = np.array_split(result.reshape(-1), 1 + result.size // PIECE)
+    for piece in pieces:
+        generator.random(piece.size)
+    for piece in pieces:
+        piece[:] = (
+            np.sqrt(-2 * log(1 - sizes.random(piece.size))) * cos(math.tau * generator.random(piece.size)) * std + mean
+        )
+    return result
 
 
 def normal_quantile(share: float) -> float:

@@ -94,3 +94,8 @@ def seeded(seed: int) -> Iterator[None]:
 def default_generator() -> np.random.Generator:
     """The generator that `manual_seed` sets."""
     return getattr(_thread, "generator", _shared).numpy
+
+
+def latest_generator() -> Generator:
+    """That of the latest seed, on any thread."""
+    return _shared

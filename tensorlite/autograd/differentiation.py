@@ -39,7 +39,7 @@ def _watched(argument: Operand) -> Tensor:
 
 def _first_version(x: Tensor) -> Tensor:
     """An argument, before the function changed it in place."""
-    while "earlier" in vars(x):
+    while x.earlier is not None:
         x = x.earlier
     return x
 

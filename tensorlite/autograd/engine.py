@@ -6,21 +6,20 @@ again or captured as a template, and neither needs code of its own.
 
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
-from operator import attrgetter, is_
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlite import hooks
-from tensorlite.autograd import storage
+from tensorlite.autograd import lazy, storage
+from tensorlite.autograd.lazy_gradients import Crossing, crossings
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.promotion import as_inputs
-from tensorlite.autograd.tensor import Operand, Spec, Tensor, as_of, wrap
+from tensorlite.autograd.tensor import Operand, Spec, Tensor, as_of, read, wrap
 from tensorlite.axes import Shape
 from tensorlite.errors import ShapeError, TensorliteError
 
 GradientRule = Callable[..., Tensor]
-LARGE = 1 << 15  # elements, from which a kernel repays its call
 
 
 class ViewRules(NamedTuple):
@@ -68,19 +67,16 @@ class Op:
             return self(*operands, **settings) if out is None else out.copy_(self(*operands, **settings))
         if len(inputs := as_inputs(self, operands)) > self.most_inputs:
             raise TypeError(f"{self.name} takes {self.most_inputs} tensors, not {len(inputs)}")
+        is_view = (view := self.view) is not None and (not view.applies or view.applies(*inputs, **settings))
         try:
-            if mode.tracer is None:
-                values = hooks.kernels().forward(self, inputs, settings) if _has_large(inputs) else None
-                result = wrap(self.forward(*map(_array, inputs), **settings) if values is None else values)
-            else:
-                result = mode.tracer(self, inputs, settings)
+            result = mode.tracer(self, inputs, settings) if mode.tracer else self._apply(inputs, settings, is_view)
         except ValueError as error:
             if isinstance(error, TensorliteError):
                 raise
             shapes = " and ".join(str(x.shape) for x in inputs)
             raise ShapeError(f"{self.name} cannot take {shapes}: {str(error).strip()}") from error
         result.op = self
-        if (view := self.view) and mode.following and (not view.applies or view.applies(*inputs, **settings)):
+        if is_view and mode.following:
             result.base, result.storage = storage.View(inputs[0], self, settings), inputs[0].storage
             result.writes = inputs[0].writes
         if mode.grad_enabled and result.dtype.kind == "f":
@@ -92,17 +88,38 @@ class Op:
             result.inputs, result.settings, result.serial = inputs, settings, next(storage.clock)
             for recording in mode.recordings:
                 recording.append(result)
+        if type(result._values) is lazy.LazyValue:
+            result._values.graph.run_if_full()
         return result
+
+    def _apply(self, inputs: Sequence[Tensor], settings: dict[str, Any], is_view: bool) -> Tensor:
+        arrays = []
+        for x in inputs:  # the usual case is quick: small arrays that no optimizer has
+            if type(values := x._values) is not np.ndarray or x.compiled or values.size >= lazy.LARGE:
+                break
+            arrays.append(values)
+        else:
+            return wrap(self.forward(*arrays, **settings))
+        del arrays, values  # which would look like other owners
+        if self.built_in and mode.kernels and (result := lazy.deferred(self, inputs, settings, is_view)) is not None:
+            return result
+        may_share = self.view or self.may_alias
+        return wrap(self.forward(*[x.array if may_share else read(x) for x in inputs], **settings))
 
     def rule(self, position: int) -> GradientRule | None:
         """The gradient rule of one input, or None if no gradient passes to it."""
         return self.rules[position] if position < len(self.rules) else None
 
-    def gradient(self, position: int, g: Tensor, y: Tensor, inputs: Sequence[Tensor], settings: dict) -> Tensor:
-        """Apply one input's rule, and give the outcome that input's shape and dtype."""
-        rule, x = self.rule(position), inputs[position]
-        assert rule is not None
-        gradient = rule(g.clone() if self.rules_may_write else g, y, *inputs, **settings)
+    def gradients(
+        self, positions: Sequence[int], g: Tensor, y: Tensor, inputs: Sequence[Tensor], settings: dict
+    ) -> list[Tensor]:
+        """Apply these inputs' rules."""
+        rules: Any = map(self.rule, positions)
+        found = [rule(g.clone() if self.rules_may_write else g, y, *inputs, **settings) for rule in rules]
+        return [self._fitted(gradient, inputs[at]) for gradient, at in zip(found, positions, strict=True)]
+
+    def _fitted(self, gradient: Tensor, x: Tensor) -> Tensor:
+        """What a rule gave, in its input's shape and dtype."""
         if not isinstance(gradient, Tensor):
             raise TypeError(f"a gradient rule of {self.name} returned {type(gradient).__name__}; write it in ops")
         if gradient._shape != x._shape:
@@ -128,17 +145,6 @@ class Op:
         return Spec(result.shape, result.dtype)
 
 
-def _has_large(inputs: Iterable[Tensor]) -> bool:
-    """True if an input is large enough to run on a compiled kernel."""
-    for x in inputs:
-        if x.array.size >= LARGE and x.dtype == np.float32:
-            return mode.kernels
-    return False
-
-
-_array = attrgetter("array")
-
-
 def history(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:
     """The outputs and all that they remember being computed from, back to `stop`, in the order it was computed."""
     found = dict.fromkeys(outputs)
@@ -160,41 +166,63 @@ def backpropagate(order: list[Tensor], cotangents: dict[Tensor, Tensor], sources
 
     The gradients live in a dict of this call alone, so threads can differentiate shared tensors at once.
     """
-    leads_to_source = set(sources)
-    for y in order:
-        if y.requires_grad and not leads_to_source.isdisjoint(y.inputs):
-            leads_to_source.add(y)
-    gradients = dict(cotangents)
-    written = storage.last_write > next((y.serial for y in order if y.serial), storage.last_write)
     last_order = not (mode.grad_enabled or mode.tracer or mode.recordings)  # nothing will look into these ops
-    summed: set[Tensor] = set()  # those whose gradient is a sum, and so an array that nothing else has
-    found: dict[Tensor, Tensor] = {}
-    with mode.set("following", False):
+    order, planned = crossings(order, sources) if last_order else (order, {})
+    walk, found, kernels = _Walk(order, cotangents, sources, last_order), {}, mode.kernels
+    with mode.set("following", False), mode.set("kernels", kernels):
         for y in reversed(order):
-            if (g := gradients.pop(y, None)) is None:
-                continue
-            for hook in y.hooks:
-                with mode.set("following", True):
-                    g = g if (replaced := hook(g)) is None else storage.current(replaced)
-            if y in sources:
-                found[y] = g
-            if y.op is None or leads_to_source.isdisjoint(y.inputs):
-                continue
-            result, inputs = y, y.inputs
-            if written:
-                result, inputs = as_of(y.serial, y), tuple([as_of(y.serial, x) for x in inputs])
-            wanted = [position for position, x in enumerate(y.inputs) if x in leads_to_source and y.op.rule(position)]
-            if last_order and y.op.add_rule and len(inputs) == 1 and y.inputs[0] in summed:
-                y.op.add_rule(gradients[y.inputs[0]].array, g.array, **y.settings)
-                continue
-            on_kernels = last_order and all(map(is_, inputs, y.inputs)) and _has_large(inputs)
-            shares = hooks.kernels().gradients(y, g, tuple(wanted)) if on_kernels else None
-            for number, position in enumerate(wanted):
-                x = y.inputs[position]
-                share = shares[number] if shares else y.op.gradient(position, g, result, inputs, y.settings)
-                if x in gradients:
-                    gradients[x] = gradients[x] + share
-                    summed.add(x)
-                else:
-                    gradients[x] = share
+            if (g := walk.gradients.pop(y, None)) is not None:
+                for hook in y.hooks:
+                    with mode.set("following", True), mode.set("kernels", kernels):
+                        g = g if (replaced := hook(g)) is None else storage.current(replaced)
+                if y in sources:
+                    found[y] = g
+                if y.op is not None and not walk.leading.isdisjoint(y.inputs):
+                    mode.kernels = kernels and (
+                        not y.op.built_in
+                        or storage.is_lazy(y)
+                        or storage.is_lazy(g)
+                        or bool(y.origin and not y.op.view)
+                    )
+                    walk.pass_back(y, g, planned.get(y))
+            if planned and (crossing := planned.get(y)) and y is crossing.first:
+                for x, share in crossing.shares():
+                    walk.add(x, share)
     return found
+
+
+class _Walk:
+    """The gradients that have arrived so far."""
+
+    def __init__(
+        self, order: list[Tensor], cotangents: dict[Tensor, Tensor], sources: set[Tensor], last_order: bool
+    ) -> None:
+        self.leading = leading = set(sources)  # those that lead to a source
+        for y in order:
+            if y.requires_grad and not leading.isdisjoint(y.inputs):
+                leading.add(y)
+        self.gradients, self.last_order = dict(cotangents), last_order
+        self.written = storage.last_write > min((y.serial for y in order if y.serial), default=storage.last_write)
+        self.summed: set[Tensor] = set()  # those whose gradient is a sum, and so an array that nothing else has
+
+    def pass_back(self, y: Any, g: Tensor, crossing: Crossing | None) -> None:
+        if crossing and y in crossing.outputs:
+            crossing.cotangents[crossing.outputs[y]] = g
+        elif self.last_order and y.op.add_rule and len(y.inputs) == 1 and y.inputs[0] in self.summed:
+            y.op.add_rule(self.gradients[y.inputs[0]].array, read(g), **y.settings)
+        else:
+            result, inputs = y, y.inputs
+            if self.written:
+                result, inputs = as_of(y.serial, y), tuple([as_of(y.serial, x) for x in inputs])
+            wanted = [position for position, x in enumerate(y.inputs) if x in self.leading and y.op.rule(position)]
+            for position, share in zip(wanted, y.op.gradients(wanted, g, result, inputs, y.settings), strict=True):
+                self.add(y.inputs[position], share)
+
+    def add(self, x: Tensor, share: Tensor) -> None:
+        if (total := self.gradients.get(x)) is None:
+            self.gradients[x] = share
+        elif self.last_order and x in self.summed and not (storage.is_lazy(total) or storage.is_lazy(share)):
+            np.add(total.array, read(share), out=total.array)
+        else:
+            self.gradients[x] = total + share
+            self.summed.add(x)

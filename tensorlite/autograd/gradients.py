@@ -11,10 +11,11 @@ import numpy as np
 from tensorlite.autograd.engine import backpropagate, history
 from tensorlite.autograd.modes import enable_grad, mode, no_grad, plain_numpy
 from tensorlite.autograd.ops.dtypes import clone
+from tensorlite.autograd.pins import Pin, writable
 from tensorlite.autograd.primitive import method, set_method
 from tensorlite.autograd.releasing import release
-from tensorlite.autograd.storage import current, is_variable
-from tensorlite.autograd.tensor import Constant, Fresh, Operand, Tensor, as_tensor, values_of, wrap
+from tensorlite.autograd.storage import current, is_variable, note_write
+from tensorlite.autograd.tensor import Constant, Fresh, Operand, Tensor, as_tensor, read, values_of, wrap
 from tensorlite.errors import CaptureError, ShapeError, UsageError
 
 Several = Tensor | Iterable[Tensor]
@@ -69,8 +70,14 @@ def _accumulate(x: Tensor, gradient: Tensor, own: bool = False) -> None:
         if gradient.requires_grad:
             with enable_grad():
                 x.grad = clone(gradient) if x.grad is None else x.grad + gradient
+        elif x.grad is None and own and x.role == "parameter":  # it lies as the plan has the parameter
+            x.grad = wrap(gradient.array)
+            x.grad._values = Pin(gradient.array, turned=not gradient.array.flags.c_contiguous)
         elif x.grad is None:
             x.grad = wrap(np.array(values_of(gradient), order="C", copy=None if own else True))
+        elif isinstance(x.grad._values, Pin) and not (x.grad.requires_grad or mode.scope or mode.recordings):
+            np.add(total := writable(x.grad), values_of(gradient), out=total)
+            note_write(x.grad)
         else:
             with no_grad(), plain_numpy():
                 x.grad += gradient
@@ -127,6 +134,7 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Handle:
         raise CaptureError("code that registers a hook on a tensor cannot be captured")
     if not current(x).requires_grad:
         raise UsageError("this tensor requires no gradient, so a hook on it would never be called")
+    read(x)  # its graph ends here, so that the walk comes by
     hooks = x.hooks = x.hooks if isinstance(x.hooks, list) else []
     hooks.append(own := functools.partial(hook))
     return Handle(hooks, own)

@@ -16,6 +16,7 @@ from tensorlite.autograd.modes import enable_grad, mode, no_grad
 from tensorlite.autograd.ops.dtypes import clone, detach_op, identity, overwrite
 from tensorlite.autograd.ops.indexing import gather_op, numpy_keys, put
 from tensorlite.autograd.ops.shapes import broadcast_to
+from tensorlite.autograd.pins import is_private
 from tensorlite.autograd.primitive import method, set_method
 from tensorlite.autograd.promotion import KINDS
 from tensorlite.autograd.storage import (
@@ -25,13 +26,15 @@ from tensorlite.autograd.storage import (
     become,
     current,
     expose,
+    hold,
+    is_lazy,
     is_variable,
     lineage,
     note_rebinding,
     note_write,
     storage_of,
 )
-from tensorlite.autograd.tensor import Operand, Tensor, as_tensor, values_of, wrap
+from tensorlite.autograd.tensor import Operand, Tensor, as_tensor, read, values_of, wrap
 from tensorlite.errors import CaptureError, ShapeError, UsageError
 
 
@@ -67,7 +70,7 @@ def update(statistic: Operand, values: Tensor) -> None:
     """Give a buffer, or an array in its place, new values of its own shape, with no gradient."""
     x = statistic if isinstance(statistic, Tensor) else Tensor(statistic, False)
     if x.role == "buffer" and not (mode.scope or mode.recordings):
-        return assign(x, values_of(values))
+        return _write([x], values.astype(x.dtype)) if is_lazy(values) else assign(x, values_of(values))
     with no_grad():
         change(x, lambda old: values)
 
@@ -87,17 +90,27 @@ def _put_back(family: list[Tensor], values: Tensor) -> Tensor:
     return values
 
 
+def _may_be_replaced(root: Tensor) -> bool:
+    """True if nothing else shows its values, so that new ones need not go to the same memory, nor be computed yet."""
+    if root.requires_grad:
+        return False
+    return root.storage is None or (not root.storage.exposed if is_lazy(root) else is_private(root))
+
+
 def _write(family: list[Tensor], result: Tensor) -> None:
     x, root = family[0], family[-1]
-    if x.storage is None:  # nothing else shows its array
-        x.array = result.array
-        note_write(x)
-        storage_of(x).borrowed = False
+    if _may_be_replaced(root) and (x.storage is None or is_lazy(result)):
+        with no_grad():
+            hold(root, _put_back(family, result)._values)
+        note_write(root)
+        storage_of(root).borrowed = False
         return
+    storage_of(x)
+    read(result)
     if x.storage.borrowed or not root.array.flags.writeable:
         root.array, x.storage.borrowed = root.array.copy("K"), False
     if x.array.flags.writeable and np.may_share_memory(x.array, root.array):
-        x.array[...] = result.array
+        x.array[...] = read(result)
     else:  # a kernel's layout made this view a copy
         with no_grad():
             root.array[...] = _put_back(family, result).array
@@ -158,7 +171,13 @@ def set_item(handle: Tensor, key: Any, value: Operand) -> None:
         return  # the second half of `x[key] += ...`
     storage = storage_of(x)
     at_stake = mode.grad_enabled and (x.requires_grad or values.requires_grad)
-    indirect = at_stake or storage.refusal or storage.borrowed or _is_virtual(root := lineage(x)[-1])
+    indirect = (
+        at_stake
+        or (is_lazy(x) and not storage.exposed)
+        or storage.refusal
+        or storage.borrowed
+        or _is_virtual(root := lineage(x)[-1])
+    )
     if indirect or not x.array.flags.writeable or not np.may_share_memory(x.array, root.array):
         change(handle, lambda old: put(old, key, values))
     else:  # without a copy of all of `x`
@@ -216,6 +235,7 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
         raise UsageError("only a tensor of floats without a history can change requires_grad; detach() it first")
     x.requires_grad = requires_grad
     if not x.abstract:
+        read(x)
         x.op, x.inputs = None, ()
         expose(x)
     return x

@@ -17,7 +17,9 @@ class Mode(threading.local):
     """How the current thread applies ops."""
 
     grad_enabled = True
-    kernels = True  # whether ops on large arrays run on generated kernels
+    kernels = True  # whether ops may be lazy, and so run on generated kernels
+    graph: Any = None  # the LazyGraph that they join
+    fusing = True  # whether attention and recurrent layers are single ops. ONNX and vmap want their parts
     following = True  # whether a tensor follows changes in place. A backward walk wants each as it was read
     scope: Scope | None = None  # in a captured pass or a shard's, which leaves all that is outside it as it is
     tracer: Callable[..., Any] | None = None  # given (op, inputs, settings), it stands in for every forward
@@ -110,6 +112,6 @@ def is_grad_enabled() -> bool:
 
 @contextmanager
 def plain_numpy() -> Iterator[None]:
-    """A block in which this thread's ops and optimizer steps run in NumPy, however large their arrays."""
+    """A block in which this thread's ops and optimizer steps run in NumPy, at once."""
     with mode.set("kernels", False):
         yield

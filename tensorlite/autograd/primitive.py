@@ -6,9 +6,10 @@ logit = Elementwise(
 )
 """
 
+import math
 import operator as operators
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -18,9 +19,10 @@ from tensorlite.autograd.tensor import Spec, Tensor
 from tensorlite.axes import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Mixes = Literal["resized", "reduced", "axis", "key", "features", "batch", "any"]
+Mixes = Literal["resized", "reduced", "axis", "time", "key", "features", "batch", "any"]
 Reads = Literal["saved", "inputs", "any"]
 
+EXACT = (np.multiply, np.divide, np.abs, np.sqrt, np.maximum, np.minimum, np.where, np.clip, np.floor, np.rint)
 PRIMITIVES: dict[str, "Primitive"] = {}  # by name
 NUMPY_FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}  # ours for each, and whether only for a gradient
 
@@ -33,7 +35,7 @@ class Primitive(Op):
     | `method` | Names on Tensor, or True for its own. One that ends in `_` works in place. |
     | `operator` | As `operator` names it, such as "add". The reflected and the augmented form come with it. |
     | `onnx` | An `Onnx`, or just its form. Without one it cannot be exported. |
-    | `mixes` | Along which axes elements may meet, which decides whether a batch can be cut: those that it has "resized" or "reduced" to a statistic; its "axis"; those that its "key" writes along; the "features", which are all but the first; the first too, by statistics of the "batch"; or "any". |
+    | `mixes` | Along which axes elements may meet, which decides whether a batch can be cut: those that it has "resized" or "reduced" to a statistic; its "axis"; all but the last but one, along which "time" has its samples; those that its "key" writes along; the "features", which are all but the first; the first too, by statistics of the "batch"; or "any". |
     | `linear` | It commutes with a mean. |
     | `draws` | It draws random numbers, by each row's place in the batch. |
     | `view` | Its `ViewRules`, if its result shares its first input's memory in PyTorch. |
@@ -62,6 +64,8 @@ class Primitive(Op):
         self.mixes, self.linear, self.draws, self.view, self.add_rule = mixes, linear, draws, view, add_rule
         self.cheap_rules, self.channels_last, self.backward_reads = cheap_rules, channels_last, backward_reads
         self.may_alias, self.floats = may_alias, floats
+        moves = bool(view) or linear or cheap_rules or mixes == "key" or not any(rules)
+        self.exact = moves or forward in EXACT  # NumPy is as fast as a kernel, and has the same bits on every CPU
         PRIMITIVES.setdefault(name, self)
         if isinstance(forward, np.ufunc) and not forward.signature:
             self.most_inputs = forward.nin  # it would write its result to one more
@@ -101,6 +105,25 @@ class Elementwise(Primitive):
             return Spec(np.broadcast_shapes(*[x.shape for x in inputs]), element.dtype)
         except ValueError:
             raise ValueError("they do not broadcast together") from None
+
+
+class Joint(Primitive):
+    """One with a single rule, which gives the gradients of its first `count` inputs, since they share most work."""
+
+    def __init__(
+        self, name: str, forward: Callable[..., Any], rule: Any, count: float = math.inf, **traits: Any
+    ) -> None:
+        super().__init__(name, forward, rule, **traits)
+        self.count = count
+
+    def rule(self, position: int) -> GradientRule | None:
+        return self.rules[0] if position < self.count else None
+
+    def gradients(
+        self, positions: Sequence[int], g: Tensor, y: Tensor, inputs: Sequence[Tensor], settings: dict
+    ) -> list[Tensor]:
+        found = cast(Any, self.rules[0])(g, y, *inputs, **settings)
+        return [self._fitted(found[at], inputs[at]) for at in positions]
 
 
 def primitive(name: str) -> Primitive:

@@ -3,12 +3,15 @@
 The history itself stays. If it is walked again, what is needed is computed again.
 """
 
+import math
 import weakref
 
 import numpy as np
 
 from tensorlite.autograd.engine import history
+from tensorlite.autograd.lazy_gradients import release_inputs
 from tensorlite.autograd.modes import mode, no_grad
+from tensorlite.autograd.storage import is_lazy
 from tensorlite.autograd.tensor import Tensor, Valueless, as_of, wrap
 
 LEAST_RELEASED = 1 << 10  # elements; a smaller array is no larger than what would stand for it
@@ -21,6 +24,7 @@ class Released(Valueless):
         super().__init__(x._shape, x.dtype)
         self.op, self.inputs, self.settings, self.serial, self.hooks = x.op, x.inputs, x.settings, x.serial, x.hooks
         self.requires_grad, self.original, self.values = True, weakref.ref(x), np.empty(0)
+        self.origin = x.origin
 
     @property
     def array(self) -> np.ndarray:  # type: ignore[override]
@@ -39,5 +43,6 @@ def release(order: list[Tensor]) -> None:
             y.inputs = tuple([stand_ins.get(x, x) for x in y.inputs])
         if isinstance(y, Released):
             y.values = np.empty(0)
-        elif y.inputs and y.requires_grad and y.array.size >= LEAST_RELEASED:
+        elif y.inputs and y.requires_grad and not is_lazy(y) and math.prod(y._shape) >= LEAST_RELEASED:
             stand_ins[y] = Released(y)
+    release_inputs(order, stand_ins)

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import weakref
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from tensorlite.autograd.modes import mode
+from tensorlite.errors import UsageError
 
 if TYPE_CHECKING:
     from tensorlite.autograd.tensor import Tensor
@@ -119,8 +121,37 @@ def _take_again(x: Tensor, base: View) -> None:
             mode.set("recordings", () if outside else mode.recordings),
         ):
             become(x, base.op.view.renewed(x, base.of(base.parent)))
-    elif not x.abstract and not np.may_share_memory(x.array, base.parent.array):
-        x.array = np.asarray(base.op.forward(base.parent.array.reshape(base.shape), **base.settings))
+    elif not x.abstract and is_lazy(base.parent) and not x.requires_grad:
+        with mode.set("following", False), mode.set("recordings", ()):
+            hold(x, base.of(base.parent)._values)
+    elif not x.abstract:
+        base.parent.array  # noqa: B018 - which may be what computes x
+        if is_lazy(x) or not np.may_share_memory(x.array, base.parent.array):
+            share_memory(x)
+
+
+def share_memory(x: Tensor) -> None:
+    """Take a view's array from its parent's."""
+    base = x.base
+    x._values = np.asarray(base.op.forward(base.parent.array.reshape(base.shape), **base.settings))
+
+
+def is_lazy(x: Tensor) -> bool:
+    return hasattr(x._values, "graph")
+
+
+def hold(x: Tensor, values: Any) -> None:
+    """Give a tensor another's array or lazy value. A graph must know all that hold one of its values."""
+    x._values = values
+    if is_lazy(x):
+        values.graph.holders.append(weakref.ref(x))
+
+
+def refuse_overwritten(shape: tuple[int, ...]) -> NoReturn:
+    raise UsageError(
+        f"this gradient needs a tensor of shape {shape} that was changed in place after the forward pass, "
+        "as by an optimizer's step or `+=`; call backward before the change, or make the change on a clone()"
+    )
 
 
 def is_variable(x: Tensor) -> bool:
@@ -154,8 +185,10 @@ def become(x: Tensor, result: Tensor) -> None:
             at = bisect.bisect_left(recording, before.serial, key=attrgetter("serial"))
             if at < len(recording) and recording[at] is before:
                 recording[at] = after
-    own.update(requires_grad=False, hooks=(), writes=Writes())
+    own.update(requires_grad=False, hooks=(), writes=Writes(), origin=None)
     own.update(vars(result), storage=x.storage, base=x.base, earlier=old)
+    hold(old, old._values)
+    hold(x, x._values)
     x.inputs = tuple([old if one is x else one for one in result.inputs])
     x.serial = last_rebinding = result.serial or next(clock)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorlite.autograd.modes import mode
-from tensorlite.autograd.storage import current, expose
+from tensorlite.autograd.storage import current, expose, refuse_overwritten
 from tensorlite.axes import Shape, Size
 from tensorlite.errors import CaptureError, UsageError, lacking
 
@@ -63,7 +63,7 @@ class Tensor:
     Operators and most methods are added by the declarations of their ops.
     """
 
-    array: np.ndarray  # the engine's own access. Others call `numpy()`, since a view may have to be taken again
+    _values: Any = None  # its array, or a Pin or a LazyValue that stands for it
     requires_grad: bool = False
     grad: Tensor | None = None
     op: Op | None = None
@@ -73,15 +73,17 @@ class Tensor:
     hooks: Sequence[Callable[[Tensor], Tensor | None]] = ()  # each is given its gradient, and may replace it
     retains_grad: bool = False
     original: Any = None  # if it stands for a result whose values were released, a weak reference to that
+    origin: Any = None  # the LazyGraph that computed it with its history, and its number there
 
     storage: Any = None  # a Storage, once it is shared or changed
     writes: Any = None  # and the Writes of its memory
     base: Any = None  # a View, if it is one
-    earlier: Tensor  # what it was before it was last changed in place, if that change has a history
+    earlier: Any = None  # what it was before it was last changed in place, if that change has a history
 
     role: ClassVar[str] = ""  # or "parameter" or "buffer"
     abstract: ClassVar[bool] = False  # it is a placeholder, without values
     borrows: ClassVar[bool] = False  # its array is not its own to change
+    compiled = False  # ops on it are lazy however small: it is an optimizer's parameter, or comes from one
     weak: bool = False  # it stands for Python's numbers, which take the precision of the tensor beside them
 
     def __init__(self, *given: Any, **named: Any) -> None:
@@ -115,9 +117,20 @@ class Tensor:
         if mode.scope:
             mode.scope.made.add(self)
 
-    dtype = cast(np.dtype, property(operator.attrgetter("array.dtype")))  # twice as fast as a method
-    ndim = cast(int, property(operator.attrgetter("array.ndim")))
-    _shape = cast(Shape, property(operator.attrgetter("array.shape")))  # a plain tuple, for what runs at every op
+    @property
+    def array(self) -> np.ndarray:
+        """The engine's own access, to keep or change. Others call `numpy()`, which takes a view again if need be."""
+        return self._values if type(self._values) is np.ndarray else self._values.expose(self)
+
+    @array.setter
+    def array(self, values: np.ndarray) -> None:
+        if self.requires_grad and self.inputs:
+            read(self)  # its history goes by the value that it had
+        self._values = values
+
+    dtype = cast(np.dtype, property(operator.attrgetter("_values.dtype")))  # twice as fast as a method
+    ndim = cast(int, property(operator.attrgetter("_values.ndim")))
+    _shape = cast(Shape, property(operator.attrgetter("_values.shape")))  # a plain tuple, for what runs at every op
 
     @property
     def shape(self) -> Shape:
@@ -135,7 +148,7 @@ class Tensor:
         return self._shape[0]
 
     def __repr__(self) -> str:
-        values = np.array2string(current(self).array, separator=", ", prefix="Tensor(")
+        values = np.array2string(read(current(self)), separator=", ", prefix="Tensor(")
         return f"Tensor({values}, dtype={self.dtype}{', requires_grad=True' if self.requires_grad else ''})"
 
     def __getattr__(self, name: str) -> Any:
@@ -150,15 +163,16 @@ class Tensor:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._values = vars(self).pop("array")
         expose(self)
 
     # Reading values
 
     def numpy(self, *, force: bool = False) -> np.ndarray:
         """The values, as an array that shares the tensor's memory."""
-        values = values_of(self)
-        expose(self)
-        return values
+        values_of(self)
+        expose(x := current(self))
+        return x.array
 
     def item(self) -> Any:
         return values_of(self).item()
@@ -235,14 +249,14 @@ class Constant(Tensor):
     borrows = True
 
     def __init__(self, values: Any, dtype: DTypeLike | None = None) -> None:
-        self.array = checked(np.asarray(values, dtype))
+        self._values = checked(np.asarray(values, dtype))
 
 
 class Fresh(Tensor):
     """A gradient in an array that nothing else has."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array = array
+        self._values = array
 
 
 class Valueless(Tensor):
@@ -261,16 +275,19 @@ class Overwritten(Valueless):
 
     @property
     def array(self) -> np.ndarray:  # type: ignore[override]
-        raise UsageError(
-            f"this gradient needs a tensor of shape {self.shape} that was changed in place after the forward pass, "
-            "as by an optimizer's step or `+=`; call backward before the change, or make the change on a clone()"
-        )
+        refuse_overwritten(self._shape)
 
 
 def as_of(moment: int, x: Tensor) -> Tensor:
     """`x`, if it still holds what it held at that moment."""
     lost = x.writes is not None and x.writes.last > moment and not x.abstract
     return Overwritten(x._shape, x.dtype) if lost else x
+
+
+def read(x: Tensor) -> np.ndarray:
+    """The tensor's array, only to look at now."""
+    values = x._values
+    return values if type(values) is np.ndarray else x.array if values is None else values.read(x)
 
 
 def checked(array: np.ndarray) -> np.ndarray:
@@ -282,7 +299,7 @@ def checked(array: np.ndarray) -> np.ndarray:
 def wrap(values: Any) -> Tensor:
     """A tensor on this very array, which nothing else is expected to read."""
     x = object.__new__(Tensor)
-    x.array = checked(np.asarray(values))
+    x._values = checked(np.asarray(values))
     return x
 
 
@@ -313,4 +330,4 @@ def values_of(x: Operand) -> np.ndarray:
         return np.asarray(x)
     if mode.tracer is not None:
         raise CaptureError("code that reads a tensor's values (item, numpy, bool, a boolean index) cannot be captured")
-    return current(x).array
+    return read(current(x))

@@ -13,12 +13,11 @@ from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.inplace import update
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.storage import current
-from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, as_of, as_tensor, wrap
-from tensorlite.compiler.frame import Frame
-from tensorlite.compiler.passes.placing import Ports
-from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
+from tensorlite.autograd.tensor import NUMBERS, Fresh, Operand, as_of, as_tensor, read, wrap
+from tensorlite.compiler.calls import Positions, TwoPhase, TwoPhaseCall
+from tensorlite.compiler.plan import SlowOp, describe_slow
 from tensorlite.compiler.retracing import GraphCache, Signature
-from tensorlite.compiler.selecting import PlanOptions, sources
+from tensorlite.compiler.selecting import PlanOptions
 from tensorlite.errors import UsageError
 from tensorlite.graph import context
 from tensorlite.graph.capture import Tape, Trace
@@ -64,7 +63,7 @@ def compile_function(
             outputs = list(graph.template(*inputs))
         else:
             call = _Call(graph, inputs, overwritten=updated)
-            if unreported := [op for op in call.frame.plan.slow_ops if op not in reported]:
+            if unreported := [op for op in call.call.slow_ops if op not in reported]:
                 reported.update(unreported)
                 warnings.warn(describe_slow(unreported), stacklevel=2)
             outputs = call.outputs()
@@ -79,16 +78,11 @@ def compile_function(
     return compiled
 
 
-class _Graph:
-    """A graph, with a plan for each choice of inputs that want a gradient and of outputs that get a cotangent."""
-
+class _Graph(TwoPhase):
     def __init__(self, traced: Trace, policy: str | None, budget: int | None) -> None:
-        self.template = template = traced.template
-        self.policy, self.budget, self.first_free = policy, budget, len(template.inputs) - len(traced.free)
+        super().__init__(template := traced.template, policy, budget)
+        self.first_free = len(template.inputs) - len(traced.free)
         self.draws = any(template.inputs[self.first_free - 1] in node.inputs for node in template.nodes)
-        self.results = [template.specs[value] for value in template.outputs]
-        self.sources, self.plan = functools.cache(self._sources), functools.cache(self._plan)
-        self.last_seeds: dict[tuple[int, ...], tuple[int, ...]] = {}  # by the inputs wanted
 
     def key(self) -> Tensor:
         """A fresh random key; but a function that draws nothing leaves the generator alone."""
@@ -96,21 +90,9 @@ class _Graph:
             return mode.scope.key
         return context.next_draw()[0] if self.draws else wrap(np.zeros(*context.KEY))
 
-    def _sources(self, wanted: tuple[int, ...]) -> dict[int, set[int]]:
-        """For each differentiable output, the inputs that get a gradient from it. All go by position."""
-        positions = {self.template.inputs[i]: i for i in wanted}
-        found = enumerate(sources(self.template, positions, output) for output in self.template.outputs)
-        return {i: {positions[value] for value in values} for i, values in found if values}
-
-    def _plan(self, wanted: tuple[int, ...], seeds: tuple[int, ...]) -> Plan:
-        ports = Ports(tuple(sorted(set().union(*(self.sources(wanted)[i] for i in seeds)))), seeds)
+    def options(self, wanted: Positions) -> PlanOptions:
         trains_alone = bool(wanted) and wanted[0] >= self.first_free  # parameters' gradients do not depend on a tie
-        return Plan(self.template, ports, self.policy, self.budget, True, PlanOptions(exact=not trains_alone))
-
-    def likely_seeds(self, wanted: tuple[int, ...]) -> tuple[int, ...]:
-        """The outputs that the backward will start from: as the last did, or at first the single numbers."""
-        outputs = self.sources(wanted)
-        return self.last_seeds.get(wanted) or tuple(i for i in outputs if not self.results[i].shape) or tuple(outputs)
+        return PlanOptions(exact=not trains_alone)
 
 
 def _refuse(*given: Any) -> Tensor:
@@ -124,7 +106,7 @@ def _result(name: str, values: np.ndarray, rules: Sequence[Any], inputs: Sequenc
 
 
 class _Call:
-    """One call. It holds an arena from its forward until its backward, or until its results are dropped.
+    """One call, as a part of its results' history.
 
     In the history, each output comes from hubs, and each hub from the inputs that reach the same outputs. A backward
     walk meets the outputs first, which only note their cotangents, and then the hubs, of which the first runs the plan.
@@ -139,21 +121,18 @@ class _Call:
         self.arrays = [x.array.copy("K") if x in buffers else x.array for x in inputs]
         self.cotangents: dict[int, Tensor] = {}  # of the walk that is under way
         self.last: tuple[list[Tensor], dict[int, np.ndarray]] = [], {}  # cotangents, and the gradients for them
-        self.frame = Frame(graph.plan(self.wanted, graph.likely_seeds(self.wanted)), self.arrays)
+        self.call = TwoPhaseCall(graph, self.wanted, self.arrays)
 
     def outputs(self) -> list[Tensor]:
-        self.frame.run()
-        values = self.frame.outputs
-        if not (reaching := self.graph.sources(self.wanted)):
-            self.frame.release()
+        values, reaching = self.call.forward(), self.graph.sources(self.wanted)
         groups = defaultdict(list)
         for position in self.wanted:
             groups[frozenset(i for i, own in reaching.items() if position in own)].append(position)
         hubs = {outputs: self._hub(positions) for outputs, positions in groups.items() if outputs}
         tensors = list(map(wrap, values))
-        for i in reaching:  # a copy, since the backward may read the result, and the caller may write to it
+        for i in reaching:
             own = [hub for outputs, hub in hubs.items() if i in outputs]
-            tensors[i] = _result("compiled", values[i].copy("K"), [functools.partial(self._note, i)] * len(own), own)
+            tensors[i] = _result("compiled", values[i], [functools.partial(self._note, i)] * len(own), own)
         return tensors
 
     def _hub(self, positions: list[int]) -> Tensor:
@@ -169,20 +148,10 @@ class _Call:
             cotangents, self.cotangents = dict(sorted(self.cotangents.items())), {}
             for x in self.read:
                 _ = as_of(hub.serial, x).array  # refused if it was overwritten since the forward
-            self.last = list(cotangents.values()), self._backward(cotangents)
+            arrays = {at: read(g) for at, g in cotangents.items()}
+            self.last = list(cotangents.values()), self.call.backward(arrays, lambda: self.arrays)
         gradient = self.last[1][position]
         if not (mode.grad_enabled or mode.recordings):
             return Fresh(gradient)
         sources = [hub, *self.last[0]]
         return _result("compiled_gradient", gradient, [_refuse] * len(sources), sources)
-
-    def _backward(self, cotangents: dict[int, Tensor]) -> dict[int, np.ndarray]:
-        self.graph.last_seeds[self.wanted] = seeds = tuple(cotangents)
-        if seeds != self.frame.plan.ports.seeds or not self.frame.has_arena:  # an earlier backward has used it up
-            self.frame.release()
-            self.frame = Frame(self.graph.plan(self.wanted, seeds), self.arrays)
-            self.frame.run()
-        gradients = self.frame.differentiate(g.array for g in cotangents.values())
-        self.frame.run(phase=1)
-        self.frame.release()
-        return gradients

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlite.compiler.passes.blocking import Block, blocks
+from tensorlite.compiler.passes.blocking import Block
 from tensorlite.compiler.passes.fusion import Row
 from tensorlite.cpu.codegen import binding
 from tensorlite.cpu.runtime import helpers
@@ -25,8 +25,8 @@ Timer = Callable[[str, int, float, float], None]  # takes an op's name, its mult
 class Executable:
     """It holds no memory but constants, so threads share it. Kernels check no bounds: the caller checks memories."""
 
-    def __init__(self, rows: list[Row], arena_bytes: int = HEAD, turns: int = 1) -> None:
-        self.rows, self.arena_bytes, self.turns = rows, arena_bytes, turns
+    def __init__(self, blocks: list[Block], arena_bytes: int = HEAD) -> None:
+        self.blocks, self.rows, self.arena_bytes = blocks, [row for block in blocks for row in block.rows], arena_bytes
         self._programs: dict[tuple[int, Timer | None], Program] = {}
         if arena_bytes > HEAD:
             weakref.finalize(self, helpers.free_arenas).atexit = False
@@ -34,9 +34,8 @@ class Executable:
     def program(self, phase: int = 0, timer: Timer | None = None) -> Program:
         """A phase's table of calls. With a `timer`, rows between the ops tell it their times."""
         if (phase, timer) not in self._programs:
-            rows, turns = [row for row in self.rows if row.phase == phase], self.turns
-            calls = _timed(rows, timer) if timer else [_bind_block(block, turns) for block in blocks(rows, turns)]
-            self._programs[phase, timer] = Program(calls)
+            blocks = [block for block in self.blocks if block.rows[0].phase == phase]
+            self._programs[phase, timer] = Program(_timed(blocks, timer) if timer else map(_bind_block, blocks))
         return self._programs[phase, timer]
 
     def compile(self) -> None:
@@ -74,17 +73,19 @@ def _bind_row(row: Row) -> Call:
     return call._replace(owners=(call.owners, instruction), sharing=instruction.sharing or call.sharing)
 
 
-def _bind_block(block: Block, turns: int) -> Call:
+def _bind_block(block: Block) -> Call:
     if len(block.rows) == 1:
         return _bind_row(block.rows[0])
-    buffers = list(block.reach)
-    program = Program(binding.bind(loop, lambda buffer: Place(buffers.index(buffer))) for loop in block.loops)
-    starts = (binding.pointer(_home(buffer), 0) for buffer in buffers)
-    call = program.bind_turns(turns, (reach.stride for reach in block.reach.values()), *starts)
-    return call._replace(owners=(call.owners, buffers))
+    loops, strides = block.first_turn()
+    places = {buffer: Place(at) for at, buffer in enumerate(strides)}
+    program = Program(
+        binding.bind(loop, lambda x: places.get(x) or Place(len(places), x.home.offset)) for loop in loops
+    )
+    call = program.bind_turns(block.turns, strides.values(), *(binding.pointer(_home(buffer), 0) for buffer in strides))
+    return call._replace(owners=(call.owners, strides))
 
 
-def _timed(rows: list[Row], timer: Timer) -> list[Call]:
+def _timed(blocks: list[Block], timer: Timer) -> list[Call]:
     """A thread's rows run one after another, so each op starts when the last one's time was told."""
     clock = threading.local()
 
@@ -94,9 +95,10 @@ def _timed(rows: list[Row], timer: Timer) -> list[Call]:
         clock.start = time.perf_counter()
 
     calls = [Callback(partial(tell, "", 0)).bind()]
-    for name, group in itertools.groupby(rows, lambda row: _label(row.names)):
+    for name, group in itertools.groupby(blocks, lambda block: _label([n for row in block.rows for n in row.names])):
         own = list(group)
-        calls += [*map(_bind_row, own), Callback(partial(tell, name, sum(row.multiply_adds for row in own))).bind()]
+        work = sum(row.multiply_adds for block in own for row in block.rows)
+        calls += [*map(_bind_block, own), Callback(partial(tell, name, work)).bind()]
     return calls
 
 

@@ -60,9 +60,10 @@ class Frame:
             self._arena = helpers.borrow_arena(self.plan.arena_bytes)
         self.plan.run(self._memories(), self._arena, phase)
 
-    @property
-    def has_arena(self) -> bool:
-        return self._arena is not None
+    def hand_over(self) -> list[np.ndarray]:
+        """The outputs, which no later phase touches."""
+        outputs, self.outputs = self.outputs, [_UNUSED] * len(self.outputs)
+        return outputs
 
     def release(self) -> None:
         arena, self._arena = self._arena, None

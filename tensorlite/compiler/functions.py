@@ -1,14 +1,15 @@
 """Kernels for a plain NumPy function of arrays, outside any plan: an optimizer's update, an average, a count."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlite import loops
 from tensorlite.axes import Shape
 from tensorlite.compiler.executable import Executable
+from tensorlite.compiler.passes.blocking import Block
 from tensorlite.compiler.passes.fusion import Row
 from tensorlite.compiler.passes.pipeline import optimised
 from tensorlite.compiler.tracing.code import Code, ConstantArray, MemoryName, renamed
@@ -19,6 +20,15 @@ from tensorlite.cpu.runtime.kernels import Call, Place, Program
 MOST_FORMS = 1024  # that a function keeps
 
 
+class Form(NamedTuple):
+    """How an array lies. Those with one `number` are the same array."""
+
+    number: int
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: np.dtype
+
+
 class Generated:
     """`function` maps arrays to a sequence of arrays. It is lowered once for each combination of shapes and strides.
 
@@ -26,20 +36,25 @@ class Generated:
     """
 
     def __init__(self, function: Callable[..., Sequence[Any]]) -> None:
-        self.function, self._lowered = function, functools.lru_cache(MOST_FORMS)(self._lower)
+        self.function, self.lowered = function, functools.lru_cache(MOST_FORMS)(self._lower)
 
-    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], late: Mapping[int, Place] = {}) -> Call:
-        """The inputs at the positions in `late` are only examples, of arrays that the enclosing table is given."""
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], at: Sequence[Place] = ()) -> Call:
+        """With places `at` which an enclosing table has the inputs, the arrays are only examples."""
         arrays = [*inputs, *outputs]
         numbers = [next(i for i, other in enumerate(arrays) if other is array) for array in arrays]
-        forms = tuple([(number, x.shape, x.strides, x.dtype) for number, x in zip(numbers, arrays, strict=True)])
-        executable, scratch_bytes = self._lowered(forms, len(inputs))
-        return executable.bind([*(late.get(i, x) for i, x in enumerate(arrays)), np.empty(scratch_bytes, np.uint8)])
+        forms = tuple([Form(number, x.shape, x.strides, x.dtype) for number, x in zip(numbers, arrays, strict=True)])
+        executable, scratch_bytes = self.lowered(forms, len(inputs))
+        return executable.bind(
+            [
+                *(at[number] if at else x for number, x in zip(numbers, arrays, strict=True)),
+                np.empty(scratch_bytes, np.uint8),
+            ]
+        )
 
     def __call__(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         Program([self.bind(inputs, outputs)])()
 
-    def _lower(self, forms: tuple[tuple[int, Shape, Shape, np.dtype], ...], inputs: int) -> tuple[Executable, int]:
+    def _lower(self, forms: tuple[Form, ...], inputs: int) -> tuple[Executable, int]:
         tracer, symbols = Tracer(code := Code([], "")), []
         for number, shape, steps, dtype in forms:
             strides = (step // dtype.itemsize for size, step in zip(shape, steps, strict=True) if size != 1)
@@ -65,7 +80,7 @@ class Generated:
         rows, end = optimised([Row(renamed(one, buffer), 0, ()) for one in code.instructions]), 0
         for scratch in {buffer for row in rows for buffer in row.writes if buffer.home is None}:
             scratch.home, end = Place(len(forms), end), end + aligned(scratch.size)
-        return Executable(rows), end
+        return Executable([Block([row]) for row in rows]), end
 
 
 copy = Generated(lambda source: [source])

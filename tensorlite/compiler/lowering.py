@@ -13,6 +13,7 @@ from tensorlite import loops
 from tensorlite.autograd.primitive import traits
 from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.chains import Chain
+from tensorlite.compiler.recurrence import recur
 from tensorlite.compiler.steps import Body, StepOperand, count, size_of
 from tensorlite.compiler.tracing.code import MemoryName, Native, Unlowerable, renamed
 from tensorlite.compiler.tracing.symbols import Symbol, Tracer
@@ -29,6 +30,7 @@ class Lowering:
     def __init__(self, chain: Chain, body: Body) -> None:
         self.chain, self.body = chain, body
         self.tracer, self.member = Tracer(body.forward), 0
+        self.tracer.recur = partial(recur, self.tracer)
         self.renames: dict[MemoryName, MemoryName] = {}
         self.checked: set[loops.Expr] = set()
         for operand in reversed((body.outputs[0], *body.inputs)):
@@ -205,15 +207,11 @@ class Lowering:
         self, function: Callable[..., None], given: list[Symbol], written: bool = False, flag: Any = None
     ) -> None:
         plain = [x.stored().joined() if x.size else x for x in given]
-        arrays = [Array(x.shape, x.dtype, _strides(x)) for x in plain]
+        arrays = [Array(x.shape, x.dtype, x.steps()) for x in plain]
         views = [(x.expr.detail, x.dtype.itemsize) for x in (*plain, *([] if flag is None else [flag]))]
         places = tuple(Place(view.memory, view.offset * size) for view, size in views)
         row = Callback(function, arrays, guarded=flag is not None)
         self.tracer.code.instructions.append(Native(row, places, (len(places) - 1,) * written))
-
-
-def _strides(x: Symbol) -> tuple[int, ...]:
-    return tuple(sum(x.expr.detail.strides[at] for at in x.positions(axis)) for axis in range(x.ndim))
 
 
 def _into_last(node: Node, *arrays: np.ndarray) -> None:

@@ -5,8 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tensorlite.compiler.executable import Executable
-from tensorlite.compiler.passes.blocking import blocks, turns_for
-from tensorlite.compiler.passes.fusion import Row
+from tensorlite.compiler.passes.blocking import Block, blocks, contract
 from tensorlite.compiler.passes.hoisting import hoist
 from tensorlite.compiler.passes.pipeline import optimised
 from tensorlite.compiler.passes.placing import Placing, Ports
@@ -20,7 +19,7 @@ from tensorlite.recompute.policies import Scheduler
 
 
 class Placement(NamedTuple):
-    rows: list[Row]
+    blocks: list[Block]
     arena_bytes: int
     hoisted_bytes: int
 
@@ -54,7 +53,7 @@ class Plan(Executable):
         self.template, self.ports, self.two_phase = template, ports, two_phase
         seeds, wanted = [template.outputs[i] for i in ports.seeds], {template.inputs[i]: i for i in ports.wanted}
         self.options = options = (options or PlanOptions())._replace(
-            lean=bool(budget or recompute not in (None, "none"))
+            lean=budget is not None or recompute not in (None, "none")
         )
         self._selection = selection = Selection(template, wanted, seeds, options)
         self.steps, self.specs = selection.steps, selection.specs
@@ -69,24 +68,24 @@ class Plan(Executable):
             tuple(seeds),
             frozenset([*template.inputs, *template.constants]),
         )
-        first = self.specs[template.inputs[0]].shape if template.inputs else ()
-        self.turns = turns_for(first[0] if first else 1)
-        self.orders, (rows, arena_bytes, self.hoisted_bytes) = self._schedule(recompute, budget)
-        super().__init__(rows, arena_bytes, self.turns)
+        self.orders, (placed, arena_bytes, self.hoisted_bytes) = self._schedule(recompute, budget)
+        if options.lean:
+            placed = list(blocks([row for block in placed for row in block.rows], placed=True))
+        super().__init__(placed, arena_bytes)
 
     def lay_out(self, orders: Sequence[Order]) -> Placement:
         """The instructions of a schedule, with a place for every buffer. Nothing is compiled or allocated."""
-        rows = optimised(Placing(self._selection, self.ports, orders, 1 + self.two_phase).rows)
+        rows = optimised(Placing(self._selection, self.ports, orders, 1 + self.two_phase).rows, self.options.lean)
         hoisted_bytes = hoist(rows, self.ports.steady, self.ports.places(self.template)[-1][0].memory)
         buffers: dict[Allocation, None] = {}
         # The buffers of a block all live at once, which takes more memory than a lean plan may spend.
-        for now, block in enumerate(blocks(rows, 1 if self.options.lean else self.turns, placed=False)):
-            used = set().union(*(row.reads | row.writes for row in block.rows))
-            for buffer in sorted(used, key=lambda buffer: buffer.serial):
+        contract(own := [Block([row]) for row in rows] if self.options.lean else list(blocks(rows)))
+        for now, block in enumerate(own):
+            for buffer in sorted(block.buffers(), key=lambda buffer: buffer.serial):
                 if buffer.home is None:
                     buffer.first, buffer.last = buffer.first if buffer in buffers else now, now
                     buffers[buffer] = None
-        return Placement(rows, pack(list(buffers)), hoisted_bytes)
+        return Placement(own, pack(list(buffers)), hoisted_bytes)
 
     def _schedule(self, recompute: str | None, budget: int | None) -> tuple[list[Order], Placement]:
         lay_out = cache(self.lay_out)

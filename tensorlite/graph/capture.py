@@ -4,10 +4,7 @@ Capture is abstract. The function runs on placeholders that have a shape and a d
 in place of being computed, and the template is cut from those notes. So it costs neither arithmetic nor memory.
 """
 
-import functools
-import os
 import pickle
-import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,12 +13,12 @@ import numpy as np
 
 from tensorlite.autograd import Op, Tensor
 from tensorlite.autograd.engine import history
+from tensorlite.autograd.lazy import inferred
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.ops.dtypes import detach_op
 from tensorlite.autograd.storage import Scope, current, settle
 from tensorlite.autograd.tensor import NUMBERS, Constant, Operand, Spec, Valueless, as_tensor, wrap
-from tensorlite.axes import Shape
-from tensorlite.errors import CaptureError
+from tensorlite.errors import CaptureError, users_line
 from tensorlite.graph.context import KEY, shard_context
 from tensorlite.graph.surroundings import Surroundings
 from tensorlite.graph.template import Node, Template
@@ -101,32 +98,11 @@ def record() -> Iterator[list[Tensor]]:
     settle(results)
 
 
-@functools.cache
-def _is_inner(module: str | None) -> bool:
-    """Whether a module's code lies between the user's and an op. This module's own lies outside both."""
-    package = (module or "").split(".")
-    return package[0] in ("tensorlite", "contextlib") and package[1:2] != ["models"] and module != __name__
-
-
-def users_line() -> str:
-    """The innermost line of the captured code that is not ours; none, if it is all our own layers."""
-    frame = sys._getframe(2)  # above our own caller
-    while _is_inner(module := frame.f_globals.get("__name__")) and frame.f_back:
-        frame = frame.f_back
-    return "" if module == __name__ else f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}"
-
-
-@functools.lru_cache(1024)
-def _inferred(op: Op, settings: bytes, *specs: tuple[Shape, np.dtype]) -> Spec:
-    return op.infer(*map(Spec._make, specs), **pickle.loads(settings) if settings else {})
-
-
 def _infer(op: Op, inputs: tuple[Tensor, ...], settings: dict[str, Any]) -> Tensor:
-    """Compiled code is traced again and again, so what our own ops give is looked up."""
     if not op.built_in:
         return Placeholder(op.infer(*map(spec_of, inputs), **settings), line=users_line())
     pickled = pickle.dumps(settings) if settings else b""
-    return Placeholder(_inferred(op, pickled, *[(x._shape, x.dtype) for x in inputs]), False, users_line(), pickled)
+    return Placeholder(inferred(op, pickled, *[(x._shape, x.dtype) for x in inputs]), False, users_line(), pickled)
 
 
 @contextmanager
@@ -294,6 +270,6 @@ def rule_template(node: Node, specs: Any, needed: Sequence[bool]) -> Template:
 
     def rules(g: Tensor, y: Tensor, *inputs: Tensor) -> list[Tensor]:
         positions = [position for position, wanted in enumerate(needed) if wanted]
-        return [node.op.gradient(position, g, y, inputs, node.settings) for position in positions]
+        return node.op.gradients(positions, g, y, inputs, node.settings)
 
     return capture(rules, *[specs[value] for value in (node.output, node.output, *node.inputs)])

@@ -142,7 +142,13 @@ class _Flow:
         if op.mixes in ("resized", "reduced"):  # which the shapes would show
             return True
         if op.mixes == "axis":
-            return not isinstance(first, Rows) or first.axis not in np.array(y.settings["axis"], ndmin=1) % y.ndim
+            axes, pairs = np.array(y.settings["axis"], ndmin=1), zip(given, y.inputs, strict=True)
+            return not any(isinstance(kind, Rows) and kind.axis in axes % x.ndim for kind, x in pairs)
+        if op.mixes == "time":
+            pairs = zip(given, y.inputs, strict=True)
+            return given[1] is Whole.FIXED and all(
+                kind.axis == x.ndim - 2 for kind, x in pairs if isinstance(kind, Rows)
+            )
         if op.mixes == "features" or op.mixes in self.pooling:
             return isinstance(first, Rows) and first.axis == shown.axis == 0 and set(given[1:]) <= {Whole.FIXED}
         if op is gather_op:

@@ -48,6 +48,13 @@ class Template:
         outputs = tuple(values[value] for value in self.outputs)
         return outputs if self.returns_tuple else outputs[0]
 
+    def forward(self, *arrays: Any) -> list[Any]:
+        """Its ops' NumPy forwards alone, unchecked. So it can be the forward of a larger op."""
+        values = dict(self.constants) | dict(zip(self.inputs, arrays, strict=True))
+        for op, inputs, output, settings in self.nodes:
+            values[output] = op.forward(*[values[value] for value in inputs], **settings)
+        return [values[value] for value in self.outputs]
+
     def _checked(self, position: int, argument: Operand) -> Tensor:
         wanted, x = self.specs[self.inputs[position]], as_tensor(argument)
         has_own_dtype = isinstance(argument, (Tensor, np.ndarray, np.generic))

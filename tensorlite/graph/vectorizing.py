@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.differentiation import leaves_of, map_nested
+from tensorlite.autograd.modes import mode
 from tensorlite.autograd.ops.joining import stack
 from tensorlite.autograd.ops.shapes import broadcast_to, expand_dims, moveaxis
 from tensorlite.autograd.primitive import Elementwise, traits
@@ -45,7 +46,8 @@ def vmap(
             returned.append(function(*map_nested(lambda x: next(own), arguments), **keywords))
             return leaves_of(returned)
 
-        traced = Tape(of_sample, *(Spec(x.shape[1:], x.dtype) for x in batches)).trace()
+        with mode.set("fusing", False):
+            traced = Tape(of_sample, *(Spec(x.shape[1:], x.dtype) for x in batches)).trace()
         if traced.updated:
             raise UsageError("a function under vmap cannot change a buffer or another outside tensor; call .eval()")
         template, key = traced.template, traced.template.inputs[len(batches)]

@@ -1,5 +1,6 @@
 """Two-dimensional convolution (strictly, cross-correlation) as a matrix product over unfolded windows."""
 
+import itertools
 import math
 from typing import Any
 
@@ -16,7 +17,7 @@ from tensorlite.nn import resampling
 from tensorlite.nn.linear import add_bias
 from tensorlite.nn.module import Module
 from tensorlite.nn.parameter import draw_uniformly, zero_parameter
-from tensorlite.nn.windows import IntOrPair, Windows, fold, pair, unfold
+from tensorlite.nn.windows import IntOrPair, Windows, pair, unfold
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -40,10 +41,52 @@ def _forward(x: np.ndarray, weight: np.ndarray, groups: int, **geometry: Any) ->
     return (_rows(weight, groups) @ _columns(patches, groups)).reshape(len(x), len(weight), *patches.shape[3:])
 
 
-def _input_rule(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, groups: int, **geometry: Any) -> Tensor:
-    patches = _rows(weight, groups).swapaxes(1, 2) @ _columns(g, groups)
-    patches = patches.reshape(*x.shape[:2], math.prod(weight.shape[2:]), *g.shape[2:])
-    return fold(patches, windows=Windows(weight.shape[2:], **geometry), shape=x.shape)
+def _phases(size: int, count: int, taps: int, stride: int, padding: int, dilation: int) -> tuple[list[Any], Pair, int]:
+    """Along one axis, every stride-th pixel is reached by the same taps, from neighbouring ones of `count` outputs.
+
+    Return for each such phase its pixels, those outputs and its taps; the padding for the outputs; and their dilation.
+    """
+    gap, phases = stride // math.gcd(stride, dilation), []
+    for phase in range(min(stride, size)):
+        own = [tap for tap in range(taps) if (phase + padding - tap * dilation) % stride == 0]
+        first, last = ((phase + padding - tap * dilation) // stride for tap in (own[-1:] + own[:1] or (0, 0)))
+        phases += [(phase, first, last + len(range(phase, size, stride)), own[-1])] if own else []
+    before = max([0, *(-first for _, first, _, _ in phases)])
+    after = max([0, *(stop - count for _, _, stop, _ in phases)])
+    parts = [
+        (slice(phase, None, stride), slice(before + first, before + stop), slice(tap, None, -gap))
+        for phase, first, stop, tap in phases
+    ]
+    return parts, (before, after), dilation * gap // stride
+
+
+def _backwards(g: np.ndarray, weight: np.ndarray, size: Pair, groups: int, **geometry: Any) -> np.ndarray:
+    """The gradient of images of this size: a convolution for each phase of the stride, so no pixel is written twice."""
+    settings = (geometry[name] for name in ("stride", "padding", "dilation"))
+    (down, across), margins, dilation = zip(*map(_phases, size, g.shape[2:], weight.shape[2:], *settings), strict=True)
+    turned = (
+        weight.reshape(groups, -1, *weight.shape[1:])
+        .swapaxes(1, 2)
+        .reshape(-1, len(weight) // groups, *weight.shape[2:])
+    )
+    g = np.pad(g, [(0, 0), (0, 0), *margins]) if np.any(margins) else g
+    reached = len(down) * len(across) == math.prod(map(min, geometry["stride"], size))
+    images = (np.empty_like if reached else np.zeros_like)(g, shape=(len(g), len(turned), *size))
+    for pixels, outputs, taps in (zip(*both, strict=True) for both in itertools.product(down, across)):
+        own = g[:, :, *outputs], turned[:, :, *taps]
+        images[:, :, *pixels] = _forward(*own, groups, stride=(1, 1), padding=(0, 0), dilation=dilation)
+    return images
+
+
+_conv2d_backwards: Primitive = Primitive(
+    "conv2d_backwards",
+    _backwards,
+    lambda g, y, x, weight, size, **settings: _conv2d(g, weight, **settings),
+    lambda g, y, x, weight, size, **settings: _weight_rule(x, x, g, weight, **settings),
+    shape=lambda g, weight, size, groups, **geometry: (g[0], weight[1] * groups, *size),
+    mixes="features",
+    channels_last=True,
+)
 
 
 def _weight_rule(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, groups: int, **geometry: Any) -> Tensor:
@@ -55,10 +98,10 @@ def _onnx_form(w: Graph, x: str, weight: str, stride: Pair, padding: Pair, dilat
     return w.add("Conv", x, weight, strides=stride, pads=padding * 2, dilations=dilation, group=groups)
 
 
-_conv2d = Primitive(
+_conv2d: Primitive = Primitive(
     "conv2d",
     _forward,
-    _input_rule,
+    lambda g, y, x, weight, **settings: _conv2d_backwards(g, weight, size=x._shape[2:], **settings),
     _weight_rule,
     shape=_shape,
     onnx=Onnx(_onnx_form, float32=True),

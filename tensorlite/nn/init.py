@@ -45,7 +45,7 @@ def uniform_(tensor: Any, a: float = 0.0, b: float = 1.0, generator: Generator |
 
 
 def normal_(tensor: Any, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Any:
-    return constant_(tensor, portable.normal(source(generator), tensor.shape) * std + mean)
+    return constant_(tensor, portable.normal(source(generator), tensor.shape, mean, std, tensor.dtype))
 
 
 def trunc_normal_(
@@ -59,7 +59,7 @@ def trunc_normal_(
     """Normal, with what falls outside [a, b] drawn again."""
     values, pending = np.empty(tensor.size), np.arange(tensor.size)
     for _ in range(MOST_ROUNDS):
-        values[pending] = portable.normal(source(generator), (len(pending),)) * std + mean
+        values[pending] = portable.normal(source(generator), (len(pending),), mean, std)
         if not len(pending := pending[(values[pending] < a) | (values[pending] > b)]):
             return constant_(tensor, values.reshape(tensor.shape))
     raise UsageError(f"almost nothing of a normal distribution with mean {mean} and std {std} lies in [{a}, {b}]")

@@ -60,6 +60,8 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tens
     x, weight = as_tensor(input), as_tensor(weight)
     if weight.ndim != 2 or x._shape[-1:] != weight._shape[1:]:
         raise ShapeError(f"a linear layer with weights {weight.shape} needs (..., {weight.shape[-1]}), not {x.shape}")
+    if x.ndim == 2:
+        return add_bias(_linear(x, weight), bias)
     *batch, features = x._shape
     y = add_bias(_linear(x.reshape(math.prod(batch), features), weight), bias)
     return y.reshape((*batch, len(weight)))

@@ -94,9 +94,7 @@ def _ignored_among(labels: Tensor, ignore_index: int | None) -> int | None:
     ):
         source = source.inputs[0]
     return (
-        None
-        if ignore_index == IGNORED and hasattr(source, "all_counted") and not hasattr(source, "earlier")
-        else ignore_index
+        None if ignore_index == IGNORED and hasattr(source, "all_counted") and source.earlier is None else ignore_index
     )
 
 

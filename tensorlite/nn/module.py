@@ -142,14 +142,8 @@ class Module:
     # What is inside
 
     def _members(self) -> Iterator[tuple[str, Any]]:
-        def walk(items: Iterable[tuple[Any, Any]], prefix: str) -> Iterator[tuple[str, Any]]:
-            for name, value in items:
-                if isinstance(value, (list, tuple, dict)):
-                    yield from walk(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{name}.")
-                else:
-                    yield f"{prefix}{name}", value
-
-        return walk(vars(self).items(), "")
+        """The modules and tensors among its attributes, also within lists, tuples and dicts."""
+        return _named_parts(vars(self).items(), "")
 
     @property
     def _modules(self) -> Mapping[str, "Module"]:
@@ -342,6 +336,14 @@ def in_mode(model: Module, training: bool, evaluating: Iterable[Module] = ()) ->
     finally:
         for module, before in modes:
             module.training = before
+
+
+def _named_parts(items: Iterable[tuple[Any, Any]], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in items:
+        if isinstance(value, (Module, Tensor)):
+            yield f"{prefix}{name}", value
+        elif isinstance(value, (list, tuple, dict)) and name != "_made_at":
+            yield from _named_parts(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{name}.")
 
 
 def _is_own(x: Any) -> bool:

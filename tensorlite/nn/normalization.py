@@ -8,7 +8,7 @@ import numpy as np
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.inplace import update
 from tensorlite.autograd.onnx import Graph
-from tensorlite.autograd.precision import in_float64
+from tensorlite.autograd.precision import in_float64, pairwise_or_in_float64
 from tensorlite.autograd.primitive import Primitive
 from tensorlite.autograd.tensor import Operand, as_tensor, defaults
 from tensorlite.axes import Shape, integers
@@ -135,6 +135,34 @@ def batch_norm(
     return y
 
 
+def _spread(x: Any, axis: Shape, eps: float) -> tuple[Any, Any]:
+    """x − mean, and 1 / deviation."""
+    centred = x - x.mean(axis, keepdims=True)
+    return centred, ((centred * centred).mean(axis, keepdims=True) + eps) ** -0.5
+
+
+def _standardised_rule(g: Tensor, y: Tensor, x: Tensor, axis: Shape, eps: float) -> Tensor:
+    return (g - g.mean(axis, keepdims=True) - y * (g * y).mean(axis, keepdims=True)) * _spread(x, axis, eps)[1]
+
+
+def _onnx_standardised(w: Graph, x: str, axis: Shape, eps: float) -> str:
+    centred = w.add("Sub", x, w.add("ReduceMean", x, axes := w.constant(axis)))
+    return w.add(
+        "Div", centred, w.add("Sqrt", w.add("Add", w.add("ReduceMean", w.add("Mul", centred, centred), axes), eps))
+    )
+
+
+_standardised = Primitive(
+    "standardise",
+    pairwise_or_in_float64(lambda x, axis, eps: np.multiply(*_spread(x, axis, eps))),
+    _standardised_rule,
+    shape=lambda x, axis, eps: x,
+    onnx=_onnx_standardised,
+    mixes="axis",
+    floats=True,
+)
+
+
 def layer_norm(
     input: Operand,
     normalized_shape: int | Sequence[int],
@@ -146,9 +174,7 @@ def layer_norm(
     x, shape = as_tensor(input), integers(normalized_shape)
     if x.shape[-len(shape) :] != shape:
         raise ShapeError(f"this layer norm needs an input whose shape ends in {shape}, not {x.shape}")
-    axes = tuple(range(-len(shape), 0))
-    centred = x - x.mean(axes, keepdims=True)
-    y = centred / ((centred * centred).mean(axes, keepdims=True) + eps) ** 0.5
+    y = _standardised(x, axis=tuple(range(x.ndim - len(shape), x.ndim)), eps=float(eps))
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
 

@@ -1,4 +1,4 @@
-"""Recurrent layers and their cells, composed of other ops, with PyTorch's equations and parameter names."""
+"""Recurrent layers and their cells, with PyTorch's equations and parameter names."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,19 +6,41 @@ from typing import Any
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.modes import mode
 from tensorlite.autograd.ops.activations import relu, sigmoid
 from tensorlite.autograd.ops.joining import concatenate, split_at, stack
+from tensorlite.autograd.ops.shapes import broadcast_to
 from tensorlite.autograd.ops.trigonometry import tanh
 from tensorlite.autograd.tensor import Operand, as_tensor
 from tensorlite.axes import Shape
 from tensorlite.errors import ShapeError, UsageError
-from tensorlite.graph.replaying import replayed
 from tensorlite.nn.dropout import dropout
 from tensorlite.nn.linear import linear
 from tensorlite.nn.module import Module
 from tensorlite.nn.parameter import draw_uniformly, zero_parameter
+from tensorlite.nn.scan import Cell, Parts, advance, scan, unrolled
 
-HiddenState = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
+HiddenState = Parts  # (h,), or an LSTM's (h, c)
+
+
+def _tanh_cell(x: Parts, state: Parts, h: Parts) -> Parts:
+    return [tanh(x[0] + h[0])]
+
+
+def _relu_cell(x: Parts, state: Parts, h: Parts) -> Parts:
+    return [relu(x[0] + h[0])]
+
+
+def _gru_cell(x: Parts, state: Parts, h: Parts) -> Parts:
+    """The fourth input is the bias that the reset gate scales."""
+    new = tanh(x[2] + sigmoid(x[0] + h[0]) * (h[2] + x[3]))
+    return [new + sigmoid(x[1] + h[1]) * (state[0] - new)]
+
+
+def _lstm_cell(x: Parts, state: Parts, h: Parts) -> Parts:
+    admit, forget, new, emit = (a + b for a, b in zip(x, h, strict=True))
+    c = sigmoid(forget) * state[1] + sigmoid(admit) * tanh(new)
+    return [sigmoid(emit) * tanh(c), c]
 
 
 class _Recurrence(Module):
@@ -28,10 +50,15 @@ class _Recurrence(Module):
     hidden_size: int
     nonlinearity = "tanh"
 
-    def _step(self, from_input: Tensor, state: HiddenState, weight: Tensor, bias: Tensor | None) -> HiddenState:
+    def _cell(self) -> Cell:
         if self.nonlinearity not in ("tanh", "relu"):
             raise UsageError(f'the nonlinearity is "tanh" or "relu", not {self.nonlinearity!r}')
-        return ((tanh if self.nonlinearity == "tanh" else relu)(from_input + linear(state[0], weight, bias)),)
+        return Cell(_tanh_cell if self.nonlinearity == "tanh" else _relu_cell, 1, 1, 1)
+
+    def _inputs(self, x: Tensor, suffix: str) -> list[Tensor]:
+        """What the cell takes, with both biases."""
+        weight, bias, second = self._weights(suffix)
+        return [linear(x, weight, None if bias is None else bias + second)]
 
     def _add_weights(self, suffix: str, features: int, bias: bool) -> None:
         self.bias = bias
@@ -42,8 +69,8 @@ class _Recurrence(Module):
     def reset_parameters(self) -> None:
         draw_uniformly(self.hidden_size, *self.parameters(recurse=False))
 
-    def _weights(self, name: str) -> tuple[Tensor, Tensor | None]:
-        return getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}", None)
+    def _weights(self, suffix: str) -> list[Any]:
+        return [getattr(self, name + suffix, None) for name in ("weight_ih", "bias_ih", "bias_hh")]
 
     def _first(self, x: Tensor, hx: Any, shape: Shape) -> HiddenState:
         given = [np.zeros(shape, x.dtype)] * self.states if hx is None else hx if self.states > 1 else [hx]
@@ -59,20 +86,21 @@ class _Recurrence(Module):
 class _Gru(_Recurrence):
     gates = 3
 
-    def _step(self, from_input: Tensor, state: HiddenState, weight: Tensor, bias: Tensor | None) -> HiddenState:
-        reset_x, update_x, new_x = split_at(from_input, 3, -1)
-        reset_h, update_h, new_h = split_at(linear(state[0], weight, bias), 3, -1)
-        new = tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
-        return (new + sigmoid(update_x + update_h) * (state[0] - new),)
+    def _cell(self) -> Cell:
+        return Cell(_gru_cell, 4, 1, 3)
+
+    def _inputs(self, x: Tensor, suffix: str) -> list[Tensor]:
+        (weight, bias, second), width = self._weights(suffix), self.hidden_size
+        scaled = np.zeros(width, weight.dtype) if bias is None else second[-width:]
+        bias = None if bias is None else concatenate([(bias + second)[:-width], bias[-width:]])
+        return [linear(x, weight, bias), broadcast_to(scaled, (*x.shape[:-1], width))]
 
 
 class _Lstm(_Recurrence):
     gates, states = 4, 2
 
-    def _step(self, from_input: Tensor, state: HiddenState, weight: Tensor, bias: Tensor | None) -> HiddenState:
-        admit, forget, new, emit = split_at(linear(state[0], weight, bias) + from_input, 4, -1)
-        c = sigmoid(forget) * state[1] + sigmoid(admit) * tanh(new)
-        return sigmoid(emit) * tanh(c), c
+    def _cell(self) -> Cell:
+        return Cell(_lstm_cell, 4, 2, 4)
 
 
 class _Layers(_Recurrence):
@@ -115,26 +143,26 @@ class _Layers(_Recurrence):
             x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
             for direction in self.directions:
                 start = tuple(one[len(finals)] for one in first)
-                output, *final = self._scan(x, start, f"l{layer}{direction}", time_axis, reverse=bool(direction))
+                output, *final = self._scan(x, start, f"_l{layer}{direction}", time_axis, reverse=bool(direction))
                 finals.append(tuple(final))
                 outputs.append(output)
             x = concatenate(outputs, -1) if len(outputs) > 1 else outputs[0]
         last = tuple(map(stack, zip(*finals, strict=True)))
         return x, last if self.states > 1 else last[0]
 
-    def _scan(self, x: Tensor, first: HiddenState, name: str, time_axis: int, reverse: bool) -> Sequence[Tensor]:
+    def _scan(self, x: Tensor, first: HiddenState, suffix: str, time_axis: int, reverse: bool) -> Sequence[Tensor]:
         """The outputs of one layer and direction, and then its final state."""
-        from_inputs, weights = linear(x, *self._weights(f"ih_{name}")), self._weights(f"hh_{name}")
-
-        def steps() -> list[Tensor]:
-            state, outputs, order = first, [], -1 if reverse else 1
-            for time in range(x.shape[time_axis])[::order]:
-                state = self._step(from_inputs[:, time] if time_axis else from_inputs[time], state, *weights)
-                outputs.append(state[0])
-            return [stack(outputs[::order], time_axis), *state]
-
-        read = [from_inputs, *first, *(weight for weight in weights if weight is not None)]
-        return replayed((type(self), self.nonlinearity, time_axis, reverse), steps, read)
+        inputs, weight, cell = self._inputs(x, suffix), getattr(self, f"weight_hh{suffix}"), self._cell()
+        inputs = [one[:, None] if x.ndim == 2 else one.swapaxes(0, 1) if time_axis else one for one in inputs]
+        first = [one[None] for one in first] if x.ndim == 2 else first
+        if mode.fusing and x.size:
+            states = scan(concatenate(first, -1), weight, *inputs, cell=cell, reverse=reverse)
+        else:
+            states = unrolled(cell, first, weight, inputs, reverse)
+        states = states[:, 0] if x.ndim == 2 else states
+        outputs = states[slice(-1) if reverse else slice(1, None), ..., : self.hidden_size]
+        outputs = (outputs.swapaxes(0, 1) if time_axis else outputs).clone()
+        return [outputs, *split_at(states[0 if reverse else -1], self.states, -1)]
 
     def flatten_parameters(self) -> None:
         """In PyTorch this arranges memory on a GPU."""
@@ -170,6 +198,8 @@ class LSTM(_Lstm, _Layers):
 class _Cell(_Recurrence):
     """One step: an input (N, input_size) and optionally a state (N, hidden_size) → the next state."""
 
+    weight_hh: Tensor
+
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
         self.input_size, self.hidden_size = input_size, hidden_size
         self._add_weights("", input_size, bias)
@@ -178,8 +208,8 @@ class _Cell(_Recurrence):
     def forward(self, input: Operand, hx: Any = None) -> Any:
         x = as_tensor(input)
         first = self._first(x, hx, (*x.shape[:-1], self.hidden_size))
-        state = self._step(linear(x, *self._weights("ih")), first, *self._weights("hh"))
-        return state if self.states > 1 else state[0]
+        state = advance(self._cell(), first, self.weight_hh, self._inputs(x, ""))
+        return tuple(state) if self.states > 1 else state[0]
 
 
 class RNNCell(_Cell):

@@ -1,4 +1,4 @@
-"""An optimizer over one flat float32 vector, whose update is cut into chunks and takes effect whole or not at all."""
+"""An optimizer over one flat float32 vector, whose update is cut into chunks."""
 
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -20,8 +20,6 @@ Views = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # of the parameters in
 class FlatOptimizer:
     """Updates `weights` in place: `begin`, then the `calls` of every chunk on any threads, then `finish`.
 
-    The running values have two sides. An update reads the one and writes the other, so taking it back costs nothing.
-
     A parameter without a gradient keeps its weights and its running values, and its count of updates falls behind.
     From then on the chunks leave it out, and `begin` updates it by itself.
     """
@@ -34,27 +32,25 @@ class FlatOptimizer:
         self.spans = spans or [slice(0, weights.size)]
         self.count = 0  # updates that have taken effect
         self.missed = np.zeros(len(self.spans), np.int64)  # of those, by each parameter
-        self.side = 0  # of the running values, the one that is valid
         self._names = [name for name in rule.slots() if name]
         self._kernel = self._kernel_of(rule)
-        self._running = floats(2, len(self._names), weights.size)
-        self._old_weights = floats(weights.size)
+        self._running = floats(len(self._names), weights.size)
         self._scalars = _room_for_scalars(rule)
         self._checks, self._chunks = np.zeros(weights.size, np.float32), dict[int, int]()  # one for each chunk's start
         self._apart: set[int] = set()  # the parameters that the chunks leave out
-        self._idle, self._were_idle = frozenset[int](), frozenset[int]()  # those without a gradient, now and last time
+        self._idle = frozenset[int]()  # those without a gradient
         for name, values in self.state.items():
             values.fill(rule.initial(name))
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        """The running values, each flat like the weights. They are valid until the next update."""
-        return dict(zip(self._names, self._running[self.side], strict=True))
+        """The running values, each flat like the weights."""
+        return dict(zip(self._names, self._running, strict=True))
 
     @property
     def binding(self) -> Hashable:
         """What `calls` has given holds for any update in which this is the same."""
-        return self.side, len(self._apart)
+        return len(self._apart)
 
     @property
     def reads_whole_gradient(self) -> bool:
@@ -66,8 +62,6 @@ class FlatOptimizer:
         self._idle = frozenset(idle)
         active = [span for at, span in enumerate(self.spans) if at not in self._idle] if idle else [slice(None)]
         factors = self.penalties.factors([self.weights[span] for span in active], [gradient[span] for span in active])
-        for at in self._idle - self._were_idle:
-            self._running[1 - self.side, :, self.spans[at]] = self._running[self.side, :, self.spans[at]]
         self._apart.update(self._idle, np.flatnonzero(self.missed).tolist())
         self._begin(rate, factors, gradient, self._apart - self._idle)
 
@@ -92,19 +86,14 @@ class FlatOptimizer:
     def _update(self, gradient: np.ndarray, start: int, stop: int) -> list[Call]:
         if start == stop:
             return []
-        weights, check = self.weights[part := slice(start, stop)], self._check_of(start)
-        old, new = self._running[self.side, :, part], self._running[1 - self.side, :, part]
-        given = self._scalars, gradient[part], weights, [*old]
-        return [self._kernel.bind(*given, into=[*new], check=check, before=self._old_weights[part])]
+        given = gradient[start:stop], self.weights[start:stop], [*self._running[:, start:stop]]
+        return [self._kernel.bind(self._scalars, *given, check=self._check_of(start))]
 
     def finish(self) -> bool:
-        """Whether the update took effect. If any of it was not finite, all is as it was before `begin`."""
-        if (checks := self._checks[: len(self._chunks)]).any():
-            for span in (span for at, span in enumerate(self.spans) if at not in self._idle):
-                self.weights[span] = self._old_weights[span]
-            checks[:], self._were_idle = 0, frozenset()
+        """Whether all of the update was finite. If not, the caller must go back to a saved state."""
+        if self._checks[: len(self._chunks)].any():
             return False
-        self.count, self.side, self._were_idle = self.count + 1, 1 - self.side, self._idle
+        self.count += 1
         for at in self._idle:
             self.missed[at] += 1
         return True
@@ -148,7 +137,7 @@ class FlatMuon(FlatOptimizer):
         self._apart.update(self._hidden)
         self._muon_scalars = _room_for_scalars(muon)
         self._arenas = [allocate(HEAD) for _ in range(pool.size)]  # through which idle workers share a product
-        self._jobs: dict[int, tuple[Hashable, Jobs]] = {}  # for each side the latest, and what they were bound for
+        self._bound_for: Hashable = None
 
     @property
     def reads_whole_gradient(self) -> bool:
@@ -157,24 +146,21 @@ class FlatMuon(FlatOptimizer):
     def _begin(self, rate: float, factors: PenaltyFactors, gradient: np.ndarray, behind: Collection[int]) -> None:
         super()._begin(rate * self._adam_share, factors, gradient, [at for at in behind if at not in self._hidden])
         _fill(self._muon_scalars, self.muon, rate, self.count + 1, factors)
-        if self._jobs.get(self.side, [None])[0] != (key := (address_of(gradient), self._idle)):
+        if self._bound_for != (key := (address_of(gradient), self._idle)):
             work = {at: (self.spans[at].stop - self.spans[at].start) * rows for at, rows in self._hidden.items()}
             longest_first = sorted(self._hidden.keys() - self._idle, key=work.__getitem__, reverse=True)
             jobs = [[self._matrix_call(gradient, self.spans[at], self._hidden[at])] for at in longest_first]
-            self._jobs[self.side] = key, Jobs(self._pool, jobs, np.array([*map(address_of, self._arenas)], np.int64))
-        self._pool.run(self._jobs[self.side][1], "orthogonalising")
+            self._bound_for, self._jobs = (
+                key,
+                Jobs(self._pool, jobs, np.array([*map(address_of, self._arenas)], np.int64)),
+            )
+        self._pool.run(self._jobs, "orthogonalising")
 
     def _matrix_call(self, gradient: np.ndarray, span: slice, rows: int) -> Call:
-        vectors = (
-            gradient,
-            self.weights,
-            self._running[self.side, 0],
-            self._running[1 - self.side, 0],
-            self._old_weights,
+        own, weights, mean = (vector[span].reshape(rows, -1) for vector in (gradient, self.weights, self._running[0]))
+        return self._kernel_of(self.muon).bind(
+            self._muon_scalars, own, weights, [mean], check=self._check_of(span.start)
         )
-        own, weights, old, new, before = (vector[span].reshape(rows, -1) for vector in vectors)
-        update, check = self._kernel_of(self.muon), self._check_of(span.start)
-        return update.bind(self._muon_scalars, own, weights, [old], into=[new], check=check, before=before)
 
 
 def _spans(weights: np.ndarray, views: Views) -> list[slice]:

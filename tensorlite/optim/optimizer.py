@@ -15,9 +15,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorlite.autograd import Tensor
-from tensorlite.autograd.engine import LARGE
+from tensorlite.autograd.lazy import LARGE
 from tensorlite.autograd.modes import enable_grad, mode
-from tensorlite.autograd.storage import note_write
+from tensorlite.autograd.pins import writable
+from tensorlite.autograd.planning_credit import credit
+from tensorlite.autograd.storage import current, note_write
 from tensorlite.autograd.tensor import values_of, wrap
 from tensorlite.errors import StateError, UsageError
 from tensorlite.optim import rules
@@ -95,6 +97,9 @@ class Optimizer:
                 "an optimizer cannot train a tensor that was computed from others, since it gets no .grad; "
                 "compute it first, and then call .detach().requires_grad_()"
             )
+        for parameter in group["params"]:
+            parameter.compiled = True
+        credit.renew()
         self.param_groups.append(group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -111,21 +116,23 @@ class Optimizer:
             raise NotImplementedError(f"{type(self).__name__} must define step()")
         with enable_grad():
             loss = closure() if closure else None
-        moving = [(values_of(p), values_of(p.grad)) for p in self._parameters() if p.grad is not None]
+        moving = [(writable(current(p)), values_of(p.grad)) for p in self._parameters() if p.grad is not None]
         factors = self._penalties.factors([w for w, _ in moving], [g for _, g in moving])
-        arrays, large = iter(moving), mode.kernels and sum(w.size for w, _ in moving) >= LARGE
+        arrays, large = iter(moving), mode.kernels and (credit.used or sum(w.size for w, _ in moving) >= LARGE)
         on_kernels = []
         for group, rate in zip(self.param_groups, self.rates(), strict=True):
-            rule = self._rule_of(group)
+            rule, steps = self._rule_of(group), dict[int, tuple[Update, list[float]]]()
+            slots = [(name, rule.initial(name)) for name in rule.slots() if name]
             for parameter in group["params"]:
                 if parameter.grad is None:
                     continue
                 (weights, gradient), state = next(arrays), self.state[parameter]
                 gradient = -gradient if group.get("maximize") else gradient
-                state["step"] = int(state.get("step", 0)) + 1
-                scalars = rule.scalars(rate, state["step"], factors)
-                update = Update.of(rule, penalised=scalars[:3] != [1, 0, 0])
-                running = [_slot(state, name, weights, rule.initial(name)) for name in rule.slots() if name]
+                count = state["step"] = int(state.get("step", 0)) + 1
+                if count not in steps:
+                    scalars = rule.scalars(rate, count, factors)
+                    steps[count] = Update.of(rule, penalised=scalars[:3] != [1, 0, 0]), scalars
+                (update, scalars), running = steps[count], [_slot(state, name, weights, first) for name, first in slots]
                 if large and _suits_kernel(weights, gradient):
                     on_kernels.append((update, scalars, gradient, weights, running))
                 else:
@@ -224,7 +231,7 @@ def _slot(state: dict[str, Any], name: str, weights: np.ndarray, initial: float)
         own = state[name] = wrap(np.full_like(weights, initial if own is None else values_of(own)))
     if own.storage is not None:
         note_write(own)
-    return values_of(own)
+    return writable(current(own))
 
 
 def _listed(params: Iterable[Any]) -> list[Any]:

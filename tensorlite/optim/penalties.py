@@ -48,5 +48,5 @@ def _squared_length(array: np.ndarray) -> float:
             return float(np.square(array.ravel(), dtype=np.float64).sum())
     from tensorlite.cpu.tuned.squares import squared_length  # late, so that small models in eager mode need no Numba
 
-    squared_length(array.ravel(), array.size, total := np.zeros(1))
+    squared_length(array.ravel("K"), array.size, total := np.zeros(1))
     return float(total[0])

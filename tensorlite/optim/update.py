@@ -42,32 +42,27 @@ class Update(NamedTuple):
 
     def bind(
         self, scalars: np.ndarray, gradient: np.ndarray, weights: np.ndarray, running: Sequence[np.ndarray], *,
-        into: Sequence[np.ndarray] | None = None, check: np.ndarray | None = None, before: np.ndarray | None = None,
-        gradient_at: "Place | None" = None,
+        check: np.ndarray | None = None, at: "Sequence[Place]" = (),
     ) -> "Call":  # fmt: skip
-        """The same as a kernel, in place unless the running values go `into` others.
-
-        `check` becomes NaN unless all results are finite, and `before` gets the old weights.
-        """
-        outputs = [x for x in (check, weights, *(running if into is None else into), before) if x is not None]
-        kernel = _kernel(self, check is not None, before is not None)
-        return kernel.bind((scalars, gradient, weights, *running), outputs, {1: gradient_at} if gradient_at else {})
+        """The same as a kernel, in place and `at` any places. `check` becomes NaN unless all results are finite."""
+        outputs, kernel = [x for x in (check, weights, *running) if x is not None], _kernel(self, check is not None)
+        return kernel.bind((scalars, gradient, weights, *running), outputs, at)
 
 
 @functools.cache
-def _kernel(update: Update, checked: bool, undoable: bool) -> "Generated":
+def _kernel(update: Update, checked: bool) -> "Generated":
     from tensorlite.compiler.functions import Generated  # late, so that small models need no Numba
 
     def function(scalars: Any, gradient: Any, weights: Any, *running: Any) -> list[Any]:
         results = update(scalars, gradient, weights, *running)
         check = [np.sum(sum(result * 0 for result in results))] if checked else []
-        return [*check, *results, *[weights] * undoable]
+        return [*check, *results]
 
     return Generated(function)
 
 
 class Table:
-    """Updates of many arrays as one table of calls, which is bound anew only when more than the gradients has moved."""
+    """Updates of many arrays as one table of calls. It keeps none of the arrays, and serves any that lie alike."""
 
     def __init__(self) -> None:
         self._key: list[Any] = []
@@ -77,14 +72,17 @@ class Table:
         from tensorlite.compiler.executable import run_table
         from tensorlite.cpu.runtime.kernels import Place, Program
 
-        key = [(update, len(numbers), g.strides, id(w), *map(id, own)) for update, numbers, g, w, own in updates]
-        if key != self._key:
-            self._key, self._scalars = [], [np.empty(len(numbers), np.float32) for _, numbers, *_ in updates]
-            self._program = Program(
-                update.bind(self._scalars[at], g, w, own, gradient_at=Place(at))
-                for at, (update, _, g, w, own) in enumerate(updates)
+        shared = {id(numbers): numbers for _, numbers, *_ in updates}
+        scalars = {key: np.array(numbers, np.float32) for key, numbers in shared.items()}
+        arrays = [x for _, numbers, g, w, own in updates for x in (scalars[id(numbers)], g, w, *own)]
+        if (key := [*(update for update, *_ in updates), *[(x.shape, x.strides) for x in arrays]]) != self._key:
+            places = map(Place, itertools.count())
+            self._key, self._program = (
+                [],
+                Program(
+                    update.bind(scalars[id(numbers)], g, w, own, at=[*itertools.islice(places, 3 + len(own))])
+                    for update, numbers, g, w, own in updates
+                ),
             )
             self._key = key
-        for scalars, (_, numbers, *_) in zip(self._scalars, updates, strict=True):
-            scalars[:] = numbers
-        run_table(self._program, [gradient for _, _, gradient, _, _ in updates])
+        run_table(self._program, arrays)

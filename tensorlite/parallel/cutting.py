@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.primitive import traits
 from tensorlite.autograd.tensor import Constant, Spec
 from tensorlite.errors import CaptureError
 from tensorlite.graph.capture import record, spec_of
@@ -18,6 +19,7 @@ from tensorlite.graph.separable import BY_SIZE, NORMS, SUMMARIES, Kind, Mixed, R
 from tensorlite.parallel.eager import Eager
 
 SIZES = 6, 10  # of the batches that are traced, where no others are at hand
+FEW_WEIGHTS = 1 << 22  # in all rows together
 UNCAPTURED = Mixed("the step runs eagerly")
 
 
@@ -28,6 +30,20 @@ def why_whole(eager: Eager, inputs: np.ndarray, targets: np.ndarray, part: int, 
         if not isinstance(kind, Whole):
             return kind.reason if isinstance(kind, Mixed) else BY_SIZE.reason
     return None
+
+
+def worthwhile(eager: Eager, inputs: np.ndarray, targets: np.ndarray, count: int, size: int) -> int:
+    """How many of so many shards repay their rows of gradients, which each must write and the update read.
+
+    Few weights cost nothing. With more, a shard must compute at least as many values as it has weights.
+    """
+    weights = eager.parameters.vector.size
+    if count * weights <= FEW_WEIGHTS:
+        return count
+    if why_whole(eager, inputs, targets, max(2, size // count), max(3, size)):
+        return 1
+    computed = eager.tape(True, spec_for(inputs, size), spec_for(targets, size)).computed
+    return min(count, max(1, sum(y.size for y in computed if not traits(y.op).view) // weights))
 
 
 def is_mean(eager: Eager, inputs: np.ndarray, targets: np.ndarray) -> bool:

@@ -77,7 +77,7 @@ class Eager:
 
     def tape(
         self, training: bool, *examples: np.ndarray | Spec, function: Callable[..., Any] | None = None,
-        lasting: bool = False,
+        lasting: bool = False, may_draw: bool = True,
     ) -> Tape:  # fmt: skip
         """Trace the outputs and, given targets, the loss; or another function. If `lasting`, it counts as a step."""
 
@@ -91,7 +91,7 @@ class Eager:
 
         if self.unsteady:
             raise CaptureError("a model that gives another graph each time that it is traced cannot be captured")
-        return without_draws(run, self.surroundings)
+        return without_draws(run, self.surroundings) if may_draw else run()
 
     def whole_loss(
         self, outputs: np.ndarray, targets: np.ndarray, key: int, **vectors: np.ndarray
@@ -186,7 +186,7 @@ def _outputs_and_loss(
 
 
 def _tensors_of(model: Module) -> list[tuple[Any, ...]]:
-    return [(id(x), x.shape, x.requires_grad) for x in (*model.parameters(), *model.buffers())]
+    return [(id(x), x._shape, x.requires_grad) for _, x in model._tensors()]
 
 
 def _checked(loss: Any) -> Tensor:

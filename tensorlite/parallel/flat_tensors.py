@@ -38,9 +38,9 @@ class Flat:
 
     def hold(self) -> None:
         """Leave each tensor a view of its part of `vector`, with the values that it has."""
-        self.refresh()
         for tensor, part in self._parts:
-            tensor.array = part
+            if tensor.array is not part:
+                part[...], tensor.array = tensor.array, part
             storage.note_write(tensor)
 
     def view(self, vector: np.ndarray, tensor: Tensor) -> np.ndarray:

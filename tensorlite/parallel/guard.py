@@ -45,10 +45,16 @@ class Guard:
         if (start := self.eager.step_start) is not None:
             self.settled, self.eager.step_start = not (self._moved or self.eager.surroundings.changed(start)), None
 
-    def changed(self) -> bool:
-        """Between steps: whether the next would compute something else than when the step was last traced."""
+    def changed(self, touched: bool = True) -> bool:
+        """Between steps: whether the next would compute something else than when the step was last traced.
+
+        Unless its surroundings were `touched`, a step with the same graph is not asked again whether it draws.
+        """
         with self.eager.surroundings.kept() as before:
-            changed = self._compare()
+            same = not touched and self.captured and self._trace(True, may_draw=False) == (self._graph, self._values)
+            if not same:
+                self.eager.surroundings.restore(before)
+            changed = not same and self._compare()
             self.settled = self.settled and not self.eager.surroundings.changed(before)
         return changed
 
@@ -60,9 +66,9 @@ class Guard:
         self._on_change(new_graph)
         return True
 
-    def _trace(self, lasting: bool) -> tuple[Hashable, list[Hashable]]:
+    def _trace(self, lasting: bool, may_draw: bool = True) -> tuple[Hashable, list[Hashable]]:
         try:
-            signature = Signature(self.eager.tape(True, *self._examples, lasting=lasting))
+            signature = Signature(self.eager.tape(True, *self._examples, lasting=lasting, may_draw=may_draw))
             held = self.eager.homes
             return signature.graph, [id(x) if id(x) in held else x.array.tobytes() for x in signature.leaves]
         except CaptureError:

@@ -35,6 +35,7 @@ from tensorlite.parallel.guard import Guard
 from tensorlite.recompute.budgets import BudgetError, parse_size
 
 EVALUATION_ROWS = 64  # at a time: more would leave the cache, fewer would lay out the filters more often
+LARGE_ARENA = 128 << 20
 LOSS, ACCURACY = 0, 1  # the first columns of a report
 _NOTHING, _ZERO = np.zeros(2, np.int64), np.zeros((), np.float32)
 Found = TypeVar("Found")
@@ -167,8 +168,9 @@ class Network:
             self._ready("cotangent", inputs)
         else:
             self._ready("loss", inputs, targets, factored)
-        if self._budget:  # evaluation shares the arenas, so it must not take more rows than training
+        if self._budget or self._arenas[0].size > LARGE_ARENA:  # evaluation must then not take more rows than training
             self._evaluation_rows = min(EVALUATION_ROWS, len(inputs))
+        if self._budget:
             self._ready("evaluate", inputs[: self._evaluation_rows])
 
     def bind_gradient(

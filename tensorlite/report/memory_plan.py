@@ -37,7 +37,12 @@ def shard_count(model: Module, config: Config, image_shape: Sequence[int]) -> in
     if config.independent_shards or count == 1:
         return count
     examples = np.zeros((1, *image_shape), np.float32), np.zeros(1, np.int64)
-    return 1 if cutting.why_whole(Network(model, frozen=config.frozen).eager, *examples, size // count, size) else count
+    eager = Network(model, frozen=config.frozen).eager
+    return (
+        1
+        if cutting.why_whole(eager, *examples, size // count, size)
+        else cutting.worthwhile(eager, *examples, count, size)
+    )
 
 
 def try_policy(

@@ -16,7 +16,8 @@ Sequel = Callable[[int, int], list[Call]]
 
 
 class Matrix:
-    """`rows` (count, width) and the vector `out` (width,) that they are reduced to, both C-contiguous.
+    """`rows` (count, width) and the vector `out` (width,) that they are reduced to, both C-contiguous. A lone row that
+    is only summed may be `out` itself.
 
     A pass is bound to these arrays when it is first used, so they must be refilled in place. It is cut into
     `jobs_each` jobs a worker: more let a slow core take less, and fewer are quicker to bind.
@@ -122,6 +123,10 @@ class Matrix:
                 call = self._bind(kernel, columns, self.weights, self.out, *more)
                 yield [call, *(then(*columns) if then else ())]
 
+        if np.may_share_memory(self.rows, self.out):  # the only row is its own sum
+            size = CHUNK * -(-self.width // (CHUNK * 64))
+            yield from (then(start, min(start + size, self.width)) for start in range(0, self.width, size) if then)
+            return
         done = 0
         for origin, factors in factored:
             yield from pieces(kernels.weighted_sum, done, origin, CHUNK)

@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from tensorlite.atomic import write_atomically
 from tensorlite.errors import StateError, TensorliteError, UsageError
 from tensorlite.store.database import FILE_NAME
-from tensorlite.store.state import LAST, PREFIX, State, load_state, save_state
+from tensorlite.store.state import LAST, PREFIX, load_state
 
 
 def free_name(folder: Path, stem: str) -> Path:
@@ -27,14 +28,14 @@ def keep_copy(path: Path, stem: str) -> Path:
     return copy
 
 
-def rescue(state: State, out: Path) -> Path | None:
+def rescue(write: Callable[[Path], None], out: Path) -> Path | None:
     """Save a state that the folder `out` cannot take in a new one beside it, or else among the temporary files."""
     out = out if out.name not in ("", "..") else out / "run"
     for parent in (out.parent, Path(tempfile.gettempdir())):
         with contextlib.suppress(OSError, TensorliteError):
             folder = parent / Path(tempfile.mkdtemp(prefix=f"{out.name}-rescued-", dir=parent)).name
             try:
-                save_state(folder / LAST, state)
+                write(folder / LAST)
             except TensorliteError:
                 folder.rmdir()
                 raise

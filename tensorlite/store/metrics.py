@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import copy
 import dataclasses
 import json
 import os
@@ -31,7 +30,7 @@ from tensorlite.store.database import (
 )
 from tensorlite.store.results import widen_results
 from tensorlite.store.scores import data_name, file_under_data
-from tensorlite.store.state import BEST, LAST, State, load_state, save_state, to_json, token_in
+from tensorlite.store.state import BEST, LAST, Packed, State, load_state, save_state, to_json, token_in
 from tensorlite.version import __version__
 
 Record = Mapping[str, Any]
@@ -144,17 +143,23 @@ class Metrics:
 
     def log_layers(self, step: int, weights: Mapping[str, np.ndarray], gradients: Mapping[str, np.ndarray]) -> None:
         """Log the mean, standard deviation and norm of each parameter that has a gradient, and of that gradient."""
-        copies = {name: (np.array(weights[name]), np.array(gradient)) for name, gradient in gradients.items()}
-        rows = (
-            {"step": step, "name": name, **_statistics("weight", weight), **_statistics("grad", gradient)}
-            for name, (weight, gradient) in copies.items()
-        )
-        self.log("layer_stats", rows)
+        both = {
+            name: _statistics("weight", weights[name]) | _statistics("grad", own) for name, own in gradients.items()
+        }
+        self.log("layer_stats", [{"step": step, "name": name, **figures} for name, figures in both.items()])
 
-    def save(self, state: State, name: str = LAST) -> Path:
-        """Write a copy of `state`, as it is now, into the run's folder, after every row logged so far is committed."""
-        snapshot, path = self.signed(copy.deepcopy(state)), self.folder / name
-        self._commit(then=lambda: self._save(path, snapshot))
+    def pack(self, state: State) -> Packed:
+        """A copy of `state` as it is now."""
+        try:
+            return Packed(self.signed(state), self.folder / LAST)
+        except TensorliteError as error:
+            self._failure = error
+            raise
+
+    def save(self, state: State | Packed, name: str = LAST) -> Path:
+        """Write `state`, as it is now, into the run's folder, after every row logged so far is committed."""
+        packed, path = state if isinstance(state, Packed) else self.pack(state), self.folder / name
+        self._commit(then=lambda: self._save(path, packed))
         return path
 
     def signed(self, state: State) -> State:
@@ -284,11 +289,11 @@ class Metrics:
                 f"{self.out / FILE_NAME} was moved, deleted or replaced while run {self.run_id} was using it"
             )
 
-    def _save(self, path: Path, state: State) -> None:
+    def _save(self, path: Path, state: Packed) -> None:
         self._check_database()
         if token_in(path) not in ("", self._token):
             raise RunError(f"{path} was replaced by the state of another run, which is left as it is")
-        save_state(path, state)
+        state.write(path)
 
     def _insert(self, table: str, rows: Sequence[Record]) -> None:
         """One prepared statement, since this thread takes the GIL from the workers while it runs Python."""
@@ -346,10 +351,13 @@ def _plain(value: Any) -> Any:
 
 
 def _statistics(prefix: str, array: np.ndarray) -> dict[str, float]:
-    values = array.astype(np.float64)
+    """In float64, a piece at a time."""
+    pieces = np.array_split(array.ravel("K"), 1 + array.size // 2**15)
     with np.errstate(all="ignore"):
-        norm = np.sqrt(np.square(values).sum())
-        return {f"{prefix}_mean": values.mean(), f"{prefix}_std": values.std(), f"{prefix}_norm": norm}
+        mean = array.mean(dtype=np.float64)
+        variance = sum(np.square(piece.astype(np.float64) - mean).sum() for piece in pieces) / np.float64(array.size)
+        norm = np.sqrt((variance + mean * mean) * array.size)
+    return {f"{prefix}_mean": mean, f"{prefix}_std": np.sqrt(variance), f"{prefix}_norm": norm}
 
 
 def _now() -> str:

@@ -1,7 +1,12 @@
 """State files: one safetensors file that holds everything a run needs to go on."""
 
+import functools
 import hashlib
+import itertools
 import json
+import tempfile
+import threading
+import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,12 +15,13 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from tensorlite.atomic import write_atomically
+from tensorlite.atomic import write_atomically, writing
 from tensorlite.errors import DivergedError, StateError
 from tensorlite.store.migrations import current_facts
 
 FORMAT_VERSION = 1
 LAST, BEST = "last.safetensors", "best.safetensors"
+MOST_HELD = 16 << 20  # bytes of a packed state that stay in memory
 PREFIX = "tensorlite."  # of every metadata key; each value is JSON
 FACTS: dict[str, Any] = {
     "model": str,
@@ -66,16 +72,52 @@ class State:
     own: dict[str, Any] = field(default_factory=dict)  # what callbacks and an own optimizer remember
 
 
+class Packed:
+    """A state as it was at one moment, in its file's bytes. Those of a large one wait in a nameless file beside `path`.
+
+    It is written a tensor at a time, since safetensors' own writer holds two copies of them all.
+    """
+
+    def __init__(self, state: State, path: Path) -> None:
+        tensors = dict(sorted((state.weights | state.extras).items(), key=lambda item: -item[1].itemsize))
+        self.step, self._broken, self._lock = state.position.get("step", 0), not_finite(tensors), threading.Lock()
+        facts = {name: getattr(state, name) for name in FACTS if getattr(state, name)} | {"version": FORMAT_VERSION}
+        metadata = {PREFIX + name: to_json(value) for name, value in facts.items()}
+        header: dict[str, Any] = {
+            "__metadata__": metadata | {PREFIX + "checksum": to_json(_checksum(tensors, metadata))}
+        }
+        ends = itertools.pairwise([0, *itertools.accumulate(array.nbytes for array in tensors.values())])
+        for (name, array), span in zip(tensors.items(), ends, strict=True):
+            kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+            header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": span}
+        text = json.dumps(header).encode()
+        text += b" " * (-len(text) % 8)
+        self._file = tempfile.SpooledTemporaryFile(dir=path.parent)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        with writing(path):
+            if sum(array.nbytes for array in tensors.values()) > MOST_HELD:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self._file.rollover()
+            self._file.write(len(text).to_bytes(8, "little") + text)
+            for array in tensors.values():
+                self._file.write(np.ascontiguousarray(array).data)
+
+    def write(self, path: Path) -> None:
+        """Atomically. A value that is not finite is refused, and the old file stays."""
+        if self._broken:
+            raise DivergedError(f"{self._broken} is not finite, so {path} was not written; try a lower learning rate")
+        with self._lock:
+            self._file.seek(0)
+            write_atomically(path, iter(functools.partial(self._file.read, 1 << 20), b""))
+
+    def weights(self) -> dict[str, np.ndarray]:
+        with self._lock:
+            self._file.seek(0)
+            return {name: array for name, array in safetensors.numpy.load(self._file.read()).items() if "/" not in name}
+
+
 def save_state(path: Path | str, state: State) -> None:
-    """Write `state` atomically. A value that is not finite is refused, and the old file stays."""
-    # safetensors writes an array's memory as it lies, whatever its strides.
-    tensors = {name: np.asarray(array, order="C") for name, array in (state.weights | state.extras).items()}
-    if broken := not_finite(tensors):
-        raise DivergedError(f"{broken} is not finite, so {path} was not written; try a lower learning rate")
-    facts = {name: getattr(state, name) for name in FACTS if getattr(state, name)} | {"version": FORMAT_VERSION}
-    metadata = {PREFIX + name: to_json(value) for name, value in facts.items()}
-    metadata[PREFIX + "checksum"] = to_json(_checksum(tensors, metadata))
-    write_atomically(Path(path), safetensors.numpy.save(tensors, metadata))
+    Packed(state, Path(path)).write(Path(path))
 
 
 def load_state(path: Path | str) -> State:
@@ -108,13 +150,14 @@ def to_json(value: Any) -> str:
 
 def not_finite(tensors: dict[str, np.ndarray]) -> str | None:
     """The name of the first tensor that holds a NaN or an infinity, other than the -inf of a mask among weights."""
-    sound = {name: np.isfinite(array) if "/" in name else array < np.inf for name, array in tensors.items()}
-    return next((name for name, each in sound.items() if not each.all()), None)
+    return next(
+        (name for name, x in tensors.items() if not (np.isfinite(x) if "/" in name else x < np.inf).all()), None
+    )
 
 
 def weights_checksum(weights: dict[str, np.ndarray]) -> str:
     """Twelve hexadecimal digits that follow from the weights' names, shapes, types and bits, and nothing else."""
-    return _checksum({name: np.asarray(array, order="C") for name, array in weights.items()}, {})[:12]
+    return _checksum(weights, {})[:12]
 
 
 def _checksum(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> str:
@@ -122,7 +165,7 @@ def _checksum(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> str:
     layout = {name: [array.dtype.name, array.shape] for name, array in tensors.items()}
     digest = hashlib.sha256(to_json([metadata, layout]).encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].data)
+        digest.update(np.ascontiguousarray(tensors[name]).data)
     return digest.hexdigest()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tensorlite.autograd.tensor import values_of
 from tensorlite.compiler.functions import Generated
 from tensorlite.errors import StateError
 from tensorlite.nn import Module
@@ -32,7 +33,7 @@ class KeptWeights:
 
     def named(self) -> dict[str, np.ndarray]:
         """All of the model's weights, the frozen ones too, as views."""
-        weights = {name: np.asarray(value) for name, value in self.model.state_dict().items()}
+        weights = {name: values_of(value) for name, value in self.model.state_dict(keep_vars=True).items()}
         return weights | self._views(self.parameters, self.buffers)
 
     def checksum(self) -> str:

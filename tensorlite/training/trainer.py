@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from tensorlite.random import generator, manual_seed
 from tensorlite.settings import flag
 from tensorlite.store.keeping import keep_copy, rescue
 from tensorlite.store.metrics import Metrics, left_unfinished
-from tensorlite.store.state import BEST, LAST, State
+from tensorlite.store.state import BEST, LAST, State, save_state
 from tensorlite.training.config import INHERITED, Config
 from tensorlite.training.determinism import changed_installation, installation, outside_the_promise
 from tensorlite.training.federated.rounds import Federated
@@ -228,14 +228,12 @@ class Trainer:
     def _salvage(self, error: TensorliteError, metrics: Metrics, saver: Saver) -> RunError:
         """Leave a state to go on from, and return an error that names it."""
         diverged, in_place = isinstance(error, DivergedError), not metrics.broken
-        state = saver.sound.state if diverged else saver.state(self.run)
         if diverged:
-            load_weights(self.model, state)  # a caller from Python tries again with this very model
-            in_place = saver.fall_back()
-        path, step = (
-            metrics.folder / LAST if in_place else rescue(metrics.signed(state), self.out),
-            state.position["step"],
-        )
+            self.model.load_state_dict(saver.sound.state.weights())  # a caller from Python tries again with this model
+            in_place, step, write = saver.fall_back(), saver.sound.step, saver.sound.state.write
+        else:
+            step, write = self.run.position.step, partial(save_state, state=metrics.signed(saver.state(self.run)))
+        path = metrics.folder / LAST if in_place else rescue(write, self.out)
         if path is None:
             message = str(error)
         elif diverged:

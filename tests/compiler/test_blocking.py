@@ -1,10 +1,10 @@
-"""A large batch goes through neighbouring loops a few samples at a time, and sums its filters' gradients by groups."""
+"""Neighbouring loops go by turns, and what passes between them lies on the stack."""
 
 import numpy as np
 import pytest
 
 import tensorlite as tl
-from tensorlite.compiler import executable, plan
+from tensorlite.compiler import executable
 from tensorlite.compiler.passes import blocking
 from tensorlite.compiler.passes.fusion import Row
 from tensorlite.cpu.runtime.arena import Allocation
@@ -17,14 +17,13 @@ from tests.compiler.test_random_graphs import COUNT, inputs_for
 
 @pytest.fixture
 def by_turns(monkeypatch):
-    """Makes plans take so many turns however small their loops are, and lists the blocks of several rows."""
+    """Makes plans take turns however small their loops are, and lists the rows that have joined a block."""
     found, bind = [], executable._bind_block
 
-    def begin(turns):
-        monkeypatch.setattr(plan, "turns_for", lambda batch: turns)
-        monkeypatch.setattr(executable, "_bind_block", lambda block, n: found.extend(block.rows[1:]) or bind(block, n))
-        monkeypatch.setattr(blocking, "LEAST_BYTES", 0)
-        monkeypatch.setattr(blocking, "LEAST_ROWS", 1)
+    def begin():
+        monkeypatch.setattr(executable, "_bind_block", lambda block: found.extend(block.rows[1:]) or bind(block))
+        for name, least in {"LEAST_BYTES": 0, "LEAST_ROWS": 1, "LEAST_TURNS": 2}.items():
+            monkeypatch.setattr(blocking, name, least)
         return found
 
     return begin
@@ -38,7 +37,7 @@ def same_bits(found, wanted):
 def test_turns_change_no_bit_of_a_random_graph(by_turns, seed):
     graph = RandomGraph(seed)
     whole = outcome(tl.compile(graph), inputs_for(graph))
-    by_turns(2)
+    by_turns()
     assert same_bits(outcome(tl.compile(graph), inputs_for(graph)), whole)
 
 
@@ -63,7 +62,7 @@ def crossing(x, w, depthwise):
 def test_a_large_batch_matches_eager_mode_and_turns_change_no_bit(plans, by_turns, function, recompute):
     generator = np.random.default_rng(0)
     arrays = [generator.standard_normal(x, np.float32) for x in ((56, 3, 8, 8), (6, 3, 3, 3), (6, 1, 2, 2))]
-    whole, joined = agree(plans, function, *arrays), by_turns(4)
+    whole, joined = agree(plans, function, *arrays), by_turns()
     assert same_bits(outcome(tl.compile(function, recompute=recompute), arrays), whole)
     assert joined
 
@@ -74,6 +73,6 @@ def test_loops_whose_buffers_share_a_part_of_the_arena_do_not_take_turns():
         Row(Loop((1 << 18,), (Store(load(target, FLOAT, [1]), -load(source, FLOAT, [1])),)), 0, ())
         for source, target in ((first, middle), (middle, last))
     ]
-    assert [len(block.rows) for block in blocking.blocks(rows, 4)] == [2]
+    assert [len(block.rows) for block in blocking.blocks(rows, placed=True)] == [2]
     first.offset, last.offset = 2 << 20, (2 << 20) + 64  # a turn would overwrite what the next has yet to read
-    assert [len(block.rows) for block in blocking.blocks(rows, 4)] == [1, 1]
+    assert [len(block.rows) for block in blocking.blocks(rows, placed=True)] == [1, 1]

@@ -1,7 +1,5 @@
 """The usual layers, through plans, against the eager ops in float64."""
 
-import math
-
 import numpy as np
 import pytest
 
@@ -233,13 +231,22 @@ def test_the_gradient_of_relu_at_nan_is_the_eager_one(plans):
         assert agree(plans, function, x)[1][0] != 0
 
 
-def test_a_recurrent_networks_backward_is_linear_in_its_length(plans):
-    def points(length):
-        tl.compile(lambda x: gru(x)[0])(np.ones((length, 2, 3), np.float32)).sum().backward()
-        return sum(math.prod(row.instruction.shape) for row in plans[-1].rows if row.phase)
+@pytest.mark.parametrize("samples", [3, 32])  # the second goes in groups
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_recurrent_network_is_one_loop_however_long(plans, kind, samples):
+    layer, rows = kind(3, 20, 2, bidirectional=True, batch_first=samples > 3), []
+    names = [name for name, _ in layer.named_parameters()]
 
-    gru = nn.GRU(3, 4)
-    assert points(24) < 2.1 * points(12)
+    def run(x, *weights):
+        vars(layer).update(zip(names, weights, strict=True))
+        outputs, last = layer(x)
+        return outputs.sum(0) + (last[1] if kind is nn.LSTM else last).sum()
+
+    weights = [x.numpy() for x in layer.parameters()]
+    for length in 5, 29:
+        agree(plans, run, (samples, length, 3) if layer.batch_first else (length, samples, 3), *weights)
+        rows.append(len(plans[-1].rows))
+    assert rows[1] < rows[0] + 12
 
 
 @pytest.mark.parametrize("name", zoo.MODELS | zoo.UNSEEN | zoo.PASTED)

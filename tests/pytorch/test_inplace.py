@@ -122,7 +122,7 @@ def test_a_view_that_is_kept_across_many_updates_keeps_no_past():
         optimizer.zero_grad()
         column.sum().backward()
         optimizer.step()
-    assert column.tolist() == pytest.approx([0.5, 0.5]) and not hasattr(column, "earlier")
+    assert column.tolist() == pytest.approx([0.5, 0.5]) and column.earlier is None
 
 
 def test_an_array_that_was_passed_for_a_tensor_is_never_changed():

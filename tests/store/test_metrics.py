@@ -89,7 +89,7 @@ def test_a_confusion_matrix_logged_again_replaces_the_first(tmp_path):
 def test_rows_are_committed_before_their_state_appears(tmp_path, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        metrics_module, "save_state", lambda *_: seen.extend(ask(tmp_path, "select max(step) from steps"))
+        metrics_module.Packed, "write", lambda *_: seen.extend(ask(tmp_path, "select max(step) from steps"))
     )
     with started(tmp_path) as metrics:
         advance(metrics, 1, 5, save=LAST)

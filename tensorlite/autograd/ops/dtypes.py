@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorlite.autograd.engine import ViewRules
+from tensorlite.autograd.lazy import is_pending
 from tensorlite.autograd.modes import mode
 from tensorlite.autograd.onnx import UNCHANGED
 from tensorlite.autograd.primitive import Elementwise, method, set_method
-from tensorlite.autograd.storage import View, current, lineage, storage_of
-from tensorlite.autograd.tensor import DTYPES, Operand, Tensor, as_tensor, defaults, values_of, wrap
+from tensorlite.autograd.storage import View, current, hold, lineage, storage_of
+from tensorlite.autograd.tensor import DTYPES, Operand, Tensor, as_tensor, defaults, values_of
 from tensorlite.errors import UsageError
 
 __all__ = [
@@ -89,7 +90,8 @@ def detach(input: Operand) -> Tensor:
         return detach_op(input)
     twin = None
     for x in reversed(lineage(current(as_tensor(input)))):
-        parent, twin = twin, wrap(x.array)
+        parent, twin = twin, object.__new__(Tensor)
+        hold(twin, x._values if is_pending(x) else x.array)
         twin.op, twin.storage, twin.writes = detach_op, storage_of(x), x.writes
         if parent is not None:
             twin.base = View(parent, x.base.op, x.base.settings)

@@ -13,7 +13,7 @@ from tensorlite.autograd.onnx import Onnx
 from tensorlite.autograd.ops.dtypes import clone
 from tensorlite.autograd.primitive import Primitive, method, numpy_function, set_method
 from tensorlite.autograd.spellings import spelled
-from tensorlite.autograd.tensor import Operand, Tensor, as_tensor
+from tensorlite.autograd.tensor import Operand, Tensor, as_tensor, read
 from tensorlite.axes import Axes, Shape, integers, resolve_axes, sizes
 from tensorlite.errors import ShapeError
 
@@ -97,7 +97,7 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
     if math.prod(shape) != math.prod(x._shape) or (shape and min(shape) < 0):
         raise ShapeError(f"cannot reshape {x.shape}, which has {x.size:,} elements, to {wanted}")
     y = _reshape(x, shape=shape)
-    if y.base is None and mode.following and not y.abstract and np.may_share_memory(y.array, x.array):
+    if y.base is None and mode.following and type(y._values) is np.ndarray and np.may_share_memory(y.array, x.array):
         y.array = y.array.copy()  # as in PyTorch, though this layout would allow a view
     return y
 
@@ -109,7 +109,7 @@ def _distinct(x: Tensor, view: Tensor) -> Tensor:
 
 @method()
 def is_contiguous(x: Tensor, memory_format: Any = None) -> bool:
-    made_otherwise = x.op is None and not x.abstract and x.ndim != 4 and not x.array.flags.c_contiguous
+    made_otherwise = x.op is None and not x.abstract and x.ndim != 4 and not read(x).flags.c_contiguous
     return not made_otherwise and (x.base is None or _layout(x).flags.c_contiguous)
 
 

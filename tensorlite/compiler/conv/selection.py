@@ -8,7 +8,6 @@ import numpy as np
 from tensorlite.compiler.conv import pooled, winograd
 from tensorlite.compiler.conv.bundles import seal
 from tensorlite.compiler.conv.geometry import Geometry
-from tensorlite.compiler.passes.blocking import LEAST_BATCH
 from tensorlite.compiler.steps import Body
 from tensorlite.compiler.tracing.symbols import Tracer
 from tensorlite.loops import FLOAT, load
@@ -16,7 +15,6 @@ from tensorlite.loops import FLOAT, load
 # What Winograd's method must cost less than, for each of a convolution's multiply-adds. The sparse backward does a
 # quarter of them, but needs a load for each.
 DIRECT_COST, SPARSE_COST = 0.95, 0.5
-GROUPS = 4  # of a large batch, which workers take whole
 
 
 def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool, lean: bool) -> bool:
@@ -25,7 +23,6 @@ def write(step: Body, settings: dict[str, Any], is_pooled: bool, exact: bool, le
     g = Geometry(n, ci, height, width, co, (kernel[0], kernel[1]), **settings)
     cost, tile = winograd.cheapest(g, is_pooled, exact)
     if cost > DIRECT_COST and not is_pooled:
-        step.backward.groups = GROUPS if n >= LEAST_BATCH else 1  # for the filters' gradient
         return False
     winners = step.save(step.size + pooled.SPARE_BYTES, np.uint8) if is_pooled else None
     if winners and cost > DIRECT_COST:

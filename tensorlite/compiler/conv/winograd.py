@@ -21,7 +21,6 @@ from tensorlite.axes import Pair, Shape
 from tensorlite.compiler.conv.bundles import bundle, seal
 from tensorlite.compiler.conv.geometry import Geometry
 from tensorlite.compiler.conv.toom_cook import POINTS, Tile, transformed, transforms, turned
-from tensorlite.compiler.passes.blocking import LEAST_BATCH
 from tensorlite.compiler.steps import Body
 from tensorlite.compiler.tracing.code import Code, MemoryName, Native
 from tensorlite.cpu.runtime.kernels import Place
@@ -105,7 +104,7 @@ class Winograd:
         self.count = 1 << (math.ceil(count) - 1).bit_length()  # images in a block; few values, so few kernels
         # A large batch goes in groups of blocks, which workers take whole, so that tiles stay in one core's cache.
         private = math.prod(self.size) * (self.count * math.prod(self.grid) * (g.ci + g.co) + g.ci * g.co // g.groups)
-        is_grouped = g.n > self.count and g.n >= LEAST_BATCH and private <= MOST_PRIVATE
+        is_grouped = g.n > self.count and g.n > 2 * USUAL_SHARD and private <= MOST_PRIVATE
         self.group = max(self.count, USUAL_SHARD) if is_grouped else g.n
         self.turns, self.strides = (
             g.n // self.group,

@@ -1,6 +1,8 @@
 """Removing copies. A step that only reshapes, slices or transposes is a copy until here, and after it moves nothing."""
 
+import itertools
 import math
+import operator
 from collections import defaultdict
 from typing import Any
 
@@ -67,6 +69,12 @@ def _look_through(rows: list[Row], at: int, users: dict[Allocation, list[int]]) 
         return False
     if any(source in rows[position].writes for position in users[source] if at < position <= readers[-1]):
         return False
+    if (
+        source.home is not None
+        and rows[readers[-1]].phase != rows[at].phase
+        and any(source in rows[position].writes for position in users[source])
+    ):
+        return False  # an output is the caller's once its phase is over
     if source.home is None and source.size > 4 * target.size and readers[-1] > max(at + NEAR, users[source][-1]):
         return False
     changed = [_through(rows[position].instruction, copy) for position in readers]
@@ -101,7 +109,9 @@ def _through(reader: Instruction, copy: Loop) -> Instruction | None:
     views = {leaf: _composed(leaf, loop.shape, copy) for leaf in loop.loads() if leaf.detail.memory is target.memory}
     is_product = loop.stores[0].how == "product"
     blocks = [[one.shape[axis] for axis in one.pinned()] for one in (reader, loop)]
-    if not is_product and blocks[0] != blocks[1]:
+    if blocks[0] != blocks[1] and not (
+        is_product and loop.block in itertools.accumulate(blocks[1][::-1], operator.mul)
+    ):
         return None
     for leaf, view in views.items():
         if view is None:

@@ -4,6 +4,7 @@ The order of every sum is fixed here, from the step alone. Nothing that the sche
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -17,8 +18,8 @@ from tensorlite.cpu.runtime.kernels import Place, Sharing
 from tensorlite.loops import FLOAT, Axis, Expr, Loop, Store, View, load
 
 # The most terms that are summed by themselves, before their sum joins the others'. Short sums lose fewer digits.
-COLUMN_BLOCK, PRODUCT_BLOCK, ROW_BLOCK = 64, 320, 4096
-LEAST_STAGED = 65_536  # points of a reduction
+COLUMN_BLOCK, PRODUCT_BLOCK, ROW_BLOCK = 64, 384, 4096
+LEAST_STAGED, STAGES = 65_536, 64  # points of a reduction, and the most parts that it is cut into
 MOST_UNROLLED = 25  # terms, such as a window's, that are written out and need no loop
 
 
@@ -91,7 +92,6 @@ class Code:
         self.scratch_sizes, self.writable = scratch, ("scratch", outputs)
         self.known: dict[Any, Expr] = {}  # what was computed into scratch, and its load
         self.multiply_adds = 0
-        self.groups = 1  # of samples, each of which sums a product over the batch by itself
 
     def __call__(self, kernel: Any, *arguments: Any, sharing: Sharing | None = None) -> None:
         """Add a call of a tuned kernel."""
@@ -122,14 +122,14 @@ class Code:
         if 0 in shape or (value is target and not add):
             return
         if value.op == "dot" and self._is_matrix_product(shape, value) and not target.arguments:
-            if parts := self._by_groups(shape, target, value):
-                self.store(shape, target, self.reduce((self.groups, *shape), parts, [0], "add"), add)
+            if total := self._by_groups(shape, target, value):
+                self.store(shape, target, total, add)
             else:
                 self._product(shape, target, value, add)
             return
         value = self.summed(shape, value) if value.op == "dot" else value
         store = Store(target, _term(value), "scatter", "add") if add else Store(target, value)
-        order = loops.memory_order(shape, [leaf.detail for leaf in (value.loads if target.arguments else (target,))])
+        order = loops.order_of(shape, target)
         loop = Loop(shape, (store,)).moved([Axis(shape[axis], axis) for axis in order if shape[axis] > 1])
         last = self.instructions[-1] if self.instructions else None
         if add and isinstance(last, Loop) and _adds_alongside(last, loop):  # the taps of a window, in one pass
@@ -139,7 +139,7 @@ class Code:
 
     def kept(self, shape: Shape, value: Expr, order: Sequence[int] | None = None) -> Expr:
         """The load of the value, once it has been computed into scratch."""
-        order = loops.memory_order(shape, [leaf.detail for leaf in value.loads]) if order is None else order
+        order = loops.order_of(shape, value) if order is None else order
         if (key := (shape, value, tuple(order))) not in self.known:
             self.store(shape, target := self.fresh(shape, value.dtype, order), value)
             self.known[key] = target
@@ -152,7 +152,7 @@ class Code:
             left, right = (leaf.detail.strides for leaf in value.arguments)
             summed = (*value.detail, *((shape[axis], left[axis], right[axis]) for axis in axes))
             return Expr("dot", value.dtype, loops.reindexing(others)(value).arguments, summed)
-        order = loops.memory_order(shape, [leaf.detail for leaf in value.loads])
+        order = loops.order_of(shape, value)
         count, value = math.prod(shape[axis] for axis in axes), _term(value) if combine == "add" else value
         few = count * len(value.loads) <= 2 * MOST_UNROLLED >= 2 * count
         if count == 1 or (few and 0 not in axes and order[-1] not in axes):  # the batch's size must not decide this
@@ -171,7 +171,13 @@ class Code:
 
     def _in_stages(self, loop: Loop) -> None:
         """A large reduction along its outermost axis goes along that last, so that workers can share the rest."""
-        (target, value, how, combine), size = loop.stores[0], math.prod(loop.shape)
+        loop, size = loop.tidy(), math.prod(loop.shape)
+        if (count := next((n for n in range(STAGES, 7, -1) if loop.shape[0] % n == 0), 0)) and loop.pinned() != [0]:
+            left = loop.shape[0] // count
+            loop = loop.moved(
+                [Axis(count, 0, left), *[Axis(left, 0)] * (left > 1), *map(Axis, loop.shape[1:], itertools.count(1))]
+            )
+        target, value, how, combine = loop.stores[0]
         sizes = (
             loop.shape[0],
             *(n if stride else 1 for n, stride in zip(loop.shape[1:], target.detail.strides[1:], strict=True)),
@@ -211,10 +217,11 @@ class Code:
         return shape + sizes, left, right
 
     def _by_groups(self, shape: Shape, target: Expr, value: Expr) -> Expr | None:
-        """The groups' shares of a long product with a small result. A worker then reads only its own samples."""
+        """A long product with a small result, as a sum of shares. A worker then reads only its own samples."""
         (size, *steps), *inner = sorted(value.detail, key=lambda axis: -axis[1])
-        count, terms = self.groups, math.prod(axis[0] for axis in value.detail)
-        if count == 1 or size % count or (terms // count) ** 2 < math.prod(shape):
+        terms, results = math.prod(axis[0] for axis in value.detail), math.prod(shape)
+        count = next((n for n in (16, 8, 4) if size % n == 0 and terms >= n * max(PRODUCT_BLOCK, results // 32)), 0)
+        if not count:
             return None
         order = [0, *(1 + axis for axis in loops.memory_order(shape, [target.detail]))]
         factors = (
@@ -224,17 +231,15 @@ class Code:
         summed = (*[(size // count, *steps)] * (size > count), *inner)
         parts = self.fresh((count, *shape), FLOAT, order)
         self._product((count, *shape), parts, Expr("dot", FLOAT, tuple(factors), summed), False)
-        return parts
+        return self.reduce((count, *shape), parts, [0], "add")
 
     def _product(self, shape: Shape, target: Expr, value: Expr, add: bool) -> None:
         whole, left, right = self._opened(shape, value)
         target = loops.reindexing([Axis(size, a if a < len(shape) else None) for a, size in enumerate(whole)])(target)
         order = loops.memory_order(whole, [left.detail, right.detail])
         order = [*range(len(shape)), *(axis for axis in order if axis >= len(shape))]
-        across = not any(x.detail.strides[order[-1]] == 1 for x in (left, right))  # each term on a line of its own
-        most = COLUMN_BLOCK if across else PRODUCT_BLOCK
         loop = Loop(whole, (Store(target, _term(left * right), "product", "add" if add else None),))
-        self.instructions.append(_blocked(loop.moved(loops.joining(whole, loop.views(), order)), None, most))
+        self.instructions.append(_blocked(loop.moved(loops.joining(whole, loop.views(), order)), None, PRODUCT_BLOCK))
 
 
 def _term(value: Expr) -> Expr:
@@ -257,6 +262,8 @@ def _blocked(loop: Loop, order: Sequence[int] | None, most: int) -> Loop:
     loop = loop if order is None else loop.moved([Axis(loop.shape[axis], axis) for axis in order])
     shape, views, is_product = loop.shape, loop.views(), order is None
     axis = max(axis for axis, stride in enumerate(views[0].strides) if not stride)
+    if is_product and shape[-1] > most:  # about equal blocks, of whole registers but for the last
+        return loop._replace(block=-(-shape[-1] // (16 * -(-shape[-1] // most))) * 16)
     axes, block = [Axis(size, old) for old, size in enumerate(shape)], 1
     while True:
         size = shape[axis]

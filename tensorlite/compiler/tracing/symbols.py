@@ -34,6 +34,7 @@ class Tracer:
         self.orders: dict[Shape | int, Shape] = {}  # how new arrays of a shape, or else of a rank, had best lie
         self.read: set[Any] = set()  # memories that expressions may still load, and that must stay as they are
         self.require: Callable[[Symbol], None] = lambda wrong: None  # has NumPy raise its own error where `wrong`
+        self.recur: Callable[..., None]  # `recurrence.recur`, which is built on symbols
         self._constants: dict[Any, ConstantArray] = {}
 
     def array(self, memory: Any, shape: Shape, dtype: np.dtype, order: Sequence[int], offset: int = 0) -> Symbol:
@@ -91,6 +92,10 @@ class Symbol(NDArrayOperatorsMixin):
         starts = [0, *itertools.accumulate(map(len, self.axes))]
         return [position for axis in axes for position in range(starts[axis], starts[axis + 1])]
 
+    def steps(self) -> Shape:
+        """The stride of each axis, once it is stored and joined."""
+        return tuple(sum(self.expr.detail.strides[at] for at in self.positions(axis)) for axis in range(self.ndim))
+
     def own_axes(self) -> list[list[Axis]]:
         return [[Axis(self.factors[at], at) for at in self.positions(axis)] for axis in range(self.ndim)]
 
@@ -128,7 +133,7 @@ class Symbol(NDArrayOperatorsMixin):
         """The axes from the outermost to the innermost, as it lies in memory or, once stored, will."""
         if self.expr.op == "dot":
             return tuple(self.tracer.orders.get(self.shape, range(self.ndim)))
-        places = loops.memory_order(self.factors, [leaf.detail for leaf in self.expr.loads])
+        places = loops.order_of(self.factors, self.expr)
         return tuple(
             sorted(range(self.ndim), key=lambda axis: max(map(places.index, self.positions(axis)), default=-1))
         )

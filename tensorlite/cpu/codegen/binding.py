@@ -1,4 +1,4 @@
-"""From a loop to a call. Loops that differ only in their memories, constants and batch size share one kernel."""
+"""From a loop to a call. Loops that differ only in their memories, constants, sizes and strides share one kernel."""
 
 import functools
 import hashlib
@@ -12,39 +12,22 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
 from tensorlite.cpu.codegen import gemm, nests
-from tensorlite.cpu.codegen.llvm_ir import IrWriter
+from tensorlite.cpu.codegen.llvm_ir import Arguments, IrWriter
 from tensorlite.cpu.runtime import kernel_cache
 from tensorlite.cpu.runtime.kernels import CODEGEN, LANES, REGISTERS, Call, Place, Sharing, address_of
 from tensorlite.loops import Expr, Loop, View
 
 MOST_NUMBERS = 32
+MOST_VIEWS = 16  # that each have a pointer and strides as arguments; more are better found from a few, by constants
 Home = Place | np.ndarray
+Bound = tuple[Loop | gemm.Product, list[tuple[Home, int]], Sharing | None]  # a kernel's form, its pointers, its cuts
 _addresses: dict[Any, int] = {}
 
 
 def bind(loop: Loop, home_of: Callable[[Any], Home] = lambda memory: memory) -> Call:
     """The call that runs a loop. `home_of` says where each of its memories starts."""
-    is_product = loop.stores[0].how == "product"
-    loop = loop if is_product else nests.arranged(loop)
-    names = _Naming(2 if is_product else 1, 0 if loop.block else MOST_NUMBERS)
-    general = loop.rewritten(names.rename)
-    homes = [(home_of(memory), offset) for memory, (_, offset) in names.memories.items()]
-    form: tuple
-    if is_product:
-        tiles = gemm.tiling(loop)
-        rows = tiles.row_count(loop)
-        homes.append((gemm.row_table(loop, tiles), 0))
-        shape = (*[2] * min(1, tiles.rows), *loop.shape[1 : tiles.rows], *[2] * (tiles.column - tiles.rows))
-        form, sizes = (
-            (general._replace(shape=shape + loop.shape[tiles.column :]), tiles, rows % tiles.height),
-            [loop.shape[0], rows],
-        )
-        sharing = _product_sharing(general, tiles, len(homes))
-    else:
-        form, sizes = (general._replace(shape=nests.fixed_shape(loop)),), [loop.shape[0]]
-        cycles = math.prod(loop.shape) * nests.operations(loop) // 16
-        sharing = _sharing(general, 0, nests.unit(loop), cycles, len(homes))
-    numbers = [*sizes, *(int.from_bytes(c.detail, "little", signed=True) for c in names.numbers)]
+    numbers = Arguments()
+    form, homes, sharing = (_product if loop.stores[0].how == "product" else _nest)(loop, home_of, numbers)
     if form not in _addresses:
         with global_compiler_lock:
             _addresses[form] = _addresses.get(form) or _load(form, len(homes), len(numbers))
@@ -53,28 +36,46 @@ def bind(loop: Loop, home_of: Callable[[Any], Home] = lambda memory: memory) -> 
     return Call([_addresses[form], len(words), *words], arguments, homes, sharing)
 
 
-def _sharing(loop: Loop, axis: int, unit: int, cycles: int, counted: int) -> Sharing | None:
-    """Along an axis, `unit` points at a time. A pointer can move on only if all of its views do so alike."""
-    steps = {counted: unit}
-    for leaf in (*loop.loads(), *(store.target for store in loop.stores)):
-        step = leaf.detail.strides[axis] * leaf.dtype.itemsize * unit
-        if leaf.detail.memory is not None and steps.setdefault(leaf.detail.memory, step) != step:
-            return None
-    return Sharing(loop.shape[axis] // unit, cycles, counted, steps) if unit else None
+def _nest(loop: Loop, home_of: Callable[[Any], Home], numbers: Arguments) -> Bound:
+    loop = nests.arranged(loop)
+    shape, views = nests.general_shape(loop, numbers), {view for view in loop.views() if view.memory is not None}
+    by_view = not loop.block and len(views) <= min(MOST_VIEWS, 4 * len({view.memory for view in views}))
+    names = _Naming(numbers, 0 if loop.block else MOST_NUMBERS, by_view)
+    general, unit = loop.rewritten(names.rename, shape), nests.unit(loop)
+    homes = [(home_of(memory), offset) for memory, offset in names.starts]
+    steps = {number: step * unit for number, own in enumerate(names.steps) for step in own} | {len(homes): unit}
+    steps |= {len(homes) + number: step * unit for number, step in names.position_steps.items()}
+    alike = unit and all(len(own) == 1 for own in names.steps)  # a pointer can move on only if its views do so alike
+    cycles = math.prod(loop.shape) * nests.operations(loop) // 16
+    return general, homes, Sharing(loop.shape[0] // unit, cycles, len(homes), steps) if alike else None
 
 
-def _product_sharing(loop: Loop, tiles: gemm.Tiling, pointers: int) -> Sharing | None:
-    """By batches or by whole tiles of rows; no sum is cut.
+def _product(loop: Loop, home_of: Callable[[Any], Home], numbers: Arguments) -> Bound:
+    product, (target, value, _, _) = gemm.product_of(loop, numbers), loop.stores[0]
+    views = [leaf.detail for leaf in (*value.arguments, target)]
+    homes = [*((home_of(view.memory), 4 * view.offset) for view in views), (gemm.row_table(loop, product), 0)]
+    return product, homes, _product_sharing(loop, product, views)
+
+
+def _product_sharing(loop: Loop, product: gemm.Product, views: list[View]) -> Sharing:
+    """By batches, rows or columns; no sum is cut. A part packs what it needs, so such a call is cut coarsely.
 
     Where the batches are Winograd's positions, the rows are the tiles that the same worker has just transformed.
     """
-    cycles, bands = math.prod(loop.shape) // 16, tiles.row_count(loop) // tiles.height
-    of_tiles = tiles.rows == 1 and bands >= 4 and loop.stores[0].value.arguments[0].detail.strides[-1] == 1
-    if tiles.rows and not of_tiles and (loop.shape[0] % 2 == 0 or loop.shape[0] > min(bands, 8)):
-        return _sharing(loop, 0, 1, cycles, pointers)
-    if tiles.column - tiles.rows == 1:
-        return _sharing(loop, tiles.rows, tiles.height, cycles, pointers + 1)
-    return Sharing(bands, cycles, pointers + 1, {pointers - 1: 16 * tiles.height, pointers + 1: tiles.height})
+    first, column, height = product.first_row, product.column, product.height
+    rows, count, cycles = math.prod(loop.shape[first:column]), loop.shape[column], math.prod(loop.shape) // 16
+
+    def along(axis: int, size: int, unit: int, counted: int, finest: int = 0) -> Sharing:
+        steps = {number: 4 * unit * view.strides[axis] for number, view in enumerate(views)}
+        steps = {3: 16 * unit} if axis == first and product.has_table else steps
+        return Sharing(size // unit, cycles, counted, steps | {counted: unit}, finest)
+
+    of_tiles = first == 1 and rows >= 4 * height and views[0].strides[-1] == 1 and rows >= count
+    if first and not of_tiles and (loop.shape[0] % 2 == 0 or loop.shape[0] > min(rows // height, 8)):
+        return along(0, loop.shape[0], 1, 4)
+    if count >= max(rows, 2 * product.step) and (count >= 8 * product.step or count % (2 * product.step) == 0):
+        return along(column, count, product.step, 6, max(1, count // 384))
+    return along(first, rows, height, 5, max(1, rows // 1024) if product.packs_right else 0)
 
 
 def pointer(home: Home, offset: int) -> Place | int:
@@ -82,44 +83,64 @@ def pointer(home: Home, offset: int) -> Place | int:
 
 
 class _Naming:
-    """Numbers a loop's memories, from its first view of each, and its constants, which become arguments."""
+    """Gives a loop a pointer for each memory or, `by_view`, for each view. Constants and strides become `numbers`."""
 
-    def __init__(self, first_number: int, most_numbers: int) -> None:
-        self.most_numbers = most_numbers
-        self.memories: dict[Any, tuple[int, int]] = {}  # its number, and the byte at which its pointer starts
-        self.numbers: list[Expr] = []
-        self.first_number, self.rename = first_number, functools.cache(self._rename)
+    def __init__(self, numbers: Arguments, most_constants: int, by_view: bool) -> None:
+        self.numbers, self.constants_left, self.by_view = numbers, most_constants, by_view
+        self.pointers: dict[Any, int] = {}
+        self.starts: list[tuple[Any, int]] = []  # of each pointer: its memory, and the byte in that
+        self.steps: list[set[int]] = []  # and the bytes by which its views move along the first axis
+        self.position_steps: dict[int, int] = {}  # the same for the numbers at which positions start
+        self.rename = functools.cache(self._rename)
 
     def _rename(self, expr: Expr) -> Expr:
         detail = expr.detail
         changeable = expr.op == "constant" and expr.dtype.kind == "f" and 0 < abs(expr.value) < np.inf
-        if changeable and expr.value != 1 and len(self.numbers) < self.most_numbers:
-            self.numbers.append(expr)
-            return Expr("number", expr.dtype, (), self.first_number + len(self.numbers) - 1)
-        if expr.op == "load" and detail.memory is not None:
-            size = expr.dtype.itemsize
-            number, start = self.memories.setdefault(detail.memory, (len(self.memories), detail.offset * size))
-            detail = View(number, detail.offset - start // size, detail.strides)
+        if changeable and expr.value != 1 and self.constants_left:
+            self.constants_left -= 1
+            return Expr(
+                "number", expr.dtype, (), self.numbers.own(int.from_bytes(detail, "little", signed=True)).position
+            )
+        if expr.op == "load" and detail.memory is None:
+            first, (*outer, last) = self.numbers.own(detail.offset), detail.strides
+            self.position_steps[first.position] = detail.strides[0]
+            detail = View(None, first, (*map(self.numbers, outer), last))
+        elif expr.op == "load":
+            (memory, offset, strides), size = detail, expr.dtype.itemsize
+            if (number := self.pointers.setdefault(detail if self.by_view else memory, len(self.starts))) == len(
+                self.starts
+            ):
+                self.starts.append((memory, offset * size))
+                self.steps.append(set())
+            self.steps[number].add(strides[0] * size)
+            detail = View(
+                number,
+                offset - self.starts[number][1] // size,
+                tuple(map(self.numbers, strides)) if self.by_view else strides,
+            )
         return Expr(expr.op, expr.dtype, tuple(map(self.rename, expr.arguments)), detail)
 
 
-def _load(form: tuple, pointers: int, numbers: int) -> int:
-    """Take the kernel's machine code from the cache, or make it, and return its entry's address."""
-    loop, lines = form[0], []
+def _described(loop: Loop) -> Any:
+    lines = []
 
     @functools.cache
     def line(expr: Expr) -> int:
         lines.append((expr.op, expr.dtype.str, expr.detail, *map(line, expr.arguments)))
         return len(lines)
 
-    stores = [(line(target), line(value), *rest) for target, value, *rest in loop.stores]
+    return loop.shape, loop.block, [(line(target), line(value), *rest) for target, value, *rest in loop.stores], lines
+
+
+def _load(form: Loop | gemm.Product, pointers: int, numbers: int) -> int:
+    """Take the kernel's machine code from the cache, or make it, and return its entry's address."""
     sources = [kernel_cache.source_digest(module) for module in (__name__, nests.__name__, gemm.__name__)]
     machine = sources, llvmlite.__version__, CODEGEN.magic_tuple(), LANES, REGISTERS
-    facts = machine, loop.shape, loop.block, lines, stores, form[1:]
+    facts = machine, _described(form) if isinstance(form, Loop) else form
     name = f"loop_{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
     if (code := kernel_cache.read(name)) is None:
         writer = IrWriter(name, pointers, numbers)
-        (gemm.write_product if form[1:] else nests.write_nest)(writer, *form)
+        nests.write_nest(writer, form) if isinstance(form, Loop) else gemm.write_product(writer, form)
         kernel_cache.write(name, code := _machine_code(writer.finish()))
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()

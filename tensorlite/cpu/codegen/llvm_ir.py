@@ -1,8 +1,9 @@
 """Writing one kernel's LLVM IR: its entry, counted loops, and expressions on one register's lanes at a time."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from llvmlite import ir
@@ -36,6 +37,45 @@ def register(dtype: np.dtype) -> ir.Type:
     return ir.VectorType(I1 if dtype.kind == "b" else element(dtype), LANES)
 
 
+class Argument(int):
+    """A size or a stride that a kernel is given as its number `position`. As an int it is one of its kind."""
+
+    position: int
+
+    def __new__(cls, example: int, position: int) -> Self:
+        (self := super().__new__(cls, example)).position = position
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Argument) and (int(self), self.position) == (int(other), other.position)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((int(self), self.position))
+
+    def __repr__(self) -> str:
+        return f"{int(self)}@{self.position}"
+
+
+class Arguments(list[int]):
+    """The numbers of one call."""
+
+    def __init__(self) -> None:
+        self._shared: dict[int, Argument] = {}
+
+    def own(self, value: int, example: int = 2) -> Argument:
+        self.append(value)
+        return Argument(example, len(self) - 1)
+
+    def __call__(self, value: int) -> int:
+        """Equal values share an argument, but 0 and 1 shape the code."""
+        if value not in self._shared and value not in (0, 1):
+            self._shared[value] = self.own(value)
+        return self._shared.get(value, value)
+
+
 class IrWriter:
     """A kernel has the entry of all kernels. Its row of words holds so many `pointers`, and then its `numbers`."""
 
@@ -53,10 +93,13 @@ class IrWriter:
 
     # Loops and places
 
+    def number(self, given: Value | int) -> Value | int:
+        return self.numbers[given.position] if isinstance(given, Argument) else given
+
     @contextmanager
-    def loop(self, stop: Value | int, step: int = 1) -> Iterator[Value | int]:
+    def loop(self, stop: Value | int, step: Value | int = 1) -> Iterator[Value | int]:
         """Count from 0; there is always a first turn."""
-        if isinstance(stop, int) and stop <= step:
+        if isinstance(stop, int) and isinstance(step, int) and stop <= step:
             yield 0
             return
         b, before, start = self.b, self.b.block, self.b.append_basic_block()
@@ -64,7 +107,7 @@ class IrWriter:
         b.position_at_end(start)
         index = b.phi(I64)
         yield index
-        following, after = b.add(index, I64(step), flags=["nsw"]), b.append_basic_block()
+        following, after = b.add(index, whole(step), flags=["nsw"]), b.append_basic_block()
         index.add_incoming(I64(0), before)
         index.add_incoming(following, b.block)
         b.cbranch(b.icmp_signed("<", following, whole(stop)), start, after)
@@ -77,7 +120,7 @@ class IrWriter:
 
     def if_short(self, end: Value | int, stop: Value | int) -> AbstractContextManager[Any]:
         """A block for a tail. Only the last part of a shared call has one."""
-        return nullcontext() if isinstance(stop, int) else self.b.if_then(self.b.icmp_signed("<", whole(end), stop))
+        return nullcontext() if isinstance(stop, int) else self.b.if_then(self.below(end, stop))
 
     def variable(self, start: Value) -> Value:
         """A place that LLVM will keep in a register."""
@@ -85,14 +128,31 @@ class IrWriter:
         self.b.store(start, place)
         return place
 
-    def offset(self, strides: Sequence[int], position: LoopIndices, start: int = 0) -> Value | int:
-        pairs = [(index, stride) for index, stride in zip(position, strides, strict=True) if stride]
-        fixed = start + sum(index * stride for index, stride in pairs if isinstance(index, int))
-        total: Value | int = 0
-        for index, stride in pairs:
-            if not isinstance(index, int):
-                total = self.plus(total, index if stride == 1 else self.b.mul(index, I64(stride), flags=["nsw"]))
-        return self.plus(total, fixed)
+    def room(self, kind: ir.Type, count: int) -> Value:
+        """An array on the stack."""
+        place = cgutils.alloca_once(self.b, kind, count)
+        place.align = 64
+        return place
+
+    def offset(self, strides: LoopIndices, position: LoopIndices, start: int = 0) -> Value | int:
+        terms = [self.times(index, self.number(stride)) for index, stride in zip(position, strides, strict=True)]
+        fixed = start + sum(term for term in terms if isinstance(term, int))
+        return self.plus(functools.reduce(self.plus, (term for term in terms if not isinstance(term, int)), 0), fixed)
+
+    def times(self, a: Value | int, b: Value | int) -> Value | int:
+        if isinstance(a, int):
+            return a * b if isinstance(b, int) else self.times(b, a)
+        return (0, a)[b] if isinstance(b, int) and b in (0, 1) else self.b.mul(a, whole(b), flags=["nsw"])
+
+    def minus(self, a: Value | int, b: Value | int) -> Value | int:
+        return self.plus(a, -b) if isinstance(b, int) else self.b.sub(whole(a), b, flags=["nsw"])
+
+    def below(self, a: Value | int, b: Value | int) -> Value:
+        return self.b.icmp_signed("<", whole(a), whole(b))
+
+    def least(self, a: Value | int, b: Value | int) -> Value | int:
+        known = isinstance(a, int) and isinstance(b, int)
+        return min(a, b) if known else self.b.select(self.below(a, b), whole(a), whole(b))
 
     def plus(self, a: Value | int, b: Value | int) -> Value | int:
         if isinstance(a, int):
@@ -138,6 +198,19 @@ class IrWriter:
         """Store lanes `first` to `first + width`."""
         values = values if width == LANES else self.shuffle(values, range(first, first + width))
         self.b.store(values, self.b.bitcast(place, values.type.as_pointer()), align=1)
+
+    def prefetch(self, place: Value) -> None:
+        """Into the second cache. The place need not be valid."""
+        signature = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+        function = cgutils.get_or_insert_function(self.module, signature, "llvm.prefetch.p0")
+        self.b.call(function, [self.b.bitcast(place, I8.as_pointer()), I32(0), I32(2), I32(1)])
+
+    def transposed(self, rows: list[Value]) -> list[Value]:
+        """A square of registers, turned by swapping every bit of a row's number with that of a lane's."""
+        for bit in (1 << power for power in range(LANES.bit_length() - 1)):
+            orders = [[i & ~bit | side | (LANES if i & bit else 0) for i in range(LANES)] for side in (0, bit)]
+            rows = [self.shuffle(rows[i & ~bit], orders[bool(i & bit)], rows[i | bit]) for i in range(LANES)]
+        return rows
 
     def intrinsic(self, name: str, *arguments: Value, result: ir.Type | None = None) -> Value:
         kinds = [*([result] if result else []), arguments[0].type]
@@ -218,18 +291,22 @@ class Lanes:
         (index,) = leaf.arguments
         if not any(part.detail.strides[-1] for part in index.loads):
             return w.after(first, w.b.extract_element(self[index], I32(0))), stride
-        offsets = (w.plus(w.b.extract_element(self[index], I32(lane)), lane * stride) for lane in range(self.width))
+        offsets = (
+            w.offset([1, stride], [w.b.extract_element(self[index], I32(lane)), lane]) for lane in range(self.width)
+        )
         return [w.after(first, offset) for offset in offsets]
 
     def _each(self, places: list[Value] | tuple[Value, int]) -> list[Value]:
         if isinstance(places, list):
             return places
-        return [self.writer.after(places[0], lane * places[1]) for lane in range(self.width)]
+        return [self.writer.after(places[0], self.writer.offset(places[1:], [lane])) for lane in range(self.width)]
 
     def load(self, leaf: Expr) -> Value:
         w, view = self.writer, leaf.detail
         if view.memory is None:
-            first = w.b.trunc(whole(w.offset(view.strides, self.position, view.offset)), element(leaf.dtype))
+            first = w.b.trunc(
+                whole(w.plus(w.offset(view.strides, self.position), w.number(view.offset))), element(leaf.dtype)
+            )
             return w.b.add(w.splat(first), register(leaf.dtype)([lane * view.strides[-1] for lane in range(LANES)]))
         places = self.places(leaf)
         if isinstance(places, tuple) and places[1] in (0, 1):

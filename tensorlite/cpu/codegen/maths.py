@@ -75,9 +75,10 @@ def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
 
 
 def exp(x: Expr) -> Expr:
-    n, rest = _exp_parts(_clipped(x, -105, 90))
+    vanishes = x < -105  # as under a mask. Working out such a 0 would take the CPU's slow way for denormals
+    n, rest = _exp_parts(minimum(where(vanishes, 0, x), constant(90, x.dtype)))
     half = _two_to(n >> 1)  # in two halves, since a denormal or infinite result has no exponent of its own
-    return fma(rest, half, half) * _two_to(n - (n >> 1))
+    return where(vanishes, 0, fma(rest, half, half) * _two_to(n - (n >> 1)))
 
 
 def _expm1(x: Expr) -> Expr:

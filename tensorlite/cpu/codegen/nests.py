@@ -5,14 +5,17 @@ A sum along that axis is kept in 16 lanes whatever the CPU's registers hold, so 
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
-from tensorlite.cpu.codegen.llvm_ir import I1, IrWriter, Lanes, LoopIndices, Value, register, whole
+from tensorlite.axes import Shape
+from tensorlite.cpu.codegen.llvm_ir import I1, Arguments, IrWriter, Lanes, LoopIndices, Value, element, register, whole
 from tensorlite.cpu.runtime.kernels import LANES
 from tensorlite.loops import ON_FLOAT32, Axis, Expr, Loop, Store, constant
 
 LOGICAL_LANES = 16
+STRIP = 1024  # columns that are summed at a time
 Piece = tuple[Value | int, int, int]  # where a register's points start, how many they are, and its first logical lane
 
 
@@ -37,8 +40,8 @@ def arranged(loop: Loop) -> Loop:
 
 
 def write_nest(w: IrWriter, loop: Loop) -> None:
-    """The first axis has as many points as the kernel's first number says, but for a tail within 16."""
-    stops: list[Value | int] = [w.numbers[0], *loop.shape[1:]]
+    """Its sizes are as `general_shape` gives them."""
+    stops = [*map(w.number, loop.shape)]
     reductions, last = [store for store in loop.stores if store.how == "reduce"], len(loop.shape) - 1
     if not reductions and (across := _transposed_axis(loop)) is not None:
         _transpose(w, loop, across, stops)
@@ -59,16 +62,23 @@ def write_nest(w: IrWriter, loop: Loop) -> None:
     else:
         (inner,) = loop.pinned()
         with w.loops([1 if axis == inner else stop for axis, stop in enumerate(stops[:-1])]) as outer:
-            for pieces in _turns(w, loop, stops[-1], LOGICAL_LANES * (2 if _light(loop) else 1)):
-                _reduce_columns(w, loop, reductions, outer, inner, stops[inner], pieces)
+            _reduce_columns(w, loop, reductions, outer, stops)
 
 
-def fixed_shape(loop: Loop) -> tuple[int, ...]:
-    """What `write_nest` uses of the shape. Loops that agree in this share a kernel, whatever their batch size."""
-    first, *others = loop.shape
-    if others and (loop.pinned() or _transposed_axis(loop) != 0):
-        return (2, *others)
-    return (min(first, LOGICAL_LANES + first % LOGICAL_LANES), *others)
+def general_shape(loop: Loop, arguments: Arguments) -> Shape:
+    """The first size as the first argument, and the others as further ones. Only a register's tail shapes the code."""
+    across, last = None if loop.pinned() else _transposed_axis(loop), len(loop.shape) - 1
+
+    def general(axis: int, size: int) -> int:
+        if axis in (across, last):
+            return (
+                size
+                if axis and size < LOGICAL_LANES
+                else arguments.own(size, min(size, LOGICAL_LANES + size % LOGICAL_LANES))
+            )
+        return arguments(size) if axis else arguments.own(size)
+
+    return tuple(itertools.starmap(general, enumerate(loop.shape)))
 
 
 def unit(loop: Loop) -> int:
@@ -79,8 +89,6 @@ def unit(loop: Loop) -> int:
         reach = max(abs(store.target.detail.offset - target.detail.offset) for store in loop.stores)
         if not first or target.arguments or (how == "scatter" and span + reach >= first):
             return 0
-    if any(view.memory is None and view.strides[0] for view in loop.views()):
-        return 0
     return LOGICAL_LANES if len(loop.shape) == 1 or (not loop.pinned() and _transposed_axis(loop) == 0) else 1
 
 
@@ -98,17 +106,12 @@ def _is_costly(loop: Loop) -> bool:
     return operations(loop) > 40
 
 
-def _light(loop: Loop) -> bool:
-    """Whether a single sum is all that it does, and would wait for its own additions."""
-    return len(loop.stores) == 1 and not _is_costly(loop)
-
-
-def _turns(w: IrWriter, loop: Loop, stop: Value | int, step: int) -> Iterator[list[Piece]]:
+def _turns(w: IrWriter, loop: Loop, stop: Value | int, step: int, may_be_empty: bool = False) -> Iterator[list[Piece]]:
     """The registers of a turn along the last axis, given within their loop; and then those of the tail."""
     tail = loop.shape[-1] % step
     end = stop - tail if isinstance(stop, int) else w.b.and_(stop, whole(-step))
     if loop.shape[-1] >= step:
-        with w.loop(end, step) as start:
+        with w.if_short(0, end) if may_be_empty else nullcontext(), w.loop(end, step) as start:
             yield [(w.plus(start, lane), LANES, lane) for lane in range(0, step, LANES)]
     if tail:
         with w.if_short(end, stop):
@@ -144,27 +147,29 @@ def _deliver(lanes: Lanes, loop: Loop, store: Store, total: Value) -> None:
     lanes.store(store.target, total)
 
 
-def _reduce_columns(
-    w: IrWriter,
-    loop: Loop,
-    reductions: list[Store],
-    outer: LoopIndices,
-    inner: int,
-    stop: Value | int,
-    pieces: list[Piece],
-) -> None:
-    """Each lane has its own target, and takes the values along the axis `inner` in order."""
-    ends = [Lanes(w, [*outer, start], width) for start, width, _ in pieces]
-    totals = [[w.variable(end[_neutral(store)]) for store in reductions] for end in ends]
-    with w.loop(stop) as index:
-        for (start, width, _), own in zip(pieces, totals, strict=True):
-            lanes = Lanes(w, [*outer[:inner], index, *outer[inner + 1 :], start], width)
-            for store, total in zip(reductions, own, strict=True):
-                w.b.store(lanes.combine(str(store.combine), w.b.load(total), store.value), total)
-            _store(lanes, loop.stores)
-    for end, own in zip(ends, totals, strict=True):
-        for store, total in zip(reductions, own, strict=True):
-            _deliver(end, loop, store, w.b.load(total))
+def _reduce_columns(w: IrWriter, loop: Loop, reductions: list[Store], outer: LoopIndices, stops: LoopIndices) -> None:
+    """Each column takes its values in order. Rows are read as they lie, so the sums wait on the stack."""
+    (inner,), is_short = loop.pinned(), isinstance(stops[-1], int) and stops[-1] < LOGICAL_LANES
+    rooms = [w.room(element(store.value.dtype), STRIP + LANES) for store in reductions]
+    with w.loop(stops[-1], STRIP) as first:
+        span = w.least(STRIP, w.minus(stops[-1], first))
+
+        def registers(row: LoopIndices) -> Iterator[tuple[Lanes, list[tuple[Store, Value]]]]:
+            for ((start, width, _),) in _turns(w, loop, span, LANES, may_be_empty=not is_short):
+                totals = [w.after(room, start) for room in rooms]
+                yield Lanes(w, [*row, w.plus(first, start)], width), [*zip(reductions, totals, strict=True)]
+
+        for lanes, totals in registers(outer):
+            for store, total in totals:
+                w.write(total, lanes[_neutral(store)])
+        with w.loop(stops[inner]) as index:
+            for lanes, totals in registers([*outer[:inner], index, *outer[inner + 1 :]]):
+                for store, total in totals:
+                    w.write(total, lanes.combine(str(store.combine), w.read(total), store.value))
+                _store(lanes, loop.stores)
+        for lanes, totals in registers(outer):
+            for store, total in totals:
+                _deliver(lanes, loop, store, w.read(total))
 
 
 def _reduce_row(w: IrWriter, loop: Loop, reductions: list[Store], outer: LoopIndices, stop: Value | int) -> None:
@@ -204,17 +209,14 @@ def _transposed_axis(loop: Loop) -> int | None:
 
 
 def _transpose(w: IrWriter, loop: Loop, across: int, stops: list[Value | int]) -> None:
-    """Squares of a register's size, each turned by swapping every bit of a row's number with that of a lane's."""
+    """By squares of a register's size."""
     (target, source, _, _), turned = loop.stores[0], loop._replace(shape=(loop.shape[across],))
     with w.loops([1 if axis == across else stop for axis, stop in enumerate(stops[:-1])]) as outer:
         for ((row, height, _),) in _turns(w, turned, stops[across], LANES):
             for ((column, width, _),) in _turns(w, loop, stops[-1], LANES):
                 corner = [*outer[:across], row, *outer[across + 1 :], column]
                 reading, writing = w.place(source, corner), w.place(target, corner)
-                rows = [w.read(w.after(reading, i * source.detail.strides[-1]), height) for i in range(width)]
-                rows += [rows[0]] * (LANES - width)
-                for bit in (1 << power for power in range(LANES.bit_length() - 1)):
-                    orders = [[i & ~bit | side | (LANES if i & bit else 0) for i in range(LANES)] for side in (0, bit)]
-                    rows = [w.shuffle(rows[i & ~bit], orders[bool(i & bit)], rows[i | bit]) for i in range(LANES)]
-                for i in range(height):
-                    w.write(w.after(writing, i * target.detail.strides[across]), rows[i], width)
+                down, over = source.detail.strides[-1], target.detail.strides[across]
+                rows = [w.read(w.after(reading, w.offset([down], [i])), height) for i in range(width)]
+                for i, values in enumerate(w.transposed(rows + rows[:1] * (LANES - width))[:height]):
+                    w.write(w.after(writing, w.offset([over], [i])), values, width)

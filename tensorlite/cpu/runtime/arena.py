@@ -58,12 +58,12 @@ def _fit(order: np.ndarray, sizes: np.ndarray, first: np.ndarray, last: np.ndarr
     return offsets
 
 
-def allocate(size: int) -> np.ndarray:
+def allocate(size: int, huge: bool = True) -> np.ndarray:
     """`size` bytes of zeros that start on a cache line. The system hands out their pages on first use.
 
-    Large blocks ask for huge pages, since walking page tables is dear, above all in a virtual machine.
+    Large blocks may ask for `huge` pages, since walking page tables is dear, above all in a virtual machine.
     """
-    if size < HUGE_PAGE // 8 or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if not huge or size < HUGE_PAGE // 8 or not hasattr(mmap, "MADV_HUGEPAGE"):
         memory = np.zeros(size + ALIGNMENT, np.uint8)
         return memory[-memory.ctypes.data % ALIGNMENT :][:size]
     pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)

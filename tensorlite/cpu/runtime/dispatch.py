@@ -26,6 +26,7 @@ SHARE, BOARD, PARTS_UNTAKEN, PARTS_UNDONE, LAST_PART, PARTS, ENTRY, ROW, ARGUMEN
 PARTS_A_CORE = 4  # of a long call, so that a slow core takes less of it
 JOB_WORDS = 6
 LOOKS = 32  # at a counter, before the core is offered to others
+PATIENCE = 64
 YIELD = "sched_yield" if hasattr(os, "sched_yield") else "SwitchToThread" if sys.platform == "win32" else None
 
 
@@ -93,7 +94,7 @@ def _take_part(mailbox: Longs) -> bool:
 
 
 @kernel
-def share(mailbox: Longs, entry: int, row: Longs, arguments: int, steps: int, most_parts: int) -> None:
+def share(mailbox: Longs, entry: int, row: Longs, arguments: int, steps: int, most_parts: int, finest: int) -> None:
     """Make one call on the cores that there are for each job that is not done.
 
     Its owner takes parts from the front and the others from the back, so each keeps to the data of the call before.
@@ -104,7 +105,7 @@ def share(mailbox: Longs, entry: int, row: Longs, arguments: int, steps: int, mo
     if parts < 2:
         enter(entry, row)
         return
-    parts = max(parts, min(PARTS_A_CORE * parts, most_parts if words_at(steps)[0] == most_parts else most_parts // 4))
+    parts *= max(1, min(PARTS_A_CORE, min(most_parts, finest) // parts))
     mailbox[PARTS], mailbox[ENTRY], mailbox[ROW], mailbox[ARGUMENTS], mailbox[STEPS] = (
         parts,
         entry,
@@ -170,7 +171,10 @@ def lead(board: Longs, jobs: int, count: int, arenas: int) -> None:
 
 @kernel
 def watch(board: Longs, worker: int, counter: Longs, seen: Longs, glances: int) -> None:
-    """Take the work that is posted, until counter[0] is above seen[0] or so many glances in a row have found none."""
+    """Take the work that is posted, until counter[0] is above seen[0] or so many glances in a row have found none.
+
+    No one wakes a worker within a job, so while any is under way it looks for much longer.
+    """
     idle = 0
-    while idle < glances and _glance(counter) <= seen[0]:
-        idle = 0 if _look_for_work(board, worker) else idle + 1
+    while idle < glances * PATIENCE and _glance(counter) <= seen[0]:
+        idle = 0 if _look_for_work(board, worker) else idle + (1 if _glance(advance(board, UNDONE)) else PATIENCE)

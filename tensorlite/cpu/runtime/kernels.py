@@ -10,6 +10,7 @@ import inspect
 import marshal
 import os
 import struct
+from array import array as packed
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -53,6 +54,9 @@ LEAST_SHARE = 8_000  # cycles; less work is done sooner than handed over
 on_compile: list[Callable[[str], None]] = []  # told a kernel's name before the slow work of compiling it
 _unused = np.zeros(2, np.int64)
 _UNUSED = _unused.ctypes.data
+_FIRST_FIELDS = ctypes.cast(
+    object.__basicsize__, ctypes.POINTER(ctypes.c_int64)
+)  # of objects; an ndarray's is its data
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -67,7 +71,7 @@ def subroutine(function: Callable[..., Any]) -> Any:
 
 def address_of(array: np.ndarray) -> int:
     """`array.ctypes.data`, which would be a large share of the time that a worker holds the GIL."""
-    return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value or 0  # an ndarray's first C field
+    return _FIRST_FIELDS[id(array) >> 3]
 
 
 class Place(NamedTuple):
@@ -82,6 +86,7 @@ class Place(NamedTuple):
 
 ARENA = Place(-1)  # the memory of whichever worker runs the call
 ROW = Place(-2)  # the call's own row of arguments
+STACK, STACK_BYTES = Place(-3), 1 << 19  # within turns: room that each worker has to itself
 
 
 class Sharing(NamedTuple):
@@ -95,6 +100,7 @@ class Sharing(NamedTuple):
     cycles: int  # roughly, of the whole call
     counted: int
     steps: Mapping[int, int]
+    finest: int = 0  # the most parts worth having beyond one a core, if each repeats some work
 
 
 class Call(NamedTuple):
@@ -232,6 +238,17 @@ def new_row(typing: Any) -> Any:
     return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(builder, word, STACK_WORDS)
 
 
+@intrinsic
+def _new_room(typing: Any) -> Any:
+    """The address of STACK_BYTES on the stack."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (room := cgutils.alloca_once(builder, ir.IntType(8), STACK_BYTES)).align = 64
+        return builder.ptrtoint(room, ir.IntType(64))
+
+    return types.int64(), emit
+
+
 _malloc = types.ExternalFunction("PyMem_RawMalloc", types.CPointer(types.int64)(types.uintp))  # these need no GIL
 _free = types.ExternalFunction("PyMem_RawFree", types.void(types.CPointer(types.int64)))
 
@@ -273,7 +290,7 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
             row[i] = words[at + 2 + i] + (bases[base] if base >= 0 else arena if base == -1 else address(row))
         if mailbox and bases_of[at] > 1:
             order[0], order[1], order[2] = mailbox, words[at], address(row)
-            order[3], order[4], order[5] = count, address(advance(steps, at)), bases_of[at]
+            order[3], order[4], order[5], order[6] = count, address(advance(steps, at)), bases_of[at], bases_of[at + 1]
             enter(words_at(mailbox)[0], order)
         elif words[at] > 0 or _byte_at(row[count - 1]):
             enter(abs(words[at]), row)
@@ -282,17 +299,32 @@ def run_calls(words: Longs, size: int, bases: Longs, arena: int) -> None:
         at += 2 + count
 
 
-@kernel
-def repeat_calls(
-    entry: int, words: int, size: int, bases: Longs, strides: Longs, memories: int, first: int, count: int
+@helper
+def _repeat(
+    entry: int, words: int, size: int, bases: Longs, strides: Longs, memories: int, turns: Any, more: Any
 ) -> None:
-    """Enter `run_calls` for turns `first` to `first + count`. At each turn every base has moved on by its stride."""
+    """Enter `run_calls` for each turn, with every base moved on by its stride. `more` has a last base and an arena."""
     row, moved = new_row(), new_row()
-    for turn in range(first, first + count):
+    moved[memories], row[3] = more
+    for turn in turns:
         for i in range(memories):
             moved[i] = bases[i] + turn * strides[i]
-        row[0], row[1], row[2], row[3] = words, size, address(moved), 0
+        row[0], row[1], row[2] = words, size, address(moved)
         enter(entry, row)
+
+
+@kernel
+def take_turns(
+    entry: int, words: int, size: int, bases: Longs, strides: Longs, memories: int, first: int, count: int
+) -> None:
+    _repeat(entry, words, size, bases, strides, memories, range(first, first + count), (_new_room(), 0))
+
+
+@kernel
+def repeat_in_order(
+    entry: int, words: int, size: int, bases: Longs, strides: Longs, memories: int, arena: int, count: int
+) -> None:
+    _repeat(entry, words, size, bases, strides, memories, range(count), (0, arena))
 
 
 class Program:
@@ -302,13 +334,14 @@ class Program:
         self.calls = list(calls)
         self._words = np.array([column for call in self.calls for column in _columns(call)], np.int64).T.copy()
         self._size, self._entry = self._words.size // 3, ENTRY(run_calls.compile())
-        self.is_shareable = any(call.sharing and call.sharing.cycles >= 2 * LEAST_SHARE for call in self.calls)
+        self._cycles = sum(call.sharing.cycles for call in self.calls if call.sharing)
+        self.is_shareable = self._cycles >= 32 * LEAST_SHARE  # enough to repay waking the workers
         self._head = struct.pack("2q", address_of(self._words), self._size)
 
     def __call__(self, *addresses: int, arena: int = 0) -> None:
         """Run the calls. `addresses` are where the memories start that their `Place`s count from."""
-        bases = (ctypes.c_int64 * (1 + len(addresses)))(0, *addresses)
-        self._entry(_UNUSED, _UNUSED, self._head + struct.pack("2q", ctypes.addressof(bases), arena))
+        bases = packed("q", (0, *addresses))
+        self._entry(_UNUSED, _UNUSED, self._head + struct.pack("2q", bases.buffer_info()[0], arena))
 
     def bind(self, *memories: np.ndarray) -> Call:
         """The whole program on these memories as one call, which may be part of another program."""
@@ -321,17 +354,27 @@ class Program:
         return self._as_call(_followed_by(call, starts), starts)
 
     def bind_turns(self, turns: int, strides: Iterable[int], *starts: Place | int) -> Call:
-        """The same several times, on memories that move on by so many bytes. Workers may take whole turns."""
-        steps, own = np.array([0, *strides], np.int64), ROW._replace(offset=8 * 8)
-        call = repeat_calls.bind(
-            run_calls.compile(), address_of(self._words), self._size, own, steps, len(steps), 0, turns
-        )
-        cycles = turns * sum(one.sharing.cycles for one in self.calls if one.sharing)
-        return _followed_by(call, starts)._replace(owners=self, sharing=Sharing(turns, cycles, 7, {6: 1, 7: 1}))
+        """The same several times, on memories that move on by so many bytes. Workers may take whole turns.
 
-    def _as_call(self, call: Call, memories: Any) -> Call:
-        whole = Sharing(0, 2 * LEAST_SHARE, 0, {})  # it is not cut itself, but some of its calls may be
-        return call._replace(owners=(self, memories), sharing=whole if self.is_shareable else None)
+        The memory after these is STACK.
+        """
+        call = self._repeated(take_turns, strides, 0, turns, starts)
+        return call._replace(sharing=Sharing(turns, turns * self._cycles, 7, {6: 1, 7: 1}))
+
+    def bind_in_order(self, turns: int, strides: Iterable[int], *starts: Place | int) -> Call:
+        """The same, where each turn needs the one before. Workers may take parts of its calls."""
+        return self._as_call(self._repeated(repeat_in_order, strides, ARENA, turns, starts), starts, turns)
+
+    def _repeated(
+        self, by: Kernel, strides: Iterable[int], first: Any, turns: int, starts: Sequence[Place | int]
+    ) -> Call:
+        steps, own = np.array([0, *strides], np.int64), ROW._replace(offset=8 * 8)
+        call = by.bind(run_calls.compile(), address_of(self._words), self._size, own, steps, len(steps), first, turns)
+        return _followed_by(call, starts)._replace(owners=self)
+
+    def _as_call(self, call: Call, memories: Any, turns: int = 1) -> Call:
+        """It is not cut itself, but some of its calls may be."""
+        return call._replace(owners=(self, memories), sharing=Sharing(0, turns * self._cycles, 0, {}))
 
 
 def _followed_by(call: Call, starts: Sequence[Place | int]) -> Call:
@@ -341,10 +384,10 @@ def _followed_by(call: Call, starts: Sequence[Place | int]) -> Call:
 
 
 def _columns(call: Call) -> Iterable[tuple[int, int, int]]:
-    """Above the entry and the count stand the most parts to cut the call into, its units and its counted argument."""
-    units, cycles, counted, steps = call.sharing or Sharing(0, 0, 0, {})
+    """Above the entry and the count stand the most parts and the finest cut, the units and the counted argument."""
+    units, cycles, counted, steps, finest = call.sharing or Sharing(0, 0, 0, {})
     parts = min(units, cycles // LEAST_SHARE) if len(call.arguments) <= STACK_WORDS else 1
-    bases = parts, 0, *map(_base, call.arguments)
+    bases = parts, finest or (parts if parts == units else parts // 4), *map(_base, call.arguments)
     return zip(call.words, bases, (units, counted, *(steps.get(i, 0) for i in range(len(call.arguments)))), strict=True)
 
 

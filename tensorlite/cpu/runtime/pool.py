@@ -27,15 +27,16 @@ class Channel:
         self._items: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._put, self._taken = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self._watch = Program([dispatch.watch.bind(board, worker, self._put, self._taken, glances)])
-        self.watching = False
+        self.watching = self.wanted = False
 
     def put(self, item: Any) -> None:
         self._items.put(item)
         self._put[0] += 1
 
     def get(self) -> Any:
-        if self._items.empty():
-            self.watching = True
+        self.wanted = True
+        while self.wanted and self._items.empty():  # it may be wanted again while it waits for the GIL
+            self.watching, self.wanted = True, False
             self._watch()
         self.watching = False
         self._taken[0] += 1
@@ -109,6 +110,7 @@ class Pool:
 
     def wake(self, workers: int) -> None:
         for inbox in self._inboxes[: max(0, workers - 1)]:
+            inbox.wanted = True
             if not inbox.watching:
                 inbox.watching = True  # once is enough
                 inbox.put(WAKE)

@@ -11,6 +11,7 @@ from onnx import helper
 
 from tensorlite.atomic import write_atomically
 from tensorlite.autograd import Tensor
+from tensorlite.autograd.modes import mode
 from tensorlite.autograd.ops.comparisons import where
 from tensorlite.autograd.tensor import Spec
 from tensorlite.datasets import DEVIATION, MEAN, Preparation
@@ -90,7 +91,7 @@ def _capture(
     model: Module, image_shape: tuple[int, ...], preparation: Preparation | None, normalise: str
 ) -> list[Trace]:
     try:
-        with blame(), in_mode(model, training=False):
+        with blame(), in_mode(model, training=False), mode.set("fusing", False):
             specs = [Spec((count, *image_shape), np.dtype(np.float32)) for count in BATCH_SIZES]
             traces = [
                 trace(lambda images: model(_normalise(_prepare(images, preparation), normalise)), spec)

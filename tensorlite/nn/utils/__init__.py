@@ -8,12 +8,15 @@ import numpy as np
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.modes import no_grad, plain_numpy
 from tensorlite.autograd.ops.reductions import vector_norm
+from tensorlite.autograd.pins import writable
+from tensorlite.autograd.storage import current, note_write
 from tensorlite.autograd.tensor import values_of, wrap
 from tensorlite.errors import DivergedError, lacking_in
 from tensorlite.nn.module import Module
 from tensorlite.nn.parameter import Parameter
 from tensorlite.nn.utils import rnn
 from tensorlite.nn.utils.rnn import pad_sequence
+from tensorlite.optim.penalties import norm
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "pad_sequence", "rnn", "weight_norm"]
 if not TYPE_CHECKING:
@@ -30,14 +33,18 @@ def clip_grad_norm_(
 ) -> Tensor:  # fmt: skip
     """Scale the gradients so that, taken together, their norm is at most `max_norm`. Return the norm that they had."""
     gradients, order = _gradients(parameters), float(norm_type)
-    norms = [np.linalg.norm(values_of(g).ravel(), order) for g in gradients]
-    total = np.linalg.norm(norms or np.zeros(1, np.float32), order)
+    if order == 2 and gradients:  # to the same bits on every CPU
+        total = np.result_type(*(g.dtype for g in gradients)).type(norm([values_of(g) for g in gradients]))
+    else:
+        total = np.linalg.norm(
+            [np.linalg.norm(values_of(g).ravel(), order) for g in gradients] or np.zeros(1, np.float32), order
+        )
     if error_if_nonfinite and not np.isfinite(total):
         raise DivergedError(f"the norm of the gradients is {total}, so they cannot be clipped")
     if not (factor := max_norm / (total + 1e-6)) >= 1:
-        with no_grad(), plain_numpy():
-            for gradient in gradients:
-                gradient *= factor
+        for gradient in gradients:
+            np.multiply(values := writable(current(gradient)), gradient.dtype.type(factor), out=values)
+            note_write(gradient)
     return wrap(total)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from tensorlite.errors import TensorliteError
 from tensorlite.store.keeping import free_name, keep_copy
 from tensorlite.store.metrics import Metrics
-from tensorlite.store.state import BEST, LAST, State, load_state
+from tensorlite.store.state import BEST, LAST, Packed, State, load_state
 from tensorlite.training.kept_weights import KeptWeights
 from tensorlite.training.run import Run
 from tensorlite.training.scoring import Score
@@ -28,13 +28,13 @@ GAIN = 0.05  # the share by which a state must lower the loss: a dead network's 
 
 @dataclass
 class Checkpoint:
-    state: State
+    state: Packed
     loss: float | None = None  # of the steps after it
     copy: Path | None = None  # where it is kept for good, if it is
 
     @property
     def step(self) -> int:
-        return int(self.state.position["step"])
+        return self.state.step
 
 
 class Saver:
@@ -50,8 +50,8 @@ class Saver:
 
     def begin(self, run: Run, copy: Path | None) -> None:
         """Save, so that the run can be resumed however soon it is killed. `copy` holds the same weights."""
-        self.sound = self.on_trial = Checkpoint(self.state(run), copy=copy)
-        self.save(run)
+        self.sound = self.on_trial = Checkpoint(self.metrics.pack(self.state(run)), copy=copy)
+        self._hand_over(self.sound.state)
 
     def __call__(self, run: Run) -> None:
         self._review(run)
@@ -75,24 +75,26 @@ class Saver:
             self.save(run)
 
     def state(self, run: Run) -> State:
-        """A copy of the run as it is now."""
-        arrays = {"weights": self.kept.named(), "extras": run.strategy.state() | self.kept.extras()}
-        weights, extras = ({name: array.copy() for name, array in each.items()} for each in arrays.values())
+        """The run as it is now. Its arrays are views, which hold until the next step."""
+        weights, extras = self.kept.named(), run.strategy.state() | self.kept.extras()
         position, progress = asdict(run.position), asdict(run.progress)
         own, held = self.memory.saved()
         return replace(self.facts, weights=weights, extras=extras | held, own=own, position=position, progress=progress)
 
     def save(self, run: Run) -> None:
-        state, sound = self.state(run), self.sound
+        state, sound = self.metrics.pack(self.state(run)), self.sound
         if not sound.copy and not run.config.keep_best and self._has_soared():
             sound.copy = self.metrics.save(sound.state, free_name(self.metrics.folder, f"step-{sound.step}").name)
             self.notify(
                 f"The training loss has risen from {sound.loss:.3g} to {statistics.fmean(self.losses):.3g}, "
                 f"so the state from before is kept as {sound.copy}."
             )
+        self._hand_over(state)
+
+    def _hand_over(self, state: Packed) -> None:
         self.metrics.save(state)
         self.on_trial = self.on_trial or Checkpoint(state)
-        self.saved_step, self.due = run.position.step, time.monotonic() + self.every_s
+        self.saved_step, self.due = state.step, time.monotonic() + self.every_s
 
     def fall_back(self) -> bool:
         """After a divergence, make the sound state the run's last one again. Tell whether its folder allowed that."""

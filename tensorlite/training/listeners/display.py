@@ -59,7 +59,7 @@ class Display:
             if limit
         ]
         reason = run.strategy.shards.why_whole(min(run.position.batch_size, job.train_count))
-        cut = f"1 shard ({reason})" if reason else _count(config.shard_count, "shard")
+        cut = f"1 shard ({reason})" if reason else _count(run.strategy.shards.count, "shard")
         shown = {
             "optimizer",
             "adam",

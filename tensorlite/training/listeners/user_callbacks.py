@@ -78,7 +78,7 @@ class Callbacks:
             flat.hold()
         network.review_evaluation()
         touched, was_captured = network.eager.surroundings.changed(state), guard.captured
-        if changed := guard.changed() or (touched and not was_captured) or self._unseen() != unseen:
+        if changed := guard.changed(touched) or (touched and not was_captured) or self._unseen() != unseen:
             self._note_change(attributes)
         self.in_a_row = self.in_a_row + 1 if network.graph_changes > graphs else 0
         if self.in_a_row == FEW_CAPTURES + 1:

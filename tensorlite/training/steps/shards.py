@@ -68,8 +68,12 @@ class Shards:
                 f"give --batch-size {least} or more{', or fewer --shards' * (self.count > 1)}"
             )
         network.hold()
-        self.gradient = floats(network.parameters.size)  # what the matrices reduce to
-        self._gradients = floats(self.count, self.gradient.size)
+        first_size = max(min(config.batch_size, job.train_count), network.least_shard)
+        if not self.independent and self.count > 1:
+            self.count = self.honest = cutting.worthwhile(network.eager, *self.examples, self.count, config.batch_size)
+        self._gradients = floats(self.count, network.parameters.size)
+        alone = only_summed and self.count == 1
+        self.gradient = self._gradients[0] if alone else floats(network.parameters.size)  # what the matrices reduce to
         self._reports = np.zeros((self.count, network.report_width), np.float32)
         self._matrices: dict[int, Matrix] = {}
         self._cuts: dict[int, Cut] = {}
@@ -80,14 +84,13 @@ class Shards:
         self._only_summed = only_summed and not attackers and not self.coupled
         self._room, self._generation = 0, network.generation
         self._register(config.batch_size)
-        first_size = max(min(config.batch_size, job.train_count), network.least_shard)
         network.guard.watch(*self._traced(first_size))
         if not config.genetic:
             network.share_budget(self.count_for(first_size))
 
     def why_whole(self, size: int) -> str | None:
         """Why a batch of this size is not cut, if it would otherwise be."""
-        if self.independent or (count := min(self.count, size // self.job.network.least_shard)) < 2:
+        if self.independent or (count := min(self.job.config.shard_count, size // self.job.network.least_shard)) < 2:
             return None
         return self.job.network.finding(cutting.why_whole, *self.examples, max(2, size // count), max(3, size))
 
@@ -184,7 +187,7 @@ class Shards:
             self._cuts, self._generation = {}, network.generation
         if size not in self._cuts:
             cut = Cut(size, self._reports[: self.count_for(size)])
-            if self._only_summed and len(set(cut.sizes)) == 1:  # the factors of all shards must be alike
+            if self._only_summed and len(set(cut.sizes)) == 1 < len(cut.sizes):  # all shards' factors must be alike
                 cut.as_factors, cut.factored = True, self.job.network.factors(*self._some_shard(cut.sizes[0]))
             self._cuts = dict(list(self._cuts.items())[-1:]) | {size: cut}
         return self._cuts[size]

@@ -32,7 +32,7 @@ def test_a_models_gradients_are_those_of_plain_numpy(monkeypatch, name):
     assert not ran
     for found, wanted in zip(gradients(), plain, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-3 * abs(wanted).max() + 1e-7)
-    assert set(ran) == {False, True}
+    assert ran == [True, True]  # one plan, forward and back
 
 
 @pytest.mark.parametrize("make", [optim.Adam, lambda given: optim.SGD(given, 0.1, 0.9, weight_decay=0.1, clip_norm=9)])
