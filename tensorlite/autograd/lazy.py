@@ -23,9 +23,9 @@ import numpy as np
 from tensorlite import hooks
 from tensorlite.autograd import storage
 from tensorlite.autograd.modes import mode
-from tensorlite.autograd.pins import Pin, is_private, pinned
+from tensorlite.autograd.pins import MOST_COPIED, Kept, is_private
 from tensorlite.autograd.planning_credit import credit
-from tensorlite.autograd.tensor import Spec, Tensor, as_of, read
+from tensorlite.autograd.tensor import Spec, Tensor, read
 from tensorlite.axes import Shape
 from tensorlite.errors import users_line
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from tensorlite.autograd.engine import Op
 
 LARGE = 1 << 15  # elements, from which a kernel repays its call
-MOST_STEPS, MOST_COPIED = 8192, 64 << 20  # values in a graph, and bytes that it copies; with more it runs unasked
+MOST_STEPS = 8192  # values in a graph; with more it runs unasked
 MOST_KINDS = 1 << 14
 MOST_SETTINGS = 1024  # bytes; an index with a mask in it has more
 DOUBLE = np.dtype(np.float64)
@@ -79,69 +79,23 @@ class LazyValue:
         return x.array
 
 
-class Input:
-    """A tensor as it was at a `moment`. Once the graph has released its values, the tensor must still have them."""
-
-    __slots__ = ("array", "moment", "pin", "spec", "tensor")
-
-    def __init__(self, tensor: Tensor, array: np.ndarray, pin: Pin | None) -> None:
-        self.tensor, self.array, self.pin, self.moment = tensor, array, pin, next(storage.clock)
-        self.spec = array.shape, array.dtype
-
-    def version(self) -> Tensor:
-        x = self.tensor
-        while x.serial > self.moment:
-            x = x.earlier
-        return x
-
-    def is_lost(self) -> bool:
-        return self.array is None and as_of(self.moment, x := self.version()) is not x
-
-    def values(self, needed: bool) -> np.ndarray:
-        """If they are not `needed`, any of their shape will do."""
-        if self.array is not None:
-            return self.array
-        return read(as_of(self.moment, self.version())) if needed or not self.is_lost() else np.empty(*self.spec)
-
-    def is_intact(self, x: Tensor) -> bool:
-        """Whether the tensor still has the values that were used."""
-        if self.array is None or x._values is self.pin:
-            return True
-        if ((now := read(x)).shape, now.dtype) != self.spec:
-            return False
-        bits = f"u{now.itemsize}"
-        return (
-            now.tobytes() == self.array.tobytes()
-            if now.size < LARGE
-            else np.array_equal(now.view(bits), self.array.view(bits))
-        )
-
-    def release(self, graph: LazyGraph) -> None:
-        if self.pin:
-            self.pin.graphs.discard(graph.reference)
-        self.array = self.pin = None  # type: ignore[assignment]
-
-
 class LazyGraph:
     """It is open until it has run. After that, results with a history name it as their `origin`."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.inputs: dict[int, Input] = {}
+        self.inputs: dict[int, Kept] = {}
         self.holders: list[weakref.ref[Tensor]] = []  # of the tensors that were given one of its values
         self.lines: dict[int, str] = {}  # of the ops that may fail on what they find
+        self.walked: set[int] = set()  # the values that a last backward walk has passed
         self.errors: dict[int, Exception] = {}
         self.outputs: tuple[int, ...] = ()
         self.call: Any = None  # of its plan, if that is yet to give gradients
         self.ran_at = self.copied = 0
         self.first_parameter: Tensor | None = None
+        self.has_work = False  # beyond moving values and plain arithmetic
         self._numbers: dict[tuple[int, int], int] = {}  # of the inputs, by their tensors
-        self.lock, self.reference = threading.RLock(), weakref.ref(self)
-
-    def __del__(self) -> None:
-        for one in self.inputs.values():
-            if one.pin:
-                one.release(self)
+        self.lock = threading.RLock()
 
     def record(self, kind: Kind, inputs: Sequence[Tensor], is_view: bool) -> Tensor:
         numbers = []
@@ -149,6 +103,7 @@ class LazyGraph:
             numbers.append(x._values.number if type(x._values) is LazyValue else self._take(x, kind.op, is_view))
         result, steps = object.__new__(Tensor), self.steps
         result._values = LazyValue(self, len(steps), kind)
+        self.has_work = self.has_work or not kind.op.exact
         if kind.may_fail:
             self.lines[len(steps)] = users_line()
         steps.append((kind, tuple(numbers)))
@@ -159,18 +114,21 @@ class LazyGraph:
         """The number of an input."""
         if is_parameter := x.role == "parameter":
             self.first_parameter = x if self.first_parameter is None else self.first_parameter
-        pin = None if x.borrows else pinned(x, self.reference, is_parameter and op.channels_last and x.ndim == 4)
-        if pin and is_view:
-            pin.viewed = True
-        if (number := self._numbers.get(key := (id(x), x.serial))) is not None and self.inputs[number].is_intact(x):
-            return number
-        array = pin.array if pin else read(x)
-        if not pin:
-            self.copied += array.nbytes
-            array = array.copy("K") if array.nbytes <= MOST_COPIED else array  # or else the graph runs at once
-        number = self._numbers[key] = len(self.steps)
-        self.steps.append((_input_kind(array.shape, array.dtype), ()))
-        self.inputs[number] = Input(x, array, pin)
+        number = self._numbers.get(key := (id(x), x.serial))
+        if (
+            number is None
+            or not self.inputs[number].is_intact(x)
+            or (is_view and x._values is not self.inputs[number].pin)
+        ):
+            number = self._numbers[key] = len(self.steps)
+            kept = self.inputs[number] = Kept(x, is_parameter and op.channels_last and x.ndim == 4)
+            self.steps.append((_input_kind(*kept.spec), ()))
+            self.copied += 0 if kept.pin else kept.array.nbytes
+        if is_view and (pin := self.inputs[number].pin):
+            pin.viewers = [
+                *(one for one in pin.viewers if (graph := one()) and graph is not self and not graph.ran_at),
+                weakref.ref(self),
+            ]
         return number
 
     def begins_with(self, parameter: Tensor) -> bool:
@@ -179,7 +137,7 @@ class LazyGraph:
         So what comes before does not make it a new one, and a loop over batches or time gives the same at each turn.
         """
         first = self.first_parameter
-        return (first is None or first is parameter) and bool(self.steps) and mode.following
+        return (bool(self.steps) if first is None else first is parameter and self.has_work) and mode.following
 
     def run_if_full(self) -> None:
         if len(self.steps) > MOST_STEPS or self.copied > MOST_COPIED:
@@ -203,10 +161,9 @@ class LazyGraph:
                 return
             tensors = self._tensors()
             reachable = _reachable(tensors, listed)
-            views = [x for x in reachable if _is_fresh_view(x)]
             outputs = tuple(sorted({x._values.number for x in reachable if not _is_fresh_view(x)}))
             self._run(tensors, outputs)
-        for x in views:
+        for x in filter(_is_fresh_view, reachable):
             if self._holds(x) and not self.errors:
                 storage.share_memory(x)
         if self.errors:
@@ -222,17 +179,18 @@ class LazyGraph:
             except (IndexError, ValueError):  # NumPy will show which op it was
                 call = None
         if outputs and not call:
-            arrays = self._in_numpy(arrays, {x._values.number for x in tensors})
+            arrays = self._in_numpy(arrays, {x._values.number for x in tensors if not _is_fresh_view(x)})
         self.ran_at, self.outputs, self.call = next(storage.clock), outputs, call if call and call.wanted else None
         for x in tensors:
             number = x._values.number
             if self.call and x.inputs and x.requires_grad:
                 x.origin, x.compiled = (self, number), True
-            x._values = arrays.get(number, x._values)
+            if number in arrays and not _is_fresh_view(x):
+                x._values = arrays[number]
         self._numbers.clear()
         self.first_parameter, mode.graph = None, None if mode.graph is self else mode.graph
         for one in () if self.call else self.inputs.values():
-            one.release(self)
+            one.release()
 
     def _in_numpy(self, arrays: dict[int, np.ndarray], wanted: Collection[int]) -> dict[int, np.ndarray]:
         last_use = {value: number for number, (_, inputs) in enumerate(self.steps) for value in inputs}
@@ -294,7 +252,8 @@ def _referents(x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _is_fresh_view(x: Tensor) -> bool:
-    return x.base is not None and x.base.seen == x.storage.changed and x.base.parent.storage is x.storage
+    """True for a view that has its parent's memory, as that is now."""
+    return x.base is not None and x.base.seen >= x.storage.rebound and x.base.parent.storage is x.storage
 
 
 def _blamed(error: Exception, kind: Kind, line: str) -> Exception:

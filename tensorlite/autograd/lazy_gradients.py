@@ -62,12 +62,17 @@ def _is_overwritten(members: list[Tensor]) -> bool:
 
 
 def release_inputs(order: Sequence[Tensor], stand_ins: dict[Tensor, Tensor]) -> None:
-    """After a last walk, its graphs no longer keep the inputs that it passed. So a step copies no parameter."""
-    passed = set(order)
-    for graph in {y.origin[0]: None for y in order if y.origin}:
+    """After a last walk, its graphs keep only the inputs that other results need. So a step copies no parameter."""
+    graphs = {}
+    for graph, value in (y.origin for y in order if y.origin):
+        graph.walked.add(value)
+        graphs[graph] = None
+    for graph in graphs:
         with graph.lock:
             graph.call.release()
-            for one in graph.inputs.values():
-                if one.tensor in passed:
-                    one.release(graph)
+            others = (at for at, value in enumerate(graph.outputs) if value not in graph.walked)
+            needed = graph.call.graph.needed(tuple(at for at in others if graph.steps[graph.outputs[at]][0].passing))
+            for at, one in enumerate(graph.inputs.values()):
+                if at not in needed:
+                    one.release()
                     one.tensor = stand_ins.get(one.tensor, one.tensor)

@@ -29,7 +29,7 @@ class Frame:
         self.plan, self._hoisted, template = plan, hoisted, plan.template
         self._copies: list[tuple[np.ndarray, np.ndarray]] = []  # of the arrays that lie otherwise
         self._arena: np.ndarray | None = None
-        self._inputs = [self._taken(x, value) for x, value in zip(inputs, template.inputs, strict=True)]
+        self.inputs = [self._taken(x, value) for x, value in zip(inputs, template.inputs, strict=True)]
         wanted = template.outputs if plan.ports.outputs else ()
         self.outputs = [self._result((outputs or {}).get(i), value) for i, value in enumerate(wanted)]
         self._backward = [_UNUSED] * (len(plan.ports.seeds) + len(plan.ports.wanted))
@@ -73,7 +73,7 @@ class Frame:
     __del__ = release
 
     def _memories(self) -> list[np.ndarray]:
-        return [*self._inputs, *self.outputs, *self._backward, self._hoisted]
+        return [*self.inputs, *self.outputs, *self._backward, self._hoisted]
 
     def _taken(self, array: np.ndarray, value: int) -> np.ndarray:
         if self._lies_right(array, value):

@@ -201,7 +201,9 @@ class Lowering:
         """Where an index is out of range, run the op in NumPy before any kernel uses it, for NumPy's own error."""
         if (key := wrong.value()) not in self.checked:
             self.checked.add(key)
-            self.callback(partial(_complain, node), given, flag=wrong.astype(np.uint8).max().stored())
+            floats = {at: Spec(x.shape, x.dtype) for at, x in enumerate(given) if x.dtype.kind == "f"}
+            indices = [x for at, x in enumerate(given) if at not in floats]
+            self.callback(partial(_complain, node, floats), indices, flag=wrong.astype(np.uint8).max().stored())
 
     def callback(
         self, function: Callable[..., None], given: list[Symbol], written: bool = False, flag: Any = None
@@ -218,6 +220,10 @@ def _into_last(node: Node, *arrays: np.ndarray) -> None:
     np.copyto(arrays[-1], node.op.forward(*arrays[:-1], **node.settings))
 
 
-def _complain(node: Node, *arrays: np.ndarray) -> None:
+def _complain(node: Node, floats: dict[int, Spec], *indices: np.ndarray) -> None:
+    """Zeros stand for the floats, so that the check need not wait for them."""
+    arrays = list(indices)
+    for at, (shape, dtype) in floats.items():
+        arrays.insert(at, np.broadcast_to(np.zeros((), dtype), shape))
     node.op.forward(*arrays, **node.settings)
     raise IndexError(f"an index of {node.op.name} is out of range")

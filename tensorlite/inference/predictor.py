@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from PIL import Image
 from tensorlite import datasets
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.ops.dtypes import DEVICES
+from tensorlite.compiler.frame import Frame
+from tensorlite.cpu.runtime.cores import threads_for_ops
 from tensorlite.cpu.runtime.pool import Pool, usable_cores
 from tensorlite.datasets import Dataset, Split
 from tensorlite.datasets.discovery.unlabelled import inputs_at
@@ -47,6 +50,7 @@ from tensorlite.training.start.saved_data import (
 
 __all__ = ["Predictor", "load"]
 
+FEW = 16  # inputs, which all cores then work on together
 PICTURES = (str, os.PathLike, Image.Image)
 
 
@@ -62,6 +66,7 @@ class Predictor:
         self.classes, self.image_shape = state.classes, state.image_shape
         self.preparation = preparation_for_predicting(state)
         self._threads = threads or usable_cores()
+        self._serving, self._ready = threading.Lock(), cast(tuple[Any, Frame | None], (None, None))
         self._network = Network(model, workers=self._threads, call=PackedModel(model, state.layouts.get("inputs", [])))
 
     def logits(self, inputs: Any) -> Any:
@@ -89,12 +94,29 @@ class Predictor:
         if not len(inputs):
             width = sum(math.prod(shape) for _, shape, _ in self.state.layouts.get("outputs", []))
             return np.zeros((0, width or len(self.classes)), np.float32)
+        examples = Examples(inputs, np.zeros(len(inputs), np.int64), normalise=normalising_of(self.state))
+        if (
+            len(inputs) <= FEW
+            and self._threads >= threads_for_ops()
+            and (outputs := self._served(examples)) is not None
+        ):
+            return outputs
         with Pool(min(self._threads, -(-len(inputs) // PIECE))) as pool:
-            return outputs_of(
-                self._network,
-                pool,
-                Examples(inputs, np.zeros(len(inputs), np.int64), normalise=normalising_of(self.state)),
-            )
+            return outputs_of(self._network, pool, examples)
+
+    def _served(self, examples: Examples) -> np.ndarray | None:
+        """A few inputs at a time tend to come again, so their call stays ready, with its weights packed."""
+        inputs, network = examples.take(np.arange(len(examples)))[0], self._network
+        with self._serving:
+            network.follow_model()
+            if (key := (network.generation, inputs.shape, inputs.dtype)) != self._ready[0]:
+                self._ready = None, None
+                self._ready = key, network.frozen_frame(inputs)
+            if not (frame := self._ready[1]):
+                return None
+            frame.inputs[0][...] = inputs
+            frame.run()
+            return frame.outputs[0].copy()
 
     def probabilities(self, inputs: Any) -> np.ndarray:
         """(N, classes), each row summing to 1."""

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tensorlite.autograd import Tensor, storage
-from tensorlite.autograd.tensor import Spec
+from tensorlite.autograd.tensor import Spec, read
 from tensorlite.compiler.steps import size_of, view
 from tensorlite.cpu.runtime.arena import floats
 from tensorlite.errors import UsageError
@@ -33,8 +33,8 @@ class Flat:
 
     def refresh(self) -> None:
         for tensor, part in self._parts:
-            if tensor.array is not part:
-                part[...] = tensor.array
+            if read(tensor) is not part:
+                part[...] = read(tensor)
 
     def hold(self) -> None:
         """Leave each tensor a view of its part of `vector`, with the values that it has."""
@@ -57,14 +57,14 @@ class Flat:
     @contextmanager
     def showing(self, vector: np.ndarray) -> Iterator[None]:
         """A block in which the tensors have the values in `vector`."""
-        before = [(x, x.array) for x, part in self._parts if vector is not self.vector or x.array is not part]
+        before = [(x, x._values) for x, part in self._parts if vector is not self.vector or read(x) is not part]
         for tensor, _ in before:
             tensor.array = self.view(vector, tensor)
         try:
             yield
         finally:
             for tensor, data in before:
-                tensor.array = data
+                tensor._values = data
 
     def checked(self, vector: np.ndarray | None) -> np.ndarray:
         """`vector`, or our own for None, if it is safe to hand to kernels."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable
 
+from tensorlite.autograd.pins import Kept, are_intact
 from tensorlite.autograd.tensor import Spec
 from tensorlite.compiler.retracing import Signature
 from tensorlite.errors import CaptureError
+from tensorlite.graph.surroundings import Surroundings
 from tensorlite.parallel.eager import Eager
 
 
@@ -73,3 +75,19 @@ class Guard:
             return signature.graph, [id(x) if id(x) in held else x.array.tobytes() for x in signature.leaves]
         except CaptureError:
             return None, []
+
+
+class Unchanged:
+    """Notes a model as it is, to tell quickly whether its Python state and its tensors are still the same."""
+
+    def __init__(self, eager: Eager) -> None:
+        self.surroundings = Surroundings(eager.model, eager.loss)
+        self.arrays = self.surroundings.array_contents()
+        self.tensors = [Kept(x) for x in (*eager.model.parameters(), *eager.model.buffers())]
+
+    def holds(self) -> bool:
+        return (
+            not self.surroundings.changed()
+            and are_intact(self.tensors)
+            and self.surroundings.array_contents() == self.arrays
+        )

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tensorlite.compiler.passes.placing import Ports
 from tensorlite.compiler.plan import Plan, SlowOp, describe_slow
 from tensorlite.compiler.retracing import GraphCache, Signature
 from tensorlite.compiler.selecting import PlanOptions, sources
+from tensorlite.compiler.steps import view
 from tensorlite.cpu.runtime.arena import HEAD, TAIL, allocate
 from tensorlite.cpu.runtime.callbacks import Callback, raise_fault
 from tensorlite.cpu.runtime.kernels import Call, Program, address_of
@@ -31,7 +32,7 @@ from tensorlite.nn.normalization import BatchNorm
 from tensorlite.parallel import cutting
 from tensorlite.parallel.eager import Eager
 from tensorlite.parallel.flat_tensors import refuse_overlaps
-from tensorlite.parallel.guard import Guard
+from tensorlite.parallel.guard import Guard, Unchanged
 from tensorlite.recompute.budgets import BudgetError, parse_size
 
 EVALUATION_ROWS = 64  # at a time: more would leave the cache, fewer would lay out the filters more often
@@ -40,8 +41,9 @@ LOSS, ACCURACY = 0, 1  # the first columns of a report
 _NOTHING, _ZERO = np.zeros(2, np.int64), np.zeros((), np.float32)
 Found = TypeVar("Found")
 
-# What a plan does: evaluate; or train, giving the gradient of the loss, the outputs alone, or a cotangent's gradient.
-Pass = Literal["evaluate", "loss", "outputs", "cotangent"]
+# What a plan does: evaluate, or serve, which is that on weights that stay; or train, giving the gradient of the loss,
+# the outputs alone, or a cotangent's gradient.
+Pass = Literal["evaluate", "serve", "loss", "outputs", "cotangent"]
 
 
 class Prepared(NamedTuple):
@@ -96,7 +98,7 @@ class Network:
         self.slow_ops: list[SlowOp] = []  # of the plans so far
         self._arenas = [allocate(HEAD) for _ in range(workers)]
         self.arena_addresses = np.array([address_of(arena) for arena in self._arenas], np.int64)
-        self._evaluation_rows = EVALUATION_ROWS
+        self._evaluation_rows, self._followed = EVALUATION_ROWS, cast(Unchanged | None, None)
 
     @property
     def workers(self) -> int:
@@ -266,13 +268,15 @@ class Network:
 
     def follow_model(self) -> None:
         """Outside training the model is the caller's, who may have changed anything since the last evaluation."""
-        if not self._holding:
-            with self._lock:
-                if self.eager.outdated():
-                    self._lay_out()
-                for flat in self.eager.flats:
-                    flat.refresh()
-                self._void(new_graph=True)
+        with self._lock:
+            if self._holding or (self._followed and self._followed.holds()):
+                return
+            if self.eager.outdated():
+                self._lay_out()
+            for flat in self.eager.flats:
+                flat.refresh()
+            self._void(new_graph=True)
+            self._followed = Unchanged(self.eager)
 
     def bounds(self, count: int, size: int) -> list[int]:
         """Where so many rows are cut to be evaluated `size` at a time. No row is left alone that needs others."""
@@ -299,6 +303,19 @@ class Network:
             else:
                 results += self.eager.evaluate(piece, **vectors)
         return join(results)
+
+    def frozen_frame(self, inputs: np.ndarray) -> Frame | None:
+        """One that evaluates its own array like `inputs`, with the weights packed. It holds for one `generation`."""
+        with self._lock:
+            if not (prepared := self._compile("serve", inputs, None, False)):
+                return None
+            frame = self._frame(
+                prepared,
+                [view(allocate(inputs.nbytes), 0, Spec(inputs.shape, inputs.dtype)), _NOTHING],
+                self.eager.weights(),
+            )
+        frame.run(BEFOREHAND)
+        return frame
 
     def _frame(
         self, prepared: Prepared, given: list[np.ndarray], weights: list[np.ndarray],
@@ -344,7 +361,7 @@ class Network:
     def _capture(self, kind: Pass, inputs: np.ndarray, targets: np.ndarray | None, factored: bool = False) -> Prepared:
         examples, homes = [inputs] if targets is None else [inputs, targets], self.eager.homes
         with self.eager.showing(self.eager.weights()):  # which are float32, whatever the model's own are
-            signature = Signature(self.eager.tape(kind != "evaluate", *examples))
+            signature = Signature(self.eager.tape(kind not in ("evaluate", "serve"), *examples))
             key = kind, factored, *(homes.get(id(x)) for x in signature.leaves)
             prepared, free = self._plans.get(signature, partial(self._plan, kind, len(examples), factored), key)
         return prepared._replace(free=free, hoisted=allocate(prepared.plan.hoisted_bytes))
@@ -363,7 +380,8 @@ class Network:
         trained = {template.inputs[at]: at for at, x in free.items() if backward and id(x) in self._parameters.offsets}
         reached = sorted(map(trained.__getitem__, sources(template, trained, template.outputs[arguments - 1])))
         steady = [at for at, x in free.items() if id(x) in self._parameters.offsets or id(x) in self._frozen.offsets]
-        hoists = factored and not (self._budget or self._recompute)
+        hoists = kind == "serve" or (factored and not (self._budget or self._recompute))
+        steady = list(free) if kind == "serve" else steady
         ports = Ports(tuple(reached), (arguments - 1,) * backward, steady=tuple(steady) if hoists else ())
         share = self._budget and self._budget // self.workers
         options = PlanOptions(factored and not self._budget)  # factors may take room that `plan` has not counted

@@ -184,3 +184,89 @@ def recommender(torch, nn, F):
         users=nn.Embedding(50000, 32), items=nn.Embedding(50000, 32),
     )  # fmt: skip
     return net, whole(50000, 1024, 2), floats(1024), F.mse_loss
+
+
+# These were written after the tuning.
+
+
+def unseen(build):
+    UNSEEN[build.__name__] = build
+    return build
+
+
+@unseen
+def vit_128px(torch, nn, F):
+    layer = nn.TransformerEncoderLayer(192, 3, 768, 0.0, "gelu", batch_first=True, norm_first=True)
+    net = module(
+        nn, lambda self, x: self.out(self.layers(self.patches(x).flatten(2).transpose(1, 2) + self.places.weight).mean(1)),
+        patches=nn.Conv2d(3, 192, 16, 16), places=nn.Embedding(64, 192), out=nn.Linear(192, 10),
+        layers=nn.TransformerEncoder(layer, 8, enable_nested_tensor=False),
+    )  # fmt: skip
+    return net, floats(24, 3, 128, 128), whole(10, 24), F.cross_entropy
+
+
+@unseen
+def llama_long(torch, nn, F):
+    """Rotary positions, RMS norm, SwiGLU, and an output layer that is tied to the embedding; on 768 tokens."""
+    angles = np.outer(np.arange(768), 1e4 ** -np.linspace(0, 1, 32)).astype(np.float32)
+    cos, sin = torch.tensor(np.cos(angles)), torch.tensor(np.sin(angles))
+
+    def turned(x):
+        a, b = x.chunk(2, -1)
+        return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
+
+    def attend(self, x):
+        q, k, v = (part.view(len(x), 768, 4, 64).transpose(1, 2) for part in self.qkv(self.n1(x)).chunk(3, -1))
+        mixed = F.scaled_dot_product_attention(turned(q), turned(k), v, is_causal=True)
+        gate, up = self.up(self.n2(x := x + self.project(mixed.transpose(1, 2).flatten(2)))).chunk(2, -1)
+        return x + self.down(F.silu(gate) * up)
+
+    def block():
+        sizes = {"qkv": (256, 768), "project": (256, 256), "up": (256, 1376), "down": (688, 256)}
+        layers = {name: nn.Linear(*size, bias=False) for name, size in sizes.items()}
+        return module(nn, attend, n1=nn.RMSNorm(256), n2=nn.RMSNorm(256), **layers)
+
+    net = module(
+        nn, lambda self, x: F.linear(self.blocks(self.words(x)), self.words.weight) / 16, words=nn.Embedding(4096, 256),
+        blocks=nn.Sequential(*(block() for _ in range(4)), nn.RMSNorm(256)),
+    )  # fmt: skip
+    return net, whole(4096, 2, 768), whole(4096, 2, 768), per_token(F)
+
+
+@unseen
+def speech_commands(torch, nn, F):
+    """Convolutions along a second of sound, and then a bidirectional GRU."""
+
+    def stage(given, made, size, stride):
+        return nn.Sequential(nn.Conv1d(given, made, size, stride), nn.BatchNorm1d(made), nn.ReLU(), nn.MaxPool1d(2))
+
+    net = module(
+        nn, lambda self, x: self.out(self.gru(self.stages(x).transpose(1, 2))[0].mean(1)),
+        stages=nn.Sequential(stage(1, 64, 80, 16), stage(64, 128, 3, 1), stage(128, 128, 3, 1), stage(128, 256, 3, 1)),
+        gru=nn.GRU(256, 128, batch_first=True, bidirectional=True), out=nn.Linear(256, 35),
+    )  # fmt: skip
+    return net, floats(32, 1, 16000), whole(35, 32), F.cross_entropy
+
+
+@unseen
+def autoencoder_64px(torch, nn, F):
+    widths = [3, 32, 64, 128, 256]
+    down = [part for a, b in pairwise(widths) for part in (nn.Conv2d(a, b, 4, 2, 1), nn.GroupNorm(8, b), nn.SiLU())]
+    up = [part for a, b in pairwise(widths[::-1]) for part in (nn.LeakyReLU(0.2), nn.ConvTranspose2d(a, b, 4, 2, 1))]
+    middle = nn.Flatten(), nn.Linear(4096, 128), nn.Linear(128, 4096), nn.Unflatten(1, (256, 4, 4))
+    return nn.Sequential(*down, *middle, *up, nn.Sigmoid()), floats(32, 3, 64, 64), floats(32, 3, 64, 64), F.mse_loss
+
+
+@unseen
+def translator(torch, nn, F):
+    """An encoder and a decoder, with dropout everywhere."""
+
+    def forward(self, x):
+        mask = nn.Transformer.generate_square_subsequent_mask(32)
+        return self.out(self.both(self.source(x[:, 0]), self.target(x[:, 1]), tgt_mask=mask))
+
+    net = module(
+        nn, forward, source=nn.Embedding(8000, 256), target=nn.Embedding(6000, 256), out=nn.Linear(256, 6000),
+        both=nn.Transformer(256, 8, 3, 3, 512, batch_first=True),
+    )  # fmt: skip
+    return net, whole(6000, 32, 2, 32), whole(6000, 32, 32), per_token(F)

@@ -1,15 +1,19 @@
-"""Eager ops and optimizer steps on large arrays run on kernels, and give what plain NumPy gives."""
+"""A loop written by hand runs on plans, and shows nothing of it."""
 
 import copy
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 import tensorlite as tl
 from tensorlite import nn, optim
+from tensorlite.autograd import lazy, pins
 from tensorlite.compiler.plan import Plan
+from tensorlite.cpu.codegen import binding
+from tensorlite.errors import ShapeError
 from tensorlite.nn import functional as F
 from tests import zoo
 
@@ -81,3 +85,136 @@ tl.optim.Adam(layer.parameters()).step()
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def learner(seed=0):
+    tl.manual_seed(seed)
+    layers = nn.Conv2d(1, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.Conv2d(8, 4, 3, 3), nn.Flatten()
+    model = nn.Sequential(*layers, nn.Dropout(0.1), nn.Linear(64, 12))
+    return model, optim.Adam(model.parameters())
+
+
+def train(model, optimizer, steps, look=lambda outputs, loss: None):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(outputs := model(tl.from_numpy(IMAGES)), LABELS)
+        look(outputs, loss)
+        loss.backward()
+        optimizer.step()
+    return [value.tobytes() for value in model.state_dict().values()]
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Each plan that runs, with its phase."""
+    found, run = [], Plan.run
+    monkeypatch.setattr(Plan, "run", lambda plan, *given: found.append((plan, given[2])) or run(plan, *given))
+    return found
+
+
+@pytest.mark.parametrize("look", [lambda outputs, loss: None, lambda outputs, loss: loss.item()])
+def test_every_step_is_one_plan_and_copies_no_parameter(runs, look):
+    model, optimizer = learner()
+    train(model, optimizer, 1, look)
+    places = [pins.writable(x).ctypes.data for x in model.parameters()]
+    train(model, optimizer, 3, look)
+    assert runs == [(runs[0][0], 0), (runs[0][0], 1)] * 4
+    assert places == [pins.writable(x).ctypes.data for x in model.parameters()]
+    assert all(isinstance(x._values, pins.Pin) for x in model.parameters())
+
+
+def test_reading_and_resuming_change_no_bit():
+    def look(outputs, loss):
+        assert outputs.numpy().shape == (12, 12) and all(x.numpy().flags.c_contiguous for x in model.parameters())
+
+    whole, (model, optimizer) = train(*learner(), 4), learner()
+    train(model, optimizer, 2, look)
+    saved, draws = (model.state_dict(), optimizer.state_dict()), copy.deepcopy(tl.random.default_generator())
+    model, optimizer = learner(1)
+    model.load_state_dict(saved[0])
+    optimizer.load_state_dict(saved[1])
+    tl.random.default_generator().bit_generator.state = draws.bit_generator.state
+    assert train(model, optimizer, 2) == whole
+
+
+def test_a_number_that_changes_needs_no_new_plan(runs):
+    model, _ = learner()
+    outputs = [(model.eval()(IMAGES) * scale).sum().item() for scale in (1.0, 2.0, 0.3)]
+    assert len({plan for plan, _ in runs}) == 1 and outputs[1:] == pytest.approx(
+        [2 * outputs[0], 0.3 * outputs[0]], rel=1e-3
+    )
+
+
+def test_a_wrong_shape_raises_at_once_and_a_wrong_index_names_its_line():
+    weight = nn.Parameter(tl.ones(4, 3))
+    optim.SGD([weight])
+    fine = weight * 2
+    with pytest.raises(ShapeError, match="add cannot take"):
+        fine + tl.ones(2)
+    picked, line = fine[tl.tensor([1, 7])].sum(), sys._getframe().f_lineno
+    for _ in range(2):
+        with pytest.raises(IndexError, match=rf"index 7 is out of bounds.*test_lazy.py:{line}"):
+            picked.item()
+    (fine * fine).sum().backward()
+    assert (weight.grad == 8).all()
+
+
+def test_an_interrupted_run_is_made_again(monkeypatch):
+    def interrupted(plan, *given):
+        run(plan, *given)
+        raise KeyboardInterrupt
+
+    model, run = learner()[0].eval(), Plan.run
+    with tl.plain_numpy():
+        expected = model(IMAGES).numpy()
+    outputs = model(IMAGES)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Plan, "run", interrupted)
+        outputs.numpy()
+    np.testing.assert_allclose(outputs.numpy(), expected, atol=1e-5)
+
+
+def test_threads_share_a_model_and_read_each_others_results():
+    def work(at):
+        for _ in range(20):
+            results[at] = model(IMAGES * at)
+            totals[at] = results[1 - at].sum().item(), tl.autograd.grad(results[at].sum(), model[0].weight)[0]
+
+    model = learner()[0].eval()
+    results, totals = [model(IMAGES * at) for at in range(2)], [None, None]
+    expected = [y.sum().item() for y in results], tl.autograd.grad(results[1].sum(), model[0].weight)[0]
+    threads = [threading.Thread(target=work, args=(at,)) for at in range(2)]
+    for action in threading.Thread.start, threading.Thread.join:
+        list(map(action, threads))
+    assert [total for total, _ in totals[::-1]] == pytest.approx(expected[0], rel=1e-5)
+    np.testing.assert_allclose(totals[1][1].numpy(), expected[1].numpy(), atol=1e-4)
+
+
+def test_what_is_never_read_stays_small(monkeypatch, runs):
+    monkeypatch.setattr(lazy, "MOST_STEPS", 40)
+    model, total = learner()[0].eval(), 0
+    with tl.no_grad():
+        for _ in range(9):
+            total = total + model(IMAGES).sum()
+        assert len(runs) == 8 and len({plan for plan, _ in runs}) == 1  # a graph ends where the model begins again
+        for _ in range(200):
+            total = total.sin()
+            assert len(lazy.mode.graph.steps if lazy.mode.graph else ()) <= 40
+
+
+def test_small_graphs_that_keep_changing_are_not_planned(runs):
+    weight = nn.Parameter(tl.ones(99))
+    optim.SGD([weight])
+    for length in range(1, 40):
+        (weight[:length] * 2).sum().backward()
+    assert len({plan for plan, _ in runs}) == 16 and weight.grad[:3].tolist() == [78, 76, 74]
+
+
+def test_new_lengths_share_their_kernels():
+    layer = nn.TransformerEncoderLayer(32, 2, 64, 0.0, batch_first=True)
+    optim.SGD(layer.parameters())
+    kernels = []
+    for length in 67, 83, 99, 115:
+        layer(tl.ones(2, length, 32)).sum().backward()
+        kernels.append(len(binding._addresses))
+    assert kernels[-1] - kernels[-2] <= 12  # of about 50

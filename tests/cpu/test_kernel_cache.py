@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -99,3 +100,13 @@ def test_generated_kernels_survive_their_cache(compiles, monkeypatch, tmp_path, 
         (tmp_path / "a file").touch()
         monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "a file"))
     assert doubled() == list(range(0, 74, 2)) and len(made) == 2
+
+
+def test_the_oldest_entries_go_when_the_cache_is_full(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(kernel_cache, "MOST_BYTES", 100 * 4096)
+    monkeypatch.setattr(kernel_cache, "_written", itertools.count(1))
+    for number in range(256):
+        kernel_cache.write(str(number), b"code")
+        os.utime(kernel_cache.folder() / str(number), (number, number))
+    assert sorted(int(path.name) for path in kernel_cache.folder().iterdir()) == [*range(206, 256)]

@@ -2,18 +2,23 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorlite.axes import Pair
 from tensorlite.compiler.conv.geometry import Geometry
 from tensorlite.compiler.steps import Body
 from tensorlite.compiler.tracing.code import Code
+from tensorlite.compiler.tracing.symbols import Tracer
 from tensorlite.cpu.runtime.kernels import LANES, Place, Sharing
 from tensorlite.cpu.tuned import sparse
+from tensorlite.loops import FLOAT
 
 FIRST_CACHE = 3_200  # floats of working set that we count on it to hold
 LONGEST_PIECE = 96  # floats: 12 registers of AVX2
+SHORTEST_RUN = 8  # floats in a row of a patch; fewer would leave the sparse kernel's lanes idle
 SPARE_BYTES = 64  # behind the winners, which are read and written a vector at a time
 
 
@@ -83,10 +88,29 @@ def _winning(step: Body, g: Geometry, winners: Place) -> tuple[np.ndarray, np.nd
     return _origins(g, g.n, (step.shape[2], step.shape[3]), every=2), _origins(g, 1, (2, 2)), step.dy, winners
 
 
+def _dense_filter_gradient(step: Body, g: Geometry, winners: Place, dw: Place) -> None:
+    """As one product with all outputs' gradients, most of them 0. It is four times the arithmetic, in whole vectors."""
+    tracer, (_, co, down, across) = Tracer(step.backward), step.shape
+
+    def images(place: Place, *shape: int, dtype: np.dtype = FLOAT) -> Any:
+        return tracer.array(place.memory, shape, dtype, range(4))
+
+    dy, won = images(step.dy, g.n, down, across, co), images(winners, g.n, down, across, co, dtype=np.dtype(np.uint8))
+    spread = images(step.backward.scratch(4 * step.size), g.n, 2 * down, 2 * across, co)
+    for corner, (i, j) in enumerate(np.ndindex(2, 2)):
+        spread[:, i::2, j::2].assign(np.where(won.astype(np.int32) == corner, dy, 0))
+    x = images(_padded(step.backward, g, step.x[0]), g.n, g.image // g.line, g.line // g.ci, g.ci)
+    rows, columns = min(g.out[0], 2 * down), min(g.out[1], 2 * across)
+    patches = sliding_window_view(x, g.kernel, (1, 2))[:, :: g.stride[0], :: g.stride[1]][:, :rows, :columns]
+    images(dw, co, *g.kernel, g.ci).assign(np.einsum("nhwo,nhwcij->oijc", spread[:, :rows, :columns], patches))
+
+
 def filter_gradient(step: Body, g: Geometry, winners: Place) -> None:
     code, dw = step.backward, step.dx[1]
     if not dw:
         return
+    if g.run < SHORTEST_RUN:
+        return _dense_filter_gradient(step, g, winners, dw)
     x, (registers, pieces) = _padded(code, g, step.x[0], always=step.inputs[0].external), _pieces(g)
     rows = (
         g.kernel[0] if len(pieces) == g.kernel[0] and len(pieces) * registers <= sparse.MOST_REGISTERS else 1

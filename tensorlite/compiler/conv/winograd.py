@@ -26,7 +26,7 @@ from tensorlite.compiler.tracing.code import Code, MemoryName, Native
 from tensorlite.cpu.runtime.kernels import Place
 from tensorlite.loops import FLOAT, Axis, Expr, Loop, Store
 
-TILE_COST, FILTER_COST = 8, 10  # multiply-adds that take as long as one transformed element of a tile, and of a filter
+TILE_COST, FILTER_COST = 8, 30  # multiply-adds that take as long as one transformed element of a tile, and of a filter
 USUAL_SHARD = 16  # samples. Tiles are chosen for this many, so that no output depends on the size of its batch
 HELD, MOST_BLOCKS = 100_000, 16  # floats of tiles, or of filters, that stay in the second cache
 FEWEST_TILES = 32  # in a block, since each reads all the filters; twice as many if those do not stay

@@ -142,7 +142,7 @@ def _block_of(row: Row) -> Block:
     if not isinstance(loop, Loop) or not loop.shape or row.phase == BEFOREHAND:
         return Block([row])
     alone, targets, axis = Block([row], bytes=largest), [store.target for store in loop.stores], _outermost(loop)
-    turns, most = loop.shape[axis], math.prod(loop.shape) // 16
+    turns = most = loop.shape[axis]
     if loop.stores[0].how == "product":
         column, right = len(loop.shape) - len(loop.pinned()) - 1, loop.stores[0].value.arguments[1].detail
         if axis == column or (not right.strides[axis] and loops.extent(loop.shape, right) > MOST_SHARED):

@@ -11,7 +11,7 @@ from tensorlite.cpu.runtime.callbacks import Callback
 from tensorlite.cpu.runtime.kernels import Place
 
 BEFOREHAND = -1  # the phase of the rows that were hoisted
-MOST_BYTES = 64 << 20  # of their results, which all stay for the whole step
+MOST_BYTES = 256 << 20  # of their results, which all stay
 
 
 def hoist(rows: list[Row], steady: Collection[int], memory: int) -> int:

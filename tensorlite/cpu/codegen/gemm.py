@@ -13,8 +13,10 @@ found through a table, so the patches of an image need no copy.
 A band or a register that would overhang starts earlier, and keeps only what is new. So sizes and strides are arguments.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +27,10 @@ from tensorlite.cpu.runtime.kernels import LANES, REGISTERS
 from tensorlite.loops import FLOAT, Loop
 
 MOST_ROWS = 8  # each takes a general register for its address
-PANEL = 6144 * LANES  # floats of the right factor; narrow registers come with a small second cache
-MOST_TERMS = 512  # in a block that is packed
-FEW_ROWS, FEW_FLOATS = 48, 12_288  # fewer rows do not repay packing the right factor, and fewer of its floats need none
+PANEL = 9600 * LANES  # floats of the right factor; narrow registers come with a small second cache
+MOST_TERMS, BANDS = 384, 8  # in a block that is packed, and the bands of the left factor that are packed together
+BAND = MOST_TERMS * MOST_ROWS + 16  # floats; so that bands do not share the cache's sets
+FEW_ROWS, FEW_FLOATS = 32, 12_288  # fewer rows do not repay packing the right factor, and fewer of its floats need none
 
 
 class Product(NamedTuple):
@@ -46,6 +49,7 @@ class Product(NamedTuple):
     unrolled: int
     packs_right: str  # "" if not; "copied"; or "turned", if it runs along the terms
     packs_left: bool
+    streams_left: bool  # it comes from beyond the second cache, so the next band is fetched meanwhile
     adding: bool
 
     @property
@@ -100,7 +104,8 @@ def product_of(loop: Loop, arguments: Arguments) -> Product:
         )
         for own in (left, right, result)
     ]
-    divisors = (1, 2, 3) if shape[-1] < 16 else (1, 2)
+    packs_left = across and bool(packs_right) and left[-1] > 64
+    divisors = (1,) if left[-1] != 1 and not packs_left else (1, 2, 3) if shape[-1] < 16 else (1, 2)
     return Product(
         tuple(sizes), (strides[0], strides[1], strides[2]), first, column, inner, height, width,
         tail=-(-(count % step) // LANES),
@@ -108,7 +113,8 @@ def product_of(loop: Loop, arguments: Arguments) -> Product:
         run=arguments.own(loop.block) if loop.block < shape[-1] else 0,
         unrolled=max(n for n in divisors if shape[-1] % n == loop.block % n == 0),
         packs_right=packs_right,
-        packs_left=across and bool(packs_right) and left[-1] > 64,
+        packs_left=packs_left,
+        streams_left=column - first == 1 and left[-1] == 1 and shape[-1] >= 64 and rows * shape[-1] > 1 << 18,
         adding=bool(adding),
     )  # fmt: skip
 
@@ -134,7 +140,7 @@ class _Writer:
         self.count = self.shape[product.column]
         self.narrow = isinstance(self.count, int)
         self.panel_floats = w.room(element(FLOAT), PANEL) if product.packs_right else None
-        self.band_floats = w.room(element(FLOAT), MOST_TERMS * MOST_ROWS) if product.packs_left else None
+        self.band_floats = w.room(element(FLOAT), BANDS * BAND) if product.packs_left else None
         self.spare_row = w.room(element(FLOAT), PANEL // LANES + LANES)  # takes the sums of a row that is not new
 
     def write(self) -> None:
@@ -159,8 +165,15 @@ class _Writer:
             self.pitch = w.times(w.plus(w.times(self.terms[-1], math.prod(p.shape[p.inner : -1])), LANES), p.step)
             if p.packs_right:
                 (self.turn_right if p.packs_right == "turned" else self.copy_right)()
-            with w.loop(self.rows, p.height) as row:
-                self.band(row)
+            if not p.packs_left:
+                with w.loop(self.rows, p.height) as row:
+                    return self.band(row)
+            with w.loop(self.rows, BANDS * p.height) as first:
+                self.copy_left(first)
+                with w.loop(w.least(BANDS * p.height, w.minus(self.rows, first)), p.height) as row:
+                    self.band(
+                        w.plus(first, row), w.after(self.band_floats, w.times(w.b.udiv(row, I64(p.height)), BAND))
+                    )
 
     def dense(self, width: int) -> list[Value | int]:
         """The strides of a block's terms, once they are packed `width` floats apart."""
@@ -203,21 +216,28 @@ class _Writer:
             for i, values in enumerate(w.transposed(rows)):
                 w.write(w.after(target, i * p.step), values)
 
-    def band(self, nominal: Value | int) -> None:
+    def copy_left(self, first: Value | int) -> None:
+        """Several bands, so that each line of memory is read once."""
+        w, p, strides = self.w, self.p, self.strides[0][self.p.inner :]
+        rows = [w.least(w.plus(first, band * p.height), w.plus(self.rows, -p.height)) for band in range(BANDS)]
+        with w.loops(self.terms) as term:
+            source, at = w.after(self.left, w.offset(strides, term)), w.offset(self.dense(p.height), term)
+            for ahead in range(0, BANDS * p.height + 1, 16):
+                w.prefetch(w.after(source, w.offset([strides[-1], 1], [16, first], ahead)))
+            for band, row in enumerate(rows):
+                w.write(
+                    w.after(self.band_floats, w.plus(at, band * BAND)), w.read(w.after(source, row), p.height), p.height
+                )
+
+    def band(self, nominal: Value | int, packed: Value | None = None) -> None:
         w, p = self.w, self.p
         first = w.least(nominal, w.plus(self.rows, -p.height))
         rows = [self.row(w.plus(first, i)) for i in range(p.height)]
         lefts, strides = [left for left, _ in rows], self.strides[0][p.inner :]
         spare = w.after(self.spare_row, w.minus(LANES, self.first_column))
         targets = [w.b.select(w.below(w.plus(first, i), nominal), spare, at) for i, (_, at) in enumerate(rows)]
-        if p.packs_left:
-            with w.loops(self.terms) as term:
-                source = w.after(lefts[0], w.offset(strides, term))
-                w.prefetch(w.after(source, 32))
-                w.write(
-                    w.after(self.band_floats, w.offset(self.dense(p.height), term)), w.read(source, p.height), p.height
-                )
-            lefts, strides = [w.after(self.band_floats, i) for i in range(p.height)], self.dense(p.height)
+        if packed is not None:
+            lefts, strides = [w.after(packed, i) for i in range(p.height)], self.dense(p.height)
         if self.narrow:
             return self.tile(lefts, strides, targets, 0, is_tail=True)
         with w.loop(self.span, p.step) as start:
@@ -234,7 +254,19 @@ class _Writer:
         if p.has_table:
             table = w.b.bitcast(w.pointers[-1], I64.as_pointer())
             return [w.after(at, w.b.load(w.after(table, w.offset([2], [row], j)))) for j, at in enumerate(starts)]
+        if not isinstance(self.strides[0][p.first_row], int):  # or LLVM would find each row from the last, at each term
+            row = w.least(row, self.rows)
         return [w.after(at, w.times(own[p.first_row], row)) for at, own in zip(starts, self.strides[::2], strict=True)]
+
+    @contextmanager
+    def last_terms(self, lefts: list[Value]) -> Iterator[Value | int]:
+        """The loop over the last axis. Fetching stays outside its body, where it would make LLVM spill the sums."""
+        w, p, count = self.w, self.p, self.terms[-1]
+        with w.loop(count if p.streams_left else 1, 32) as first:
+            for at, line in itertools.product(lefts if p.streams_left else (), (0, 16)):
+                w.prefetch(w.after(at, w.offset([self.strides[0][p.first_row], 1], [p.height, first], line)))
+            with w.loop(w.least(32, w.minus(count, first)) if p.streams_left else count, p.unrolled) as index:
+                yield w.plus(first, index)
 
     def tile(
         self,
@@ -254,7 +286,7 @@ class _Writer:
             for place in (w.after(row, at) for row in targets for at in columns):
                 w.prefetch(place)
         sums = [[w.variable(register(FLOAT)(None)) for _ in columns] for _ in lefts]
-        with w.loops(self.terms[:-1]) as outer, w.loop(self.terms[-1], p.unrolled) as index:
+        with w.loops(self.terms[:-1]) as outer, self.last_terms(lefts) as index:
             for k in range(p.unrolled):
                 left, right = (w.offset(own, [*outer, w.plus(index, k)]) for own in (strides, right_strides))
                 values = [w.read(w.after(at, right), lanes) for at in rights]

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import itertools
 import os
 import re
 import sys
@@ -19,8 +20,9 @@ import platformdirs
 from tensorlite.atomic import write_atomically
 from tensorlite.errors import TensorliteError
 
-CHECKSUM_BYTES = 32
+CHECKSUM_BYTES, MOST_BYTES = 32, 256 << 20
 KERNEL_IMPORT = re.compile(r"^from (tensorlite\.(?:cpu\.[\w.]+|loops|random)) import", re.MULTILINE)
+_written = itertools.count()
 
 
 def folder() -> Path:
@@ -60,3 +62,15 @@ def write(name: str, payload: bytes) -> None:
     """Store an entry if the folder allows it. Other processes see all of it or nothing."""
     with contextlib.suppress(TensorliteError):
         write_atomically(folder() / name, hashlib.sha256(payload).digest() + payload, durable=False)
+    if next(_written) % 256 == 0:
+        _prune()
+
+
+def _prune() -> None:
+    """Remove the oldest entries until they take half of what they may. One that is still wanted is compiled again."""
+    with contextlib.suppress(OSError):
+        entries = sorted(((path.stat(), path) for path in folder().iterdir()), key=lambda pair: -pair[0].st_mtime)
+        totals = list(itertools.accumulate(max(4096, status.st_size) for status, _ in entries))
+        for (_, path), total in zip(entries, totals, strict=True):
+            if totals[-1] > MOST_BYTES and total > MOST_BYTES // 2:
+                path.unlink(missing_ok=True)
