@@ -87,7 +87,8 @@ def lacking(owner: str, name: str, known: Iterable[str]) -> AttributeError:
     nearest = difflib.get_close_matches(name, [one for one in known if not one.startswith("_")], cutoff=0.5)
     return AttributeError(
         f"{owner} has no attribute {name!r}{'; nearest: ' * bool(nearest)}{', '.join(nearest)}. tensorlite has the "
-        "common part of PyTorch, which docs/api.md lists; the rest needs PyTorch itself"
+        "common part of PyTorch, which docs/api.md lists; for the rest, keep PyTorch and use "
+        'torch.compile(model, backend="tensorlite")'
     )
 
 

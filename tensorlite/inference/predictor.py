@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 import numpy as np
 from PIL import Image
 
-from tensorlite import datasets
+from tensorlite import datasets, hooks
 from tensorlite.autograd import Tensor
 from tensorlite.autograd.ops.dtypes import DEVICES
 from tensorlite.compiler.frame import Frame
@@ -186,6 +186,7 @@ def load(
     if `patience` stopped it early, for its best; the result's `state.path` says which.
     Loading never runs code, so a state of your own model needs `model`: its file, or a Module to copy the weights into.
     """
+    model = hooks.adopted(model)
     if not isinstance(model, Module | str | os.PathLike) or (
         isinstance(model, str) and model.partition(":")[0] in DEVICES
     ):

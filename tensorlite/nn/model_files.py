@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorlite import hooks
 from tensorlite.autograd import Tensor, no_grad
 from tensorlite.autograd.tensor import Constant
 from tensorlite.errors import CaptureError, RunError, TensorliteError, UsageError
@@ -59,11 +60,13 @@ def build_model(
             raise UsageError(f"{model} must define {SIGNATURE}, which returns an nn.Module")
         if (code := getattr(build, "__code__", None)) and not _takes_three(build):
             raise UsageError(f"{model}, line {code.co_firstlineno}: the function must be {SIGNATURE}")
-        module = build(shape, classes, dropout)
+        module = hooks.adopted(build(shape, classes, dropout))
         if not isinstance(module, Module):
-            raise UsageError(f"build() in {model} must return a tensorlite nn.Module, not {type(module).__name__}")
+            raise UsageError(
+                f"build() in {model} must return an nn.Module, ours or PyTorch's, not {type(module).__name__}"
+            )
         if ensemble > 1:
-            module = Ensemble([module, *(build(shape, classes, dropout) for _ in range(ensemble - 1))])
+            module = Ensemble([module, *(hooks.adopted(build(shape, classes, dropout)) for _ in range(ensemble - 1))])
     _try_on_images(module, str(model), (2, *shape), classes)
     return module
 

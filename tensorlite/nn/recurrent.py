@@ -1,7 +1,7 @@
 """Recurrent layers and their cells, with PyTorch's equations and parameter names."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -120,15 +120,30 @@ class _Layers(_Recurrence):
     ) -> None:
         if num_layers < 1:
             raise ShapeError(f"a {type(self).__name__} needs 1 or more layers, not {num_layers}")
-        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
-        self.batch_first, self.dropout, self.bidirectional = batch_first, dropout, bidirectional
-        self.directions = ("", "_reverse") if bidirectional else ("",)
+        self._arrange(input_size, hidden_size, num_layers, batch_first, dropout, bidirectional)
         for layer in range(num_layers):
             for direction in self.directions:
                 self._add_weights(
                     f"_l{layer}{direction}", hidden_size * len(self.directions) if layer else input_size, bias
                 )
         self.reset_parameters()
+
+    @classmethod
+    def on(
+        cls, weights: Sequence[Tensor], layers: int, bias: bool, batch_first: bool, dropout: float, bidirectional: bool,
+        **attributes: Any,
+    ) -> Self:  # fmt: skip
+        """A layer that computes with these weights, which are in the order of `parameters()`."""
+        layer, kinds = cls.__new__(cls), ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if bias else 2]
+        layer._arrange(weights[0].shape[1], len(weights[0]) // cls.gates, layers, batch_first, dropout, bidirectional)
+        names = [f"{kind}_l{at}{way}" for at in range(layers) for way in layer.directions for kind in kinds]
+        vars(layer).update(zip(names, weights, strict=True), **attributes)
+        return layer
+
+    def _arrange(self, features: int, width: int, layers: int, batch_first: bool, dropout: float, both: bool) -> None:
+        self.input_size, self.hidden_size, self.num_layers = features, width, layers
+        self.batch_first, self.dropout, self.bidirectional = batch_first, dropout, both
+        self.directions = ("", "_reverse") if both else ("",)
 
     def forward(self, input: Operand, hx: Any = None) -> tuple[Tensor, Any]:
         x = as_tensor(input)

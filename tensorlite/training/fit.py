@@ -4,12 +4,14 @@ import errno
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
+from tensorlite import hooks
 from tensorlite.errors import UsageError
 from tensorlite.nn import Module
 from tensorlite.optim.rules import Rule
@@ -29,7 +31,7 @@ __all__ = ["fit"]
 
 
 def fit(
-    model: Module | str | Path | None = None,
+    model: Any = None,
     data: Any = None,
     *,
     loss: Loss | None = None,
@@ -47,8 +49,8 @@ def fit(
 ) -> Result | None:
     """Train `model` in place, as `tensorlite train` would, and return how it ended (under MPI: on rank 0 alone).
 
-    `model` is a Module, a built-in model's name or a model's file. `data` is a path, a name, a Dataset, a
-    DataLoader or a training and a test one,
+    `model` is a Module, ours or PyTorch's, a built-in model's name or a model's file. `data` is a path, a name, a
+    Dataset, a DataLoader or a training and a test one,
     `(inputs, targets)` or `((inputs, targets), (test_inputs, test_targets))`; uint8 images are normalised, and other
     inputs go in as they are. `loss(outputs, targets)` returns a batch's loss; the default is cross-entropy.
     `aggregator(gradients)` maps (shards, d) to (d,), and `attack(honest_gradients)` gives what the attackers send.
@@ -61,8 +63,13 @@ def fit(
     `resume` is a state file, a run, or True for the newest. `config` is a recipe or a TOML file, and `settings` are
     the flags: `batch_size=128, adam=True`.
     """
+    theirs, model = model if hooks.is_torch_module(model) else None, hooks.adopted(model)
+    if theirs is not None:
+        either, data = hooks.torch_modules().Either, hooks.torch_modules().as_data(data)
+        loss = None if loss is None else either(loss)
+        metrics = {name: either(metric) for name, metric in (metrics or {}).items()}
     if not isinstance(model, Module | str | os.PathLike | None):
-        raise UsageError(f"the model must be a tensorlite Module, a name or a file, not {model!r:.60}")
+        raise UsageError(f"the model must be a Module, a name or a file, not {model!r:.60}")
     model = getattr(model, "_orig_mod", model)  # of a compiled one
     loader = data[0] if isinstance(data, tuple | list) and data else data
     if isinstance(loader, DataLoader) and loader.batch_size and not resume:
@@ -94,7 +101,12 @@ def fit(
             ):
                 raise UsageError(f"{name}= would not reach your optimizer; give it to the optimizer itself")
         start = settle(resume or None, settings | named, read_recipe(config) if config else {})
-    result = train(start, parts_given, quiet)
+    try:
+        result = train(start, parts_given, quiet)
+    finally:
+        if theirs is not None:
+            model.write_back()
+    result = replace(result, model=theirs) if result and theirs is not None else result
     if result and result.signal == UNREAD:
         raise BrokenPipeError(errno.EPIPE, f"nobody reads stderr any more; the run is saved as {result.state}")
     if result and result.signal:  # the state is saved, so now the signal may do what it usually does

@@ -197,9 +197,12 @@ def unseen(build):
 @unseen
 def vit_128px(torch, nn, F):
     layer = nn.TransformerEncoderLayer(192, 3, 768, 0.0, "gelu", batch_first=True, norm_first=True)
+
+    def forward(self, x):
+        return self.out(self.layers(self.patches(x).flatten(2).transpose(1, 2) + self.places.weight).mean(1))
+
     net = module(
-        nn, lambda self, x: self.out(self.layers(self.patches(x).flatten(2).transpose(1, 2) + self.places.weight).mean(1)),
-        patches=nn.Conv2d(3, 192, 16, 16), places=nn.Embedding(64, 192), out=nn.Linear(192, 10),
+        nn, forward, patches=nn.Conv2d(3, 192, 16, 16), places=nn.Embedding(64, 192), out=nn.Linear(192, 10),
         layers=nn.TransformerEncoder(layer, 8, enable_nested_tensor=False),
     )  # fmt: skip
     return net, floats(24, 3, 128, 128), whole(10, 24), F.cross_entropy

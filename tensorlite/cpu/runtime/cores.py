@@ -61,7 +61,7 @@ def threads_for_ops() -> int:
 
 def limit_threads(count: int) -> None:
     global _threads
-    _threads = min(count, usable_cores())
+    _threads = count if count == _threads else min(count, usable_cores())
 
 
 @functools.cache
