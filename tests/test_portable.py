@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from tensorlite import portable
+from tensorlite.cpu.lengths import KERNEL_SIZE, norm
 from tensorlite.cpu.runtime.kernels import Floats, Kernel, kernel
 from tensorlite.cpu.tuned import images, rows
 from tensorlite.errors import UsageError
-from tensorlite.optim.penalties import KERNEL_SIZE, norm
 
 RNG = np.random.default_rng(0)
 

@@ -38,7 +38,7 @@ def crossings(order: list[Tensor], sources: Collection[Tensor]) -> tuple[list[Te
     """
     for graph in {y._values.graph: None for y in order if y.requires_grad and is_pending(y)}:
         graph.run(order)
-    members, found, moments = defaultdict(list), {}, {}
+    members, found, moments = defaultdict(list), dict[Tensor, Crossing](), dict[Tensor, int]()
     for y in order:
         if y.origin:
             members[y.origin[0]].append(y)
@@ -63,7 +63,7 @@ def _is_overwritten(members: list[Tensor]) -> bool:
 
 def release_inputs(order: Sequence[Tensor], stand_ins: dict[Tensor, Tensor]) -> None:
     """After a last walk, its graphs keep only the inputs that other results need. So a step copies no parameter."""
-    graphs = {}
+    graphs: dict[LazyGraph, None] = {}
     for graph, value in (y.origin for y in order if y.origin):
         graph.walked.add(value)
         graphs[graph] = None

@@ -26,8 +26,8 @@ class Released(Valueless):
         self.requires_grad, self.original, self.values = True, weakref.ref(x), np.empty(0)
         self.origin = x.origin
 
-    @property
-    def array(self) -> np.ndarray:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def array(self) -> np.ndarray:
         if not self.values.size:
             with no_grad(), mode.set("recordings", ()):
                 for y in history([self]):

@@ -273,8 +273,8 @@ class Valueless(Tensor):
 class Overwritten(Valueless):
     """Stands in for a tensor whose values are gone. A rule that needs only its shape and dtype still works."""
 
-    @property
-    def array(self) -> np.ndarray:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def array(self) -> np.ndarray:
         refuse_overwritten(self._shape)
 
 

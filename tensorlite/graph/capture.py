@@ -35,8 +35,8 @@ class Placeholder(Valueless):
         self._shape, self.dtype = spec
         self.requires_grad, self.line, self.pickled = requires_grad, line, pickled
 
-    @property
-    def array(self) -> np.ndarray:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def array(self) -> np.ndarray:
         raise CaptureError("a tensor that is made during capture has no values to read, then or afterwards")
 
     def __repr__(self) -> str:

@@ -72,7 +72,7 @@ def unrolled(cell: Cell, first: Parts, weight: Tensor, sequences: Sequence[Tenso
 @functools.cache
 def _template(cell: Cell, dtype: np.dtype) -> Template:
     """It is made of ops on single numbers, and so serves any shape."""
-    return capture(cell, *[Spec((), dtype)] * (cell.inputs + cell.state + cell.product))
+    return capture(cell.__call__, *[Spec((), dtype)] * (cell.inputs + cell.state + cell.product))
 
 
 def _step(cell: Cell, matrix: Any, state: Any, *inputs: Any) -> list[Any]:

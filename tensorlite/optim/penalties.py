@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorlite.cpu.lengths import norm
 from tensorlite.errors import UsageError
-
-KERNEL_SIZE = 1 << 15  # elements from which a kernel is worth its call
 
 
 @dataclass(frozen=True)
@@ -34,19 +33,3 @@ class Penalties:
             gradients = [g + self.l1 * np.sign(w) + pull * w for w, g in zip(weights, gradients, strict=True)]
         scale = min(self.clip_norm / (norm(gradients) + 1e-6), 1.0)  # as PyTorch's clip_grad_norm_
         return scale, scale * self.l1, scale * pull
-
-
-def norm(arrays: Sequence[np.ndarray]) -> float:
-    """The Euclidean norm of all the arrays together, summed in float64 so that float32 cannot overflow it."""
-    return math.sqrt(np.sum([_squared_length(array) for array in arrays]))
-
-
-def _squared_length(array: np.ndarray) -> float:
-    """Not by einsum or BLAS, whose order of summing depends on the CPU."""
-    if array.dtype != np.float32 or array.size < KERNEL_SIZE:
-        with np.errstate(over="ignore"):
-            return float(np.square(array.ravel(), dtype=np.float64).sum())
-    from tensorlite.cpu.tuned.squares import squared_length  # late, so that small models in eager mode need no Numba
-
-    squared_length(array.ravel("K"), array.size, total := np.zeros(1))
-    return float(total[0])

@@ -92,7 +92,7 @@ class Packed:
             header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": span}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
-        self._file = tempfile.SpooledTemporaryFile(dir=path.parent)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(dir=str(path.parent))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         with writing(path):
             if sum(array.nbytes for array in tensors.values()) > MOST_HELD:

@@ -101,7 +101,7 @@ def _replayed(y: Any, known: dict[Node, Any]) -> Any:
         if changed_by(y):  # which the plan has done
             return _replayed(y.args[0], known)
         given, options = torch.fx.node.map_arg((y.args, y.kwargs), lambda x: _replayed(x, known))
-        known[y] = y.target(*given, **options)  # type: ignore[operator]
+        known[y] = y.target(*given, **options)
     return known[y] if isinstance(y, Node) else y
 
 

@@ -93,20 +93,16 @@ class Part(nn.Module):
 
 
 class TorchModule(Part):
-    """`original` has the weights again after `write_back`."""
+    """PyTorch's module has the weights again after `write_back`."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         module = getattr(module, "_orig_mod", module)
-        super().__init__(module, made := {})
+        super().__init__(module, made := dict[int, Any]())
         self._traced = Traced(functools.partial(_call, module))
         self._pairs = _Pairs(
             [(x, made[id(x)]) for x in (*module.parameters(), *module.buffers())],
             [(part, made.get(id(part), self)) for part in module.modules()],
         )
-
-    @property
-    def original(self) -> torch.nn.Module:
-        return self._pairs.modules[0][0]
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         modes = [theirs.training for theirs, _ in self._pairs.modules]
@@ -170,10 +166,8 @@ def as_data(data: Any) -> Any:
     if not isinstance(data, torch.utils.data.DataLoader):
         return data
     usual = torch.utils.data.SequentialSampler, torch.utils.data.RandomSampler
-    sampler, collate = (
-        None if type(data.sampler) in usual and len(data.sampler) == len(data.dataset) else data.sampler,
-        data.collate_fn,
-    )  # type: ignore[arg-type]
+    is_usual = type(data.sampler) in usual and len(data.sampler) == len(data.dataset)  # type: ignore[arg-type]
+    sampler, collate = None if is_usual else data.sampler, data.collate_fn
     return DataLoader(
         data.dataset,
         data.batch_size,

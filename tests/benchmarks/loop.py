@@ -1,4 +1,4 @@
-"""The loop that tutorials teach (zero_grad, backward, step), eagerly and under `tl.compile`, beside PyTorch's."""
+"""The loop that tutorials teach (zero_grad, backward, step), as it is and under `tl.compile`, beside PyTorch's."""
 
 import statistics
 import time
@@ -41,12 +41,12 @@ def step_ms(step, seconds=1.0):
 
 
 def run():
-    ratios = {"eager": [], "compiled": []}
+    ratios = {"plain": [], "compiled": []}
     with peer_process() as ask:
         for name in chosen(MODELS):
             setup = ask("fastest_setup", name, 64, 2, ("channels-last", "NCHW"))
             measures = {
-                "eager": partial(step_ms, stepper(name, lambda function: function)),
+                "plain": partial(step_ms, stepper(name, lambda function: function)),
                 "compiled": partial(step_ms, stepper(name, tl.compile)),
                 "peer": partial(ask, "step_ms", name, 64, 2, setup, 1),
             }

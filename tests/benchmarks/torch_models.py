@@ -29,7 +29,8 @@ def build(name, torch):
     try:
         importlib.import_module("torchvision")
     except RuntimeError:  # it was built for another PyTorch; timm needs none of its ops
-        torch.library.define("torchvision::nms", "(Tensor boxes, Tensor scores, float threshold) -> Tensor")
+        for op in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{op}", "(Tensor boxes, Tensor scores, float threshold) -> Tensor")
     if name in PICTURES:
         kind, batch, side = PICTURES[name]
         model = importlib.import_module("timm").create_model(kind).to(memory_format=torch.channels_last)

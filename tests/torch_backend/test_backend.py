@@ -101,6 +101,7 @@ CASES = {
     "a Function": (lambda self, x: self.b(Reversed.apply(self.a(x))), ["autograd_function_apply"]),
     "changes in place": (in_place, ["aten.lgamma_.default"]),
     "a graph break": (broken, []),
+    "a choice": (lambda self, x: self.b((y := self.a(x)).where(x > 0, -y) + torch.where(x < 0, y, 2.0)), []),
 }  # fmt: skip
 
 

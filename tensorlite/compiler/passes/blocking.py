@@ -158,9 +158,9 @@ def _block_of(row: Row) -> Block:
                 (n - 1) * stride for at, (n, stride) in enumerate(zip(loop.shape, strides, strict=True)) if at != axis
             ]
             start, stop = offset + sum(min(0, end) for end in ends), offset + sum(max(0, end) for end in ends) + 1
-            span = (0, buffer.size + 1) if leaf.arguments else (start * width, stop * width)
+            first, last = (0, buffer.size + 1) if leaf.arguments else (start * width, stop * width)
             if (
-                reach := _together(reach or {}, {buffer: Reach(*span, strides[axis] * width, leaf in targets)})
+                reach := _together(reach or {}, {buffer: Reach(first, last, strides[axis] * width, leaf in targets)})
             ) is None:
                 return alone
     assert reach

@@ -11,12 +11,12 @@ from tensorlite.autograd.ops.reductions import vector_norm
 from tensorlite.autograd.pins import writable
 from tensorlite.autograd.storage import current, note_write
 from tensorlite.autograd.tensor import values_of, wrap
+from tensorlite.cpu.lengths import norm
 from tensorlite.errors import DivergedError, lacking_in
 from tensorlite.nn.module import Module
 from tensorlite.nn.parameter import Parameter
 from tensorlite.nn.utils import rnn
 from tensorlite.nn.utils.rnn import pad_sequence
-from tensorlite.optim.penalties import norm
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "pad_sequence", "rnn", "weight_norm"]
 if not TYPE_CHECKING:

@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorlite import portable
 from tensorlite.choices import choose
+from tensorlite.cpu.lengths import norm
 from tensorlite.errors import UsageError
-from tensorlite.optim.penalties import norm
 from tensorlite.random import generator
 from tensorlite.training.config import Config
 

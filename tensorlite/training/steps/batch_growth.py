@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorlite.cpu.lengths import norm
 from tensorlite.cpu.tuned.rows import in_doubles, point_distances, weighted_sum
 from tensorlite.errors import UsageError
-from tensorlite.optim.penalties import norm
 from tensorlite.parallel import cutting
 from tensorlite.random import stream
 from tensorlite.training.steps.shards import Shards
