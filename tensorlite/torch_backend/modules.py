@@ -166,7 +166,7 @@ def as_data(data: Any) -> Any:
     if not isinstance(data, torch.utils.data.DataLoader):
         return data
     usual = torch.utils.data.SequentialSampler, torch.utils.data.RandomSampler
-    is_usual = type(data.sampler) in usual and len(data.sampler) == len(data.dataset)  # type: ignore[arg-type]
+    is_usual = type(data.sampler) in usual and len(data.sampler) == len(data.dataset)
     sampler, collate = None if is_usual else data.sampler, data.collate_fn
     return DataLoader(
         data.dataset,

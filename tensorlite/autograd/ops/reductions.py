@@ -314,8 +314,14 @@ def cumprod(x: Operand, axis: int | None = None) -> Tensor:
 @numpy_function(np.diff, only_for_gradient=True)
 @method()
 @spelled
-def diff(x: Operand, n: int = 1, axis: int = -1) -> Tensor:
+def diff(
+    x: Operand, n: int = 1, axis: int = -1, prepend: Operand | None = None, append: Operand | None = None
+) -> Tensor:
     x, axis = one_axis(x, axis)
+    if n and (prepend is not None or append is not None):
+        parts, edge = [as_tensor(one) for one in (prepend, x, append) if one is not None], list(x.shape)
+        edge[axis] = 1
+        x = concatenate([one if one.ndim else broadcast_to(one, tuple(edge)) for one in parts], axis)
     for _ in range(n):
         x = x[along(axis, slice(1, None))] - x[along(axis, slice(-1))]
     return x
