@@ -30,6 +30,7 @@ def test_a_models_gradients_are_those_of_plain_numpy(monkeypatch, name):
 
     tl.manual_seed(0)
     model, ran, run = zoo.build(name, tl), [], Plan.run
+    optim.Adam(model.parameters())
     monkeypatch.setattr(Plan, "run", lambda plan, *given: ran.append(bool(plan.ports.wanted)) or run(plan, *given))
     with tl.plain_numpy():
         plain = gradients()

@@ -139,6 +139,7 @@ def wait_for(condition):
     raise TimeoutError
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_worker_and_two_processes_finish_it_with_no_run_doubled(bench):
     flags = f"{SMALL} --steps 1500 --save-every 100 --threads 1"
     command = [sys.executable, "-m", "tensorlite", "sweep", *flags.split(), "--grid", "seed=1..3", "--jobs", "1"]

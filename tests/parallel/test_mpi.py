@@ -168,6 +168,7 @@ def assert_same_state(done, expected):
 @pytest.mark.parametrize(
     ("ranks", "method"), [(1, {}), (2, {}), (3, ROBUST), (2, FEDERATED), (2, {"genetic": True}), (2, GROWING)]
 )
+@pytest.mark.slow
 def test_ranks_give_the_threaded_runs_state_bit_for_bit(mpiexec, settings, tmp_path, ranks, method):
     if method is GROWING:  # a sample has no gradient of its own under batch norm
         settings["model"].write_text(MODEL.replace("nn.BatchNorm1d(16), ", ""))
@@ -190,6 +191,7 @@ def test_a_command_line_that_one_rank_refuses_ends_the_job(mpiexec, settings, tm
     assert done.returncode == 2 and f"rank 1 could not start: its command line was refused: {words}" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_job_and_fewer_ranks_resume_it(mpiexec, settings, tmp_path, monkeypatch):
     threaded = tl.fit(out=tmp_path / "threads", quiet=True, **settings)
     with monkeypatch.context() as patch:

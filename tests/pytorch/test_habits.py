@@ -161,5 +161,5 @@ def test_a_state_dict_can_still_be_kept_converted_and_built_on(torch):
     ],
 )
 def test_a_missing_name_says_where_pytorch_ends(path):
-    with pytest.raises(AttributeError, match="the rest needs PyTorch itself"):
+    with pytest.raises(AttributeError, match="for the rest, keep PyTorch"):
         eval(f"tl.{path}")

@@ -130,6 +130,7 @@ def without_indices(form):
     return lambda *given: leaves(form(*given))[0]
 
 
+@pytest.mark.slow
 def test_no_op_disagrees():
     from torch.testing._internal.common_methods_invocations import op_db
 
@@ -146,6 +147,7 @@ def test_no_op_disagrees():
     assert len(verdicts.agreeing) > 200 and verdicts.agreeing.total() > 6000
 
 
+@pytest.mark.slow
 def test_no_layer_disagrees():
     from torch.testing._internal.common_modules import module_db
 

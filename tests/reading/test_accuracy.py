@@ -18,6 +18,7 @@ def test_a_phone_photo_of_eleven_letters_is_read(real_file, shipped):
     assert sum(letter.text == wanted for letter, wanted in zip(letters, "abcdefghijk", strict=True)) >= 9
 
 
+@pytest.mark.slow
 def test_pages_of_validation_letters_are_read_within_three_points_of_the_letters_alone(real_file, shipped, tmp_path):
     train = datasets.load(real_file("data/emnist")).train
     direct, pages = accuracies(shipped, train.images[-650:], train.labels[-650:], tmp_path / "page.jpg")

@@ -50,6 +50,7 @@ def test_a_lesson_keeps_the_letters_that_its_sheet_lacks(lesson, shipped, drawn)
     assert after > before - 0.03 > 0.85
 
 
+@pytest.mark.slow
 def test_a_second_lesson_keeps_the_first_and_a_copy_of_the_file(lesson, tmp_path):
     (state := tmp_path / "mine.safetensors").write_bytes(first := lesson.state.read_bytes())
     second = teach(page("7 o 7 u"), "7o7u", state, state=state, steps=40)
@@ -57,6 +58,7 @@ def test_a_second_lesson_keeps_the_first_and_a_copy_of_the_file(lesson, tmp_path
     assert read_image(page("u7 43", 45), tl.load(state)).text == "u7 43"
 
 
+@pytest.mark.slow
 def test_the_same_lesson_gives_the_same_weights_on_any_threads(command, tmp_path):
     (tmp_path / "says.txt").write_bytes("\ufeffHEX mob,\r\nduck.\r\n".encode())
     ways = {"1": ["--text", "hexmobduck"], "2": ["--text-file", "says.txt"]}
@@ -106,6 +108,7 @@ def test_an_accent_is_one_symbol_however_it_was_typed():
     assert [each.name for each in symbols_of("A\u0308 ä\\nß", ALPHABET)] == ["ä", "ä", "ß"]
 
 
+@pytest.mark.slow
 def test_the_shipped_weights_can_be_named_as_the_start_of_a_run(command, shipped):
     flags = "--weights-only --data drawn --limit 52 --steps 1 --freeze blocks --defer-validation --holdout 26 --json"
     code, out, _ = command("train", "shipped", *flags.split())

@@ -32,6 +32,7 @@ def blobs(places, count=200, side=16):
     return images, labels
 
 
+@pytest.mark.slow
 def test_a_small_data_set_is_learnt_and_its_choices_reproduce_and_resume(bench):
     result = bench.json("train --data bars.npz")
     assert result["accuracy"] > 0.95 and result["step"] >= 300
@@ -122,6 +123,7 @@ def hub():
         pytest.skip(f"the hub cannot be reached: {error}")
 
 
+@pytest.mark.slow
 def test_a_pretrained_network_learns_a_few_photos_and_all_commands_agree(bench, hub):
     images, labels = bars(48, classes=2, side=8)
     for n, (image, label) in enumerate(zip(images, labels, strict=True)):

@@ -73,6 +73,7 @@ def test_sigterm_saves_and_a_second_signal_leaves_the_old_state(bench):
     assert history(1) == history(bench.train()["run_id"])
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_and_double_nothing(bench):
     write_emnist("gzip")
     bench.json(f"train {RANDOM} --batch-size 32 --steps 1 --save-every 3")
@@ -99,6 +100,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(bench):
     print(f"{KILLS} kills over {steps} steps")
 
 
+@pytest.mark.slow
 def test_four_runs_share_a_database_while_a_reader_polls(bench):
     line = f"train {SMALL} --steps 150 --save-every 10 --eval-every 10 --threads 1"
     with launched(line) as a, launched(line) as b, launched(line) as c, launched(line) as d:

@@ -324,7 +324,7 @@ def diff(
         x = concatenate([one if one.ndim else broadcast_to(one, tuple(edge)) for one in parts], axis)
     for _ in range(n):
         x = x[along(axis, slice(1, None))] - x[along(axis, slice(-1))]
-    return x
+    return x if n else x.clone()
 
 
 @numpy_function(np.linalg.vector_norm, only_for_gradient=True)
