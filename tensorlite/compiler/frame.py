@@ -67,7 +67,7 @@ class Frame:
 
     def release(self) -> None:
         arena, self._arena = self._arena, None
-        if arena is not None:
+        if arena is not None and helpers:  # a frame may outlive that module, as Python exits
             helpers.return_arena(arena)
 
     __del__ = release

@@ -28,6 +28,7 @@ from tensorlite.nn.activations import (
 from tensorlite.nn.attention import MultiheadAttention
 from tensorlite.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from tensorlite.nn.convolution import Conv2d
+from tensorlite.nn.ctc import CTCLoss
 from tensorlite.nn.dropout import Dropout, Dropout2d
 from tensorlite.nn.linear import Embedding, Flatten, Identity, Linear, Unflatten
 from tensorlite.nn.losses import (

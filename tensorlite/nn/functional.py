@@ -23,6 +23,7 @@ from tensorlite.nn.activations import (
 from tensorlite.nn.activations import scaled_softplus as softplus
 from tensorlite.nn.attention import scaled_dot_product_attention
 from tensorlite.nn.convolution import conv2d
+from tensorlite.nn.ctc import ctc_loss
 from tensorlite.nn.dropout import dropout, dropout2d
 from tensorlite.nn.linear import embedding, linear, one_hot
 from tensorlite.nn.losses import (

@@ -58,7 +58,7 @@ _cross_entropy = Primitive(
 )
 
 
-def _reduce(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
+def reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
     if reduction == "mean":
         return losses.mean() if weights is None else losses.sum() / weights.sum()
     if reduction not in ("sum", "none"):
@@ -150,7 +150,7 @@ def nll_loss(
     _check_labels(scores, labels)
     ignore_index = _ignored_among(labels, ignore_index)
     losses, weights = _weighted_nll(_as_rows(scores), labels.flatten(), weight, ignore_index, smoothing=0)
-    return _reduce(losses.reshape(labels.shape), reduction, None if weight is ignore_index is None else weights)
+    return reduced(losses.reshape(labels.shape), reduction, None if weight is ignore_index is None else weights)
 
 
 @_with_older_reduction
@@ -173,7 +173,7 @@ def cross_entropy(
     if logits.ndim and target.shape == logits.shape and target.dtype.kind == "f":
         terms = -log_softmax(_as_rows(logits), 1) * _smoothed(_as_rows(target), smoothing)
         losses = (terms if weight is None else terms * weight).sum(1)
-        return _reduce(losses.reshape((*logits.shape[:1], *logits.shape[2:]) if logits.ndim > 1 else ()), reduction)
+        return reduced(losses.reshape((*logits.shape[:1], *logits.shape[2:]) if logits.ndim > 1 else ()), reduction)
     _check_labels(logits, target)
     rows, labels = _as_rows(logits), target.flatten().astype(np.int64)
     ignore_index = _ignored_among(target, ignore_index)
@@ -185,7 +185,7 @@ def cross_entropy(
         counted = labels != ignore_index
         losses = where(counted, _cross_entropy(rows, where(counted, labels, 0), label_smoothing=smoothing), 0)
         weights = counted.astype(losses.dtype)
-    return _reduce(losses.reshape(target.shape), reduction, weights)
+    return reduced(losses.reshape(target.shape), reduction, weights)
 
 
 def _unpadded(shape: Shape) -> list[int]:
@@ -205,7 +205,7 @@ def _alike(input: Operand, target: Operand) -> tuple[Tensor, Tensor]:
 def mse_loss(input: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
     """(input − target)²."""
     x, target = _alike(input, target)
-    return _reduce(square(x - target), reduction)
+    return reduced(square(x - target), reduction)
 
 
 @_with_older_reduction
@@ -221,20 +221,20 @@ def binary_cross_entropy_with_logits(
     x, target = _alike(input, target)
     positive = target if pos_weight is None else target * pos_weight
     losses = positive * softplus(-x) + (1 - target) * softplus(x)
-    return _reduce(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 @_with_older_reduction
 def l1_loss(input: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
     x, target = _alike(input, target)
-    return _reduce(abs(x - target), reduction)
+    return reduced(abs(x - target), reduction)
 
 
 def huber_loss(input: Operand, target: Operand, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the square of an error below `delta`, and from there on a straight line."""
     x, target = _alike(input, target)
     error = abs(x - target)
-    return _reduce(where(error < delta, error * error * 0.5, (error - delta / 2) * delta), reduction)
+    return reduced(where(error < delta, error * error * 0.5, (error - delta / 2) * delta), reduction)
 
 
 @_with_older_reduction
@@ -282,7 +282,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """−weight (t log p + (1 − t) log(1 − p)), for probabilities p. A logarithm counts as at least −100."""
     losses = _bce(*_alike(input, target))
-    return _reduce(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 @_with_older_reduction
@@ -290,7 +290,7 @@ def kl_div(input: Operand, target: Operand, *, reduction: str = "mean", log_targ
     """t (log t − input), for log-probabilities. The reduction "batchmean" divides the sum by the number of samples."""
     x, t = _alike(input, target)
     losses = t.exp() * (t - x) if log_target else t * (log(where(t == 0, 1, t)) - x)
-    return losses.reshape(len(x), -1).sum(1).mean() if reduction == "batchmean" else _reduce(losses, reduction)
+    return losses.reshape(len(x), -1).sum(1).mean() if reduction == "batchmean" else reduced(losses, reduction)
 
 
 class CrossEntropyLoss(FunctionLayer, function=cross_entropy, inputs=2):
