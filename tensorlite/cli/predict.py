@@ -1,4 +1,4 @@
-"""`tensorlite predict`: read the letters in photos and scans, or name the class of each picture or row."""
+"""`tensorlite predict`: read the writing in photos and scans, or name the class of each picture or row."""
 
 import contextlib
 import csv
@@ -41,6 +41,10 @@ def predict(
     ] = None,
     model: ModelOption = None,
     single: SingleOption = False,
+    alphabet: Annotated[
+        str | None,
+        typer.Option(metavar="SET", help="Read only digits, letters, capitals or lowercase; or such as 0-9A-F."),
+    ] = None,
     quiet: Annotated[bool, switch("--quiet", "-q", help="Print the text without the guesses.")] = False,
     to: Annotated[
         Path | None,
@@ -54,9 +58,10 @@ def predict(
     as_json: JsonOption = False,
     **flags: Any,
 ) -> None:
-    """Read handwritten letters, or name the class of each picture.
+    """Read handwriting, or name the class of each picture.
 
     $ predict photo.jpg
+    $ predict form.jpg --alphabet digits
     $ predict last photos/ --to answers.csv
     """
     from tensorlite import reading
@@ -82,7 +87,7 @@ def predict(
         predictor.preparation = replace(predictor.preparation, transpose_pictures=options.transpose)
     results = []
     with contextlib.ExitStack() as stack, Display().announcing_compiles():
-        places, readings = _read(images, predictor, single, stack, options)
+        places, readings = _read(images, predictor, single, alphabet, stack, options)
         files = [Path(place["file"]) for place in places]
         drawings = _drawing_paths(annotate, files, predictor.state.path, model) if annotate else None
         for index, (place, result) in enumerate(zip(places, readings, strict=True)):
@@ -92,7 +97,11 @@ def predict(
                 continue
             name = place["file"] + (f", image {place['row']}" if "row" in place else "")
             if not result.letters:
-                notify(f"Found no letters in {name}: it is blank, or the writing is too faint or too small.")
+                notify(f"Found no letters in {name}: it has no writing, or that is too faint or too small.")
+            elif result.left_out:
+                notify(
+                    f"Left out of {name} as not writing: {len(result.left_out):,} of its marks. --annotate shows which."
+                )
             if not as_json and not to:
                 _print(result, f"{printable(name)}:" if len(places) > 1 or images[0].is_dir() else None, quiet)
             if drawings:
@@ -125,7 +134,12 @@ def _run_and_pictures(paths: list[Path], out: Path) -> tuple[Path | None, list[P
 
 
 def _read(
-    paths: list[Path], predictor: "Predictor", single: bool, stack: contextlib.ExitStack, options: Any
+    paths: list[Path],
+    predictor: "Predictor",
+    single: bool,
+    alphabet: str | None,
+    stack: contextlib.ExitStack,
+    options: Any,
 ) -> tuple[list[Origin], Iterator["Reading | DataError"]]:
     """Everything at the paths, and the readings, which are made as they are asked for."""
     from tensorlite.datasets.discovery.unlabelled import inputs_at
@@ -142,13 +156,16 @@ def _read(
             continue
         if not isinstance(found, list):
             places += [{"file": str(path), "row": row + 1} for row in range(len(found))]
-            groups.append(read_rows(found.images, predictor))
+            groups.append(read_rows(found.images, predictor, alphabet))
             continue
         places += [{"file": str(each)} for each in found]
         if not groups or not isinstance(groups[-1], list):
             groups.append([])
         groups[-1] += found
-    readings = (read_images(each, predictor, single=single) if isinstance(each, list) else each for each in groups)
+    readings = (
+        read_images(each, predictor, single=single, alphabet=alphabet) if isinstance(each, list) else each
+        for each in groups
+    )
     return places, itertools.chain.from_iterable(readings)
 
 
@@ -156,7 +173,8 @@ def _answer(result: "Reading | DataError") -> dict[str, Any]:
     if isinstance(result, DataError):
         return {"text": "", "letters": [], "error": str(result)}
     if not result.whole:
-        return {"text": result.text, "letters": [_describe(each) for each in result.letters]}
+        left_out = {"left_out": result.left_out} if result.left_out else {}
+        return {"text": result.text, "letters": [_describe(each) for each in result.letters]} | left_out
     guesses = [{"class": name, "probability": probability} for name, probability in result.letters[0].guesses]
     return {"text": result.text, "letters": [], "unsure": result.letters[0].unsure, "guesses": guesses}
 

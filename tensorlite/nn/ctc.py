@@ -51,7 +51,7 @@ def _arrivals(emitted: np.ndarray, states: np.ndarray) -> np.ndarray:
 
 def _lattice(log_probs: Any, targets: Any, times: Any, lengths: Any, blank: int) -> tuple[np.ndarray, ...]:
     """The states, what they emit, their arrivals, and each text's log-probability."""
-    states = _states(log_probs.shape, *map(np.asarray, (targets, times, lengths)), blank)
+    states = _states(log_probs.shape, np.asarray(targets), np.asarray(times), np.asarray(lengths), blank)
     emitted = np.take_along_axis(np.asarray(log_probs), states[None], 2).astype(np.float64)
     with np.errstate(invalid="ignore"):
         arrivals = _arrivals(emitted, states)

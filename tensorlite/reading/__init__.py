@@ -1,4 +1,4 @@
-"""From a photo or a scan of separate letters to text."""
+"""From a photo or a scan of handwriting to text."""
 
 from tensorlite.reading.annotation import annotate
 from tensorlite.reading.reader import Letter, Reading, read_image, read_images

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlite.errors import UsageError
+from tensorlite.reading.alphabet import base_letter
 
 SMALL = ".,:;…'\"‘’‚“”„`´-–—_"  # punctuation that the reader may leave out, and that is never learnt
 # Costs, as negative log-probabilities. A hand may be far from what the model knows, so a misreading is never dear.
@@ -60,10 +61,6 @@ def symbols_of(text: str, classes: Sequence[str]) -> list[Character]:
     if all(symbol.name in SMALL for symbol in symbols):
         raise UsageError("the text holds no letters; give what the photos say, such as --text abcdefg")
     return symbols
-
-
-def base_letter(name: str) -> str:
-    return unicodedata.normalize("NFD", name)[0]
 
 
 def pair(found: Sequence[FoundLetter], symbols: Sequence[Character], classes: Sequence[str]) -> Pairing:

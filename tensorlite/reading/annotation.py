@@ -1,5 +1,6 @@
-"""A picture of a reading: the page with its boxes, and below it what the network saw."""
+"""A picture of a reading: the page with its boxes, and below it each letter's crop."""
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tensorlite.datasets.adapting import to_picture
@@ -7,11 +8,14 @@ from tensorlite.reading.reader import Reading
 
 WIDTH, TALLEST = 1600, 2400  # of the page as drawn
 TILE, CELL_WIDTH, CELL_HEIGHT = 56, 64, 104
-SURE_COLOUR, UNSURE_COLOUR = "#00704a", "#c43e00"
+SURE_COLOUR, UNSURE_COLOUR, LEFT_OUT_COLOUR = "#00704a", "#c43e00", "#5a6fa8"
 
 
 def annotate(reading: Reading) -> Image.Image:
-    """Draw each letter's box and best guess on the page; unsure letters are orange and have a question mark."""
+    """Draw each letter's box and best guess on the page; unsure letters are orange and have a question mark.
+
+    Marks that were left out are crossed through in blue.
+    """
     page = reading.picture
     scale = min(WIDTH / page.width, TALLEST / page.height, 12)
     page = page.resize((max(1, round(page.width * scale)), max(1, round(page.height * scale))))
@@ -25,6 +29,10 @@ def annotate(reading: Reading) -> Image.Image:
     sheet = Image.new("RGB", (width, page.height + (row + 1) * CELL_HEIGHT), "white")
     sheet.paste(page)
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+    for left, top, right, bottom in (np.multiply(box, scale).tolist() for box in reading.left_out):
+        draw.line(
+            [(left, top), (right, top), (right, bottom), (left, bottom), (left, top), (right, bottom)], LEFT_OUT_COLOUR
+        )
     for letter, (x, y) in zip(reading.letters, cells, strict=True):
         colour, label = (UNSURE_COLOUR, letter.text + "?") if letter.unsure else (SURE_COLOUR, letter.text)
         left, top, right, bottom = (edge * scale for edge in letter.box)

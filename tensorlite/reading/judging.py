@@ -4,6 +4,7 @@ Softmax ignores what all the logits share. A model that knows clutter uses that 
 class, whose logit is always 0. So it has no further output, and any program reads its classes as usual.
 """
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,11 +15,27 @@ if TYPE_CHECKING:
 KNOWS_CLUTTER = "knows_clutter"  # the key in such a state's preprocessing
 
 
+def knows_clutter(predictor: "Predictor") -> bool:
+    """Whether these are the shipped weights, or were taught from them."""
+    state = getattr(predictor, "state", None)
+    return bool(state and state.preprocessing.get(KNOWS_CLUTTER))
+
+
+def is_taught(predictor: "Predictor") -> bool:
+    return any(not np.array_equal(predictor.state.weights.get(name, ()), own) for name, own in _shipped().items())
+
+
+@functools.cache
+def _shipped() -> dict[str, np.ndarray]:
+    from tensorlite.exchange.weights import open_state
+
+    return open_state().weights
+
+
 def judge(predictor: "Predictor", crops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For uint8 crops (N, C, H, W): each class's probability if the crop is a letter, (N, classes), and the probability
     that it is none, (N,). The second is 0 from a model that was never shown clutter."""
-    state = getattr(predictor, "state", None)
-    if not state or not state.preprocessing.get(KNOWS_CLUTTER):
+    if not knows_clutter(predictor):
         return predictor.probabilities(crops), np.zeros(len(crops), np.float32)
     from tensorlite.parallel.network import EVALUATION_ROWS
 

@@ -1,4 +1,4 @@
-"""From pictures to text: each is cut up as the model's preparation says, and the network guesses at the parts."""
+"""From pictures to text. The model's preparation says whether each is a page to read, or one thing to name."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,9 +13,10 @@ from tensorlite.datasets.adapting import to_picture
 from tensorlite.datasets.files import File
 from tensorlite.datasets.formats.picture_files import open_any
 from tensorlite.errors import DataError, UsageError
-from tensorlite.reading.choosing import Viewer, choose_letters
+from tensorlite.reading.alphabet import allowed, limited
 from tensorlite.reading.judging import judge
-from tensorlite.reading.neighbours import in_context
+from tensorlite.reading.naming import names_of
+from tensorlite.reading.transcribing import transcribe
 from tensorlite.segmentation.page import Cutting, Page
 
 if TYPE_CHECKING:
@@ -30,12 +31,12 @@ Surveyed = tuple[Image.Image, Page | Cutting] | DataError
 
 @dataclass(frozen=True)
 class Letter:
-    """One letter of a picture, or all of a picture that is taken whole."""
+    """One letter, digit or sign of a picture, or all of a picture that is taken whole."""
 
     guesses: tuple[tuple[str, float], ...]  # the three likeliest classes with their probabilities, best first
     box: tuple[int, ...]  # left, top, right, bottom, in pixels of the upright picture; the last two are exclusive
     line: int  # from 1
-    image: np.ndarray = field(repr=False, compare=False)  # what the network saw: uint8 (channels, height, width)
+    image: np.ndarray = field(repr=False, compare=False)  # as the letter model saw it: uint8 (channels, height, width)
     accented: np.ndarray | None = field(default=None, repr=False, compare=False)  # likewise, with any dots or accent
 
     @property
@@ -55,22 +56,32 @@ class Reading:
     letters: tuple[Letter, ...]
     picture: Image.Image = field(repr=False, compare=False)  # upright, as the boxes are
     whole: bool = False  # then `text` is the name of its class, and it is its own one letter
+    left_out: tuple[tuple[int, ...], ...] = ()  # the boxes of marks of a letter's size that were taken for no writing
 
 
-def read_image(path: PictureSource, predictor: "Predictor", *, single: bool = False) -> Reading:
-    """Read the letters in a picture, or name its class. With `single`, all of its ink is one letter."""
-    (reading,) = read_images([path], predictor, single=single)
+def read_image(
+    path: PictureSource, predictor: "Predictor", *, single: bool = False, alphabet: str | None = None
+) -> Reading:
+    """Read the writing in a picture, or name its class. With `single`, all of its ink is one character.
+
+    An `alphabet` limits the answers: "digits", "letters", "capitals", "lowercase", or characters and ranges, as "0-9,".
+    """
+    (reading,) = read_images([path], predictor, single=single, alphabet=alphabet)
     if isinstance(reading, DataError):
         raise reading
     return reading
 
 
 def read_images(
-    sources: Iterable[PictureSource], predictor: "Predictor", *, single: bool = False
+    sources: Iterable[PictureSource], predictor: "Predictor", *, single: bool = False, alphabet: str | None = None
 ) -> Iterator[Reading | DataError]:
     """As `read_image`, but faster for many. A picture that cannot be read gives its error, and the rest go on."""
     preparation = preparation_for_reading(predictor)
-    preparation = replace(preparation, single=single or preparation.single)
+    names = tuple(predictor.classes) if preparation.whole else names_of(predictor)
+    beyond = alphabet is not None and not {name.lower() for name in np.array(names)[allowed(alphabet, names)]} <= {
+        name.lower() for name in predictor.classes
+    }  # then even a data set's image needs the line network
+    preparation = replace(preparation, single=single or preparation.single, redraw=beyond or preparation.redraw)
     batch: list[Surveyed] = []
     pixels = 0
     for source in sources:
@@ -81,17 +92,17 @@ def read_images(
         except DataError as error:
             batch.append(error)
         if len(batch) == BATCH or pixels > BATCH_PIXELS:
-            yield from _guess(batch, predictor, preparation.whole)
+            yield from _guess(batch, predictor, preparation.whole, alphabet)
             batch, pixels = [], 0
-    yield from _guess(batch, predictor, preparation.whole)
+    yield from _guess(batch, predictor, preparation.whole, alphabet)
 
 
-def read_rows(images: np.ndarray, predictor: "Predictor") -> Iterator[Reading | DataError]:
+def read_rows(images: np.ndarray, predictor: "Predictor", alphabet: str | None = None) -> Iterator[Reading | DataError]:
     """The class of each of a data set's images, which need no preparing."""
     box = (0, 0, *images.shape[:1:-1])
     for start in range(0, len(images), BATCH):
         batch = [(to_picture(image), Cutting(image, box)) for image in images[start : start + BATCH]]
-        yield from _guess([*batch], predictor, whole=True)
+        yield from _guess([*batch], predictor, True, alphabet)
 
 
 def preparation_for_reading(predictor: "Predictor") -> Preparation:
@@ -108,33 +119,33 @@ def _survey(source: PictureSource, picture: Image.Image, preparation: Preparatio
         raise DataError(f"cannot read {source}: {error}") from None
 
 
-def _guess(batch: list[Surveyed], predictor: "Predictor", whole: bool) -> Iterator[Reading | DataError]:
-    found = [each[1] for each in batch if not isinstance(each, DataError)]
-    images, viewer = [each.image for each in found if isinstance(each, Cutting)], Viewer(predictor)
-    rows = iter(judge(predictor, np.stack(images))[0] if images else ())
-    viewer.look((page, mark) for page in found if isinstance(page, Page) for line in page.lines for mark in line)
+def _guess(
+    batch: list[Surveyed], predictor: "Predictor", whole: bool, alphabet: str | None
+) -> Iterator[Reading | DataError]:
+    classes = predictor.classes
+    images = [each[1].image for each in batch if not isinstance(each, DataError) and isinstance(each[1], Cutting)]
+    rows = iter(limited(judge(predictor, np.stack(images))[0], classes, allowed(alphabet, classes)) if images else ())
     for each in batch:
         if isinstance(each, DataError):
             yield each
         elif isinstance(part := each[1], Page):
-            yield _read_page(each[0], choose_letters(part, viewer), viewer)
+            yield _read_page(each[0], part, predictor, alphabet)
         else:
-            letter = Letter(_guesses(next(rows), predictor), part.box, 1, part.image, part.image)
+            letter = Letter(_guesses(next(rows), classes), part.box, 1, part.image, part.image)
             yield Reading(letter.text, (letter,), each[0], whole)
 
 
-def _read_page(picture: Image.Image, page: Page, viewer: Viewer) -> Reading:
-    if not (places := page.places()):
-        return Reading("", (), picture)
-    views, breaks = [viewer[mark] for mark, _, _ in places], [before for _, _, before in places]
-    rows = in_context(page.lines, breaks, np.array([view.chances for view in views]), tuple(viewer.predictor.classes))
-    letters, text = [], ""
-    for (mark, line, before), view, chances in zip(places, views, rows, strict=True):
-        guesses = _guesses(chances * (1 - view.clutter), viewer.predictor)
-        letters.append(Letter(guesses, page.box(mark), line, view.image, view.accented))
-        text += before + letters[-1].text
-    return Reading(text, tuple(letters), picture)
+def _read_page(picture: Image.Image, page: Page, predictor: "Predictor", alphabet: str | None) -> Reading:
+    names = names_of(predictor)
+    characters, left_out = transcribe(page, predictor, allowed(alphabet, names))
+    letters = tuple(
+        Letter(_guesses(chances, names), page.box(mark), line, dotted if len(mark.dots) == 1 else bare, dotted)
+        for mark, line, _, chances, bare, dotted in characters
+    )
+    text = "".join(character.before + letter.text for character, letter in zip(characters, letters, strict=True))
+    return Reading(text, letters, picture, left_out=tuple(map(page.box, left_out)))
 
 
-def _guesses(chances: np.ndarray, predictor: "Predictor") -> tuple[tuple[str, float], ...]:
-    return tuple((predictor.classes[index], float(chances[index])) for index in np.argsort(-chances, kind="stable")[:3])
+def _guesses(chances: np.ndarray, names: tuple[str, ...]) -> tuple[tuple[str, float], ...]:
+    best = np.argsort(-chances, kind="stable")[:3]
+    return tuple((names[index], float(chances[index])) for index in best)

@@ -13,8 +13,9 @@ from PIL import Image
 from tensorlite.datasets.formats.picture_files import open_any
 from tensorlite.errors import DataError, UsageError
 from tensorlite.random import generator
-from tensorlite.reading.alignment import PLAUSIBLE, FoundLetter, Pairing, base_letter, pair, symbols_of
-from tensorlite.reading.judging import KNOWS_CLUTTER, judge
+from tensorlite.reading.alignment import PLAUSIBLE, FoundLetter, Pairing, pair, symbols_of
+from tensorlite.reading.alphabet import STOPS, base_letter
+from tensorlite.reading.judging import judge, knows_clutter
 from tensorlite.reading.reader import PictureSource, preparation_for_reading, read_image
 from tensorlite.segmentation.page import Cutting
 from tensorlite.shell import command
@@ -103,7 +104,7 @@ def learn(
     writer = Hand(rng, accents=all(base_letter(name) == name for name in classes))
     made = writer.crops(np.arange(steps * BATCH // 4) % (CLUTTER + 3), base.image_shape)
     chances, clutter = judge(base, made)
-    width = len(classes) + bool(base.state.preprocessing.get(KNOWS_CLUTTER))
+    width = len(classes) + knows_clutter(base)
     kept = np.zeros((len(made), width), np.float32)
     kept[:, -1] = clutter
     kept[:, : len(base.classes)] = chances * (1 - clutter[:, None])
@@ -177,7 +178,7 @@ def _pairs(
 
 
 def _views(photo: PictureSource, number: int, base: "Predictor") -> list[list[FoundLetter]]:
-    """The letters as the model reads them, and as the gaps alone part them: it may cut or drop what it never saw."""
+    """The letters as they are read, and as the gaps alone part them: reading may cut what it never saw."""
     name, picture = f"photo {number}" if isinstance(photo, Image.Image) else str(photo), open_any(photo)
 
     def found(cuttings: Sequence[Cutting], accented: Sequence[np.ndarray | None]) -> list[FoundLetter]:
@@ -189,7 +190,8 @@ def _views(photo: PictureSource, number: int, base: "Predictor") -> list[list[Fo
             for (image, box, line, _), dotted, chances, previous in zip(cuttings, accented, rows, lines, strict=False)
         ]
 
-    letters, parted = read_image(picture, base).letters, preparation_for_reading(base).cut(picture)
+    letters = [each for each in read_image(picture, base).letters if each.text not in STOPS]
+    parted = preparation_for_reading(base).cut(picture)
     views = [
         found([Cutting(each.image, each.box, each.line) for each in letters], [each.accented for each in letters]),
         found(parted, [None] * len(parted)),

@@ -17,6 +17,7 @@ class Ink(NamedTuple):
     darkness: np.ndarray  # how much of the paper's light a pixel of ink takes, in (0, 1]; 0 for all other pixels
     light: np.ndarray  # the picture, with its ink dark
     paper: np.ndarray  # the picture without its ink
+    rules: np.ndarray  # the darkness of the rules and boxes that were taken out
 
 
 def find_ink(grey: Image.Image) -> Ink:
@@ -28,11 +29,14 @@ def find_ink(grey: Image.Image) -> Ink:
     wide = max(light.shape) // 3
     shading = _Shading(light, wide)
     ink = shading.ink(shading.darkness * sheet)
+    rules = np.zeros_like(ink)
     if ink.any():
         across, down = _runs(ink > 0), _runs(ink.T > 0)
-        shading = _Shading(light, min(wide, max(round(8 * np.quantile(across, 0.6)), wide // 16)))
-        ink = shading.ink(erase_rules(shading.darkness * sheet, float(np.quantile(np.r_[across, down], 0.3))))
-    return Ink(ink, light, shading.paper)
+        darkest = np.quantile(_runs(ink > 0.6 * ink.max()), 0.6)  # where grain outnumbers the strokes of a bold letter
+        shading = _Shading(light, min(wide, max(round(8 * np.quantile(across, 0.6)), round(4 * darkest), wide // 16)))
+        unruled = erase_rules(ruled := shading.darkness * sheet, float(np.quantile(np.r_[across, down], 0.3)))
+        ink, rules = shading.ink(unruled), ruled - unruled
+    return Ink(ink, light, shading.paper, rules)
 
 
 def _runs(mask: np.ndarray) -> np.ndarray:
@@ -50,7 +54,7 @@ class _Shading:
 
     def __post_init__(self) -> None:
         # A morphological closing: it fills dark strokes in, but follows slopes and the sharp edges of shadows.
-        self.paper = 255 - _greatest(255 - _greatest(self.light, self.window), self.window)
+        self.paper = 255 - greatest(255 - greatest(self.light, self.window), self.window)
         paper = self.paper.astype(np.float32)
         darkness = (paper - self.light) / paper.clip(
             0.3 * paper.max() + 1
@@ -60,7 +64,7 @@ class _Shading:
 
     def ink(self, darkness: np.ndarray) -> np.ndarray:
         """The darkness where it stands out from the grain, and is not much paler than the ink nearby."""
-        nearby = _greatest((255 * darkness.clip(0, 1)).astype(np.uint8), self.window // 2) / np.float32(255)
+        nearby = greatest((255 * darkness.clip(0, 1)).astype(np.uint8), self.window // 2) / np.float32(255)
         return darkness * ((nearby > self.floor) & (darkness > np.maximum(0.38 * nearby, 0.6 * self.floor)))
 
 
@@ -85,8 +89,7 @@ def _find_sheet(grey: Image.Image) -> np.ndarray:
         and longer < 2.2 * shorter  # or it may be a bold, light I
         and sheet.sum() > 0.75 * rows.sum() * columns.sum()
         and region.sum() > 0.85 * sheet.sum() > 4 * (bright & ~sheet).sum()  # or a light O, or the inside of a dark one
-        and np.mean(255 - _greatest(255 - samples, 5)[rim] < 0.75 * _greatest(samples, 5)[rim])
-        > 0.7  # or a lamp's pool
+        and np.mean(255 - greatest(255 - samples, 5)[rim] < 0.75 * greatest(samples, 5)[rim]) > 0.7  # or a lamp's pool
     )
     return np.asarray(Image.fromarray(inside).resize(grey.size)) if is_sheet else everything
 
@@ -112,7 +115,7 @@ def _local_quantile(values: np.ndarray, window: int, share: float) -> np.ndarray
     return np.asarray(ranked.crop((5, 5, grid[0] + 5, grid[1] + 5)).resize((width, height), Image.Resampling.BILINEAR))
 
 
-def _greatest(values: np.ndarray, window: int) -> np.ndarray:
+def greatest(values: np.ndarray, window: int) -> np.ndarray:
     """The greatest value in the square of side `window` (made odd) around each pixel.
 
     Each pass doubles the span that a pixel stands for. On bytes that takes a tenth of the time of SciPy's filter.

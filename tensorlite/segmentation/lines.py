@@ -1,18 +1,20 @@
-"""From marks to lines, words and letters. Distances are in units of the writing's own size."""
-
-from dataclasses import replace
-from itertools import pairwise
+"""From marks to lines of writing. Distances are in units of the writing's own size."""
 
 import numpy as np
 
 from tensorlite.segmentation.marks import Mark
 
 MOST_TILT = np.radians(20)
+# Lines grow in rounds: by what factor a step along a line is cheaper than one across it, and how far ends may differ.
+ROUNDS = ((2, 0.3), (6, 0.4), (6, 0.6), (100, 0.5), (100, 0.75))
+NEIGHBOURS = 7
+SMALL_WRITING = 18  # pixels: beside larger writing, less than this is taken for the print of a form
+ODD = 2.5  # a mark with more oddness does not steer a line
 
 
 def find_tilt(marks: list[Mark], size: float) -> float:
     """The angle in radians at which the most letters line up; 0 for too few letters to tell."""
-    centres = np.array([(mark.x, mark.y) for mark in marks if _is_body(mark, size)]) / size
+    centres = np.array([(mark.x, mark.y) for mark in marks if is_body(mark, size)]) / size
     if len(centres) < 4:
         return 0.0
     across, down = (centres[:: len(centres) // 100 + 1, None] - centres).reshape(-1, 2).T
@@ -24,53 +26,120 @@ def find_tilt(marks: list[Mark], size: float) -> float:
 
 
 def find_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
-    """Gather level marks into letters, and return those line by line, in reading order."""
-    bodies = [mark for mark in marks if _is_body(mark, size)]
-    _attach(_without_dotted_lines([mark for mark in marks if not _is_body(mark, size)], size), bodies, size)
-    lines = follow_lines(bodies, size)
-    gaps = [left.distance(right) for line in lines for left, right in pairwise(line)]
-    crack = min(0.15 * size, 0.3 * float(np.median(gaps))) if len(gaps) > 2 else 0.08 * size
-    return [_mend(line, crack, size) for line in lines]
+    """The level marks of each line, with its dots and signs. A mark that belongs to two lines is shared out."""
+    bodies = [mark for mark in marks if is_body(mark, size)]
+    lines = follow_lines([mark for mark in bodies if mark.oddness < ODD], size)
+    lines = _untangled(lines, size)
+    odd = _join(lines, [mark for mark in bodies if mark.oddness >= ODD], size, 0.5, np.inf)
+    lines += follow_lines(odd, size)
+    pieces = without_dotted_lines([mark for mark in marks if not is_body(mark, size)], size)
+    stray = _join(lines, [mark for mark in pieces if mark.oddness < 2 * ODD or mark.is_stroke], size, 0.7, 4)
+    if small := [mark for mark in stray if mark.is_stroke and mark.height > SMALL_WRITING]:
+        small_lines = [line for line in follow_lines(small, size_of(small)) if len(line) > 3]
+        taken = {mark for line in small_lines for mark in line}
+        stray = _join(small_lines, [mark for mark in stray if mark not in taken], size_of(small), 1, 4)
+    else:
+        small_lines = []
+    _join(lines, [mark for mark in stray if mark.oddness < 2 * ODD], size, 1.25, 4)
+    return _in_order(lines + small_lines)
+
+
+def size_of(marks: list[Mark]) -> float:
+    """The height of a typical letter among them."""
+    heights = np.array([mark.height for mark in marks])
+    return float(np.quantile(heights, 0.5, weights=heights, method="inverted_cdf"))
 
 
 def follow_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
-    """Put level marks in reading order, line by line."""
-    lines: list[list[Mark]] = []
-    for mark in sorted(marks, key=lambda mark: mark.x):
-        # Following each line's last few letters copes with lines that bend or converge.
-        offsets = [_offset(mark, line[-4:], size) for line in lines]
-        if offsets and min(offsets) < 0.75:
-            lines[np.argmin(offsets)].append(mark)
-        else:
-            lines.append([mark])
-    lines.sort(key=lambda line: float(np.mean([mark.y for mark in line])))
-    return lines
+    """Put level marks in reading order. The surest links come first, so that doubtful ones are judged among words."""
+    from scipy import spatial
+
+    if len(marks) < 2:
+        return [marks] * len(marks)
+    x, y, _, _ = places = _places(marks)
+    owners, members = np.arange(len(marks)), {at: [at] for at in range(len(marks))}
+    for cheaper, most in ROUNDS:
+        tree, refused = spatial.KDTree(np.column_stack([x / cheaper, y])), set()
+        distances, others = tree.query(tree.data, min(NEIGHBOURS, len(marks)))
+        for link in np.argsort(distances, axis=None, kind="stable"):
+            one, other = link // others.shape[1], others.flat[link]
+            kept, lost = sorted((owners[one], owners[other]), key=lambda line: (-len(members[line]), line))
+            if kept == lost or (tried := (kept, lost, len(members[kept]))) in refused:
+                continue
+            meeting = (x[one] + x[other]) / 2
+            (a, tall), (b, high) = (_course(places[:, members[line]], meeting, size) for line in (kept, lost))
+            if abs(a - b) < most * np.max([size, tall, high]):
+                owners[members[lost]] = kept
+                members[kept] += members.pop(lost)
+            else:
+                refused.add(tried)
+    return _in_order([[marks[at] for at in line] for line in members.values()])
 
 
-def find_spaces(lines: list[list[Mark]], size: float) -> list[bool]:
-    """For each pair of neighbouring letters, in reading order, whether a space stands between them."""
-    pairs = [pair for line in lines for pair in pairwise(line)]
-    if not pairs:
-        return []
-    gaps = np.array([max(0, right.left - left.right) for left, right in pairs]) / size  # an overlap is no wider spread
-    pitches = np.array([right.x - left.x for left, right in pairs]) / size
-    # Free writing keeps the gaps between letters even; writing in boxes keeps the steps between their centres even.
-    steps = min(gaps, pitches, key=lambda steps: np.ptp(np.quantile(steps, [0.1, 0.6]))) if len(pairs) > 3 else gaps
-    narrow, usual = np.quantile(steps, [0.1, 0.4], method="lower")
-    return ((steps > usual + max(0.45, 4 * (usual - narrow))) | (gaps > 2.5)).tolist()
+def _in_order(lines: list[list[Mark]]) -> list[list[Mark]]:
+    lines = sorted(lines, key=lambda line: float(np.median([mark.y for mark in line])))
+    return [sorted(line, key=lambda mark: mark.x) for line in lines]
 
 
-def _is_body(mark: Mark, size: float, least_height: float = 0.4) -> bool:
+def _course(places: np.ndarray, at: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """Where the middle of a line is at some x, and how tall its marks are there. Tall ones say least about either."""
+    x, y, heights, widths = places
+    nearness = 1 + ((np.asarray(at)[..., None] - x) / (3 * size)) ** 2
+    weights = (widths + size / 2) / heights.clip(size) ** 2 / nearness**2
+    return weights @ y / weights.sum(axis=-1), weights @ heights / weights.sum(axis=-1)
+
+
+def _places(marks: list[Mark]) -> np.ndarray:
+    return np.array([(mark.x, mark.y, mark.height, mark.width) for mark in marks]).T
+
+
+def _courses(lines: list[list[Mark]], marks: list[Mark], size: float) -> tuple[np.ndarray, ...]:
+    """At each mark's x, (lines, marks): each line's middle, its marks' height, and the gap to the nearest of them."""
+    x, _, _, widths = _places(marks)
+    found = []
+    for places in map(_places, lines):
+        gaps = np.abs(x[:, None] - places[0]) - (widths[:, None] + places[3]) / 2
+        found.append((*_course(places, x, size), gaps.min(axis=1).clip(0)))
+    return tuple(np.array(found).swapaxes(0, 1))
+
+
+def _join(lines: list[list[Mark]], marks: list[Mark], size: float, reach: float, farthest: float) -> list[Mark]:
+    """Add each mark to the nearest line, if it is within `reach` of its middle. Return the others."""
+    if not lines or not marks:
+        return marks
+    middles, heights, gaps = _courses(lines, marks, size)
+    below = (_places(marks)[1] - middles) / heights.clip(0.8 * size)
+    offsets = np.where(gaps > farthest * heights.clip(size), np.inf, np.abs(below) * np.where(below > 0, 1.2, 1))
+    nearest, joined = (offsets + 0.1 * (gaps / size).clip(max=5)).argmin(axis=0), set()
+    for mark, line, offset in zip(marks, nearest, offsets[nearest, range(len(marks))], strict=True):
+        if offset < reach:
+            lines[line].append(mark)
+            joined.add(mark)
+    return [mark for mark in marks if mark not in joined]
+
+
+def _untangled(lines: list[list[Mark]], size: float) -> list[list[Mark]]:
+    """Where a tail touches a letter of the next line, their mark is cut halfway between the two lines."""
+    marks = [mark for line in lines for mark in line if mark.height > 1.3 * size]
+    rest = [own for line in lines if (own := [mark for mark in line if mark.height <= 1.3 * size])]
+    if len(rest) < 2 or not marks:
+        return lines
+    parted: dict[Mark, list[Mark]] = {}
+    for mark, middles, heights, gaps in zip(marks, *(each.T for each in _courses(rest, marks, size)), strict=True):
+        inside = (np.abs(mark.pixels[:, 1, None] - middles) < 0.3 * heights).sum(axis=0)
+        crossed = np.sort(middles[(inside > 0.75 * heights * mark.pen) & (gaps < 3 * size)])  # by more than a tail
+        if len(crossed) > 1 and np.diff(crossed).min() > 0.9 * size:
+            cuts = (crossed[1:] + crossed[:-1]) / 2
+            parted[mark] = mark.parts(cuts, axis=1)
+    marks = [part for line in lines for mark in line for part in parted.get(mark, [mark])]
+    return follow_lines(marks, size) if parted else lines
+
+
+def is_body(mark: Mark, size: float, least_height: float = 0.4) -> bool:
     return mark.is_stroke and mark.height > least_height * size
 
 
-def _offset(mark: Mark, others: list[Mark], size: float) -> float:
-    """How far the mark lies above or below the others."""
-    height = max(size, mark.height, *(other.height for other in others))
-    return abs(mark.y - sum(other.y for other in others) / len(others)) / height
-
-
-def _without_dotted_lines(pieces: list[Mark], size: float) -> list[Mark]:
+def without_dotted_lines(pieces: list[Mark], size: float) -> list[Mark]:
     """Leave out the dots and dashes that stand in a level row of eight or more."""
     from scipy import sparse, spatial
 
@@ -80,66 +149,3 @@ def _without_dotted_lines(pieces: list[Mark], size: float) -> list[Mark]:
     pairs = tree.query_pairs(size, output_type="ndarray").T
     _, rows = sparse.csgraph.connected_components(sparse.coo_array((np.ones(pairs.shape[1]), pairs), (tree.n, tree.n)))
     return [piece for piece, count in zip(pieces, np.bincount(rows)[rows], strict=True) if count < 8]
-
-
-def _attach(pieces: list[Mark], bodies: list[Mark], size: float) -> None:
-    """Add dots, bars and broken-off ends to their letters in `bodies`, and append the pieces that are small letters."""
-    centres = np.array([complex(body.x, body.y) for body in bodies])
-    for piece in sorted(pieces, key=lambda piece: -piece.size):
-        nearest = np.argsort(np.abs(centres - complex(piece.x, piece.y)))[:4]
-        strains = [_strain(piece, bodies[index], size) for index in nearest]
-        if strains and min(strains) < 1:
-            body = bodies[index := nearest[np.argmin(strains)]]
-            bodies[index] = replace(body, dots=(*body.dots, piece)) if _is_dot(piece, body, size) else body + piece
-        elif _is_body(piece, size, 0.25) and not any(_is_punctuation(piece, bodies[i], size) for i in nearest[:2]):
-            bodies.append(piece)
-            centres = np.append(centres, complex(piece.x, piece.y))
-
-
-def _is_punctuation(piece: Mark, neighbour: Mark, size: float) -> bool:
-    """A comma or a quotation mark: narrow and close beside a letter, but well clear of its middle."""
-    clearance = max(piece.top - neighbour.y, neighbour.y - piece.bottom)
-    return piece.width < 0.3 * size and clearance > 0.25 * neighbour.height and piece.distance(neighbour) < 0.5 * size
-
-
-def _is_dot(piece: Mark, body: Mark, size: float) -> bool:
-    """Whether a piece lies as a dot or an accent does, unlike the bar of a T or the end of a stroke that skipped."""
-    is_bar = piece.width > max(0.42 * size, 2 * piece.height) or piece.width > 0.65 * size
-    skipped = piece.is_stroke and piece.distance(body) < body.pen + 1
-    return piece.y < body.top + 0.05 * body.height and not is_bar and not skipped
-
-
-def _strain(piece: Mark, body: Mark, size: float) -> float:
-    """The distance between a piece and a letter, over the farthest that such a piece of that letter could lie."""
-    if len(piece.pixels) < 0.3 * body.pen**2:  # smaller than this pen can make
-        return np.inf
-    if piece.width > 0.6 * size and piece.pen < 0.6 * body.pen:  # what is left of a rule
-        return np.inf
-    tip = body.outline[body.outline[:, 1] < body.top + 0.2 * body.height, 0]
-    above = piece.bottom < body.top + 0.2 * body.height
-    if above and np.ptp(tip) < 0.4 * size and abs(piece.x - tip.mean()) < 0.45 * size:
-        reach = 0.8  # the dot over a stem
-    elif above and body.left - 0.15 * size < piece.x < body.right + 0.15 * size:
-        reach = 0.6  # an accent
-    elif piece.is_stroke and (piece.height < 0.25 * size or body.left < piece.x < body.right):
-        reach = 0.35  # a bar
-    else:
-        reach = 0.12
-    aside = above * max(0, body.left - piece.x, piece.x - body.right)
-    return (piece.distance(body) + 0.5 * aside) / (reach * size)
-
-
-def _mend(line: list[Mark], crack: float, size: float) -> list[Mark]:
-    """Join neighbours that are strokes of one letter: one above the other, or nearly touching."""
-    letters = line[:1]
-    for mark in line[1:]:
-        last = letters[-1]
-        across = (min(last.right, mark.right) - max(last.left, mark.left)) / min(last.width, mark.width)
-        down = (min(last.bottom, mark.bottom) - max(last.top, mark.top)) / min(last.height, mark.height)
-        fits = max(last.right, mark.right) - min(last.left, mark.left) < 1.25 * max(size, last.height, mark.height)
-        reach = crack if across <= 0.5 else 2 * crack if down >= 0.5 else 0.45 * size
-        if fits and last.distance(mark) < reach:
-            letters[-1] += mark
-        else:
-            letters.append(mark)
-    return letters

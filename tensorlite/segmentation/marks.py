@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorlite.errors import DataError
-from tensorlite.segmentation.ink import Ink
+from tensorlite.segmentation.ink import Ink, greatest
 
 MOST_MARKS = 20_000
 SMALLEST_WRITING = 11  # pixels: with no stroke taller than this, a page holds only dirt
@@ -22,6 +22,7 @@ class Mark:
     outline: np.ndarray
     dots: tuple["Mark", ...] = ()  # the dots or the accent above it, which count for none of its measures
     oddness: float = 0.0  # the log-odds that its ink is not the writer's, by how it differs from the page's other marks
+    roughness: float = 0.0  # how much the light around it varies, as a share of its own darkness
 
     def __post_init__(self) -> None:
         self.left, self.top = self.outline.min(axis=0) - 0.5
@@ -34,7 +35,8 @@ class Mark:
 
     def __add__(self, other: "Mark") -> "Mark":
         pixels, outline = np.vstack([self.pixels, other.pixels]), np.vstack([self.outline, other.outline])
-        return Mark(pixels, outline, self.dots + other.dots, max(self, other, key=lambda mark: mark.size).oddness)
+        larger = max(self, other, key=lambda mark: mark.size)
+        return replace(larger, pixels=pixels, outline=outline, dots=self.dots + other.dots)
 
     def with_dots(self) -> "Mark":
         """All of the ink as one mark."""
@@ -44,7 +46,14 @@ class Mark:
         """This mark, turned about the origin so that a line that sloped down by `angle` radians is level."""
         rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         dots = tuple(dot.turned(angle) for dot in self.dots)
-        return Mark(self.pixels @ rotation, self.outline @ rotation, dots, self.oddness)
+        return replace(self, pixels=self.pixels @ rotation, outline=self.outline @ rotation, dots=dots)
+
+    def parts(self, cuts: np.ndarray, axis: int) -> list["Mark"]:
+        """Its ink between ascending values of x or (`axis` 1) of y. Where it has none, there is no part."""
+        inside, edge = (cuts.searchsorted(points[:, axis]) for points in (self.pixels, self.outline))
+        return [
+            replace(self, pixels=self.pixels[inside == at], outline=self.outline[edge == at]) for at in np.unique(edge)
+        ]
 
     def distance(self, other: "Mark") -> float:
         """The width of the paper between the two, from a sample of each outline."""
@@ -64,6 +73,9 @@ def find_marks(ink: Ink) -> tuple[list[Mark], float]:
     if len(groups) > MOST_MARKS:
         raise DataError(f"it holds {len(groups):,} separate marks, too many for writing; crop it to the letters")
     marks = [Mark(pixels[group], pixels[group[on_outline[group]]]) for group in groups]
+    near_ink = greatest(mask.view(np.uint8), 7)
+    for mark in marks:
+        mark.roughness = _roughness(mark, ink, near_ink) if mark.is_stroke else 0.0
     return _sift(marks, np.array([_looks(mark, ink) for mark in marks]).T, mask.shape) if marks else ([], 0.0)
 
 
@@ -78,6 +90,25 @@ def _looks(mark: Mark, ink: Ink) -> tuple[float, ...]:
     sides = np.log(((far * clear).sum(axis=1) + paper) / (clear.sum(axis=1) + 1))
     steepness = np.hypot(*(near[:2] - near[2:])).mean() + 1
     return peak, steepness / (peak * paper), paper, np.exp(np.abs(sides[:2] - sides[2:]).max())
+
+
+def _roughness(mark: Mark, ink: Ink, near_ink: np.ndarray) -> float:
+    """From a grid of points in and around its box. An even slope of the light does not count."""
+    steps, margin = np.linspace(0, 1, 14), 0.3 * min(mark.size, 2 * mark.height) + 4
+    spans = zip((mark.top, mark.left), (mark.height, mark.width), near_ink.shape, strict=True)
+    grid = np.ix_(
+        *((start - margin + steps * (side + 2 * margin)).clip(0, end - 1).astype(int) for start, side, end in spans)
+    )
+    clear = (near_ink[grid] == 0) & (ink.rules[grid] < 0.1)
+    if clear.sum() < 16:
+        return 0.0
+    places, light = (
+        np.pad(np.argwhere(clear), ((0, 0), (0, 1)), constant_values=1),
+        np.log(ink.light[grid][clear] + 8.0),
+    )
+    uneven = np.sort(light - places @ np.linalg.lstsq(places, light)[0])
+    own = ink.darkness[mark.pixels[:, 1], mark.pixels[:, 0]].max()
+    return float((uneven[-1 - len(uneven) // 8] - uneven[len(uneven) // 8]) / own)
 
 
 def _sift(marks: list[Mark], looks: np.ndarray, frame: tuple[int, ...]) -> tuple[list[Mark], float]:

@@ -1,4 +1,4 @@
-"""Cutting the letters out of a page: picture → ink → marks → lines of letters → an image of each."""
+"""A page: picture → ink → level marks; and from those the box and the image of a letter."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from PIL import Image
 
 from tensorlite.segmentation.cropping import draw_letter
 from tensorlite.segmentation.ink import find_ink
-from tensorlite.segmentation.lines import find_lines, find_spaces, find_tilt
+from tensorlite.segmentation.letters import find_letters, find_spaces
+from tensorlite.segmentation.lines import find_tilt
 from tensorlite.segmentation.marks import Mark, find_marks
 
 WORKING_PIXELS = (120_000, 4_000_000)  # a picture is scaled into this range to find its letters
@@ -27,9 +28,9 @@ class Cutting(NamedTuple):
 
 @dataclass
 class Page:
-    """The letters of a picture, as far as their ink alone can tell. They are level, and in working pixels."""
+    """The ink of a picture. It is level, and in working pixels."""
 
-    lines: list[list[Mark]]
+    marks: list[Mark]
     size: float  # of a typical letter
     tilt: float
     scale: float  # working pixels for each of the picture's
@@ -49,11 +50,12 @@ class Page:
         return tuple(edges[[1, 0, 3, 2] if self.transposed else slice(4)].tolist())
 
     def places(self) -> list[tuple[Mark, int, str]]:
-        """In reading order: each mark, its line's number, and the space or line break that precedes it."""
-        spaces = iter(find_spaces(self.lines, self.size))
+        """The letters by their ink alone: each one, its line's number, and the space or line break before it."""
+        lines = [[mark] for mark in self.marks] if self.single else find_letters(self.marks, self.size)
+        spaces = iter(find_spaces(lines, self.size))
         return [
             (mark, number, " " * next(spaces) if position else "\n" * (number > 1))
-            for number, line in enumerate(self.lines, 1)
+            for number, line in enumerate(lines, 1)
             for position, mark in enumerate(line)
         ]
 
@@ -69,9 +71,8 @@ def find_page(picture: Image.Image, shape: tuple[int, ...], single: bool, transp
     marks, size = find_marks(find_ink(grey))
     single = single or max(picture.size) <= ICON_SIDE
     tilt = 0.0 if single or not marks else find_tilt(marks, size)
-    lines = find_lines([mark.turned(tilt) for mark in marks], size)
-    if single and lines:
-        first, *others = (mark for line in lines for mark in line)
-        lines = [[sum(others, first)]]
-        size = lines[0][0].with_dots().size
-    return Page(lines, size, tilt, scale, picture.size, shape, single, transposed)
+    marks = [mark.turned(tilt) for mark in marks]
+    if single and (marks := [mark for line in find_letters(marks, size) for mark in line]):
+        marks = [sum(marks[1:], marks[0])]
+        size = marks[0].with_dots().size
+    return Page(marks, size, tilt, scale, picture.size, shape, single, transposed)

@@ -24,6 +24,13 @@ class Frame(NamedTuple):
         comb = self.line.unbroken and self.line.length > LONGEST[0] * size
         return self.line.length > 1.1 * size > 5 * self.line.thickness and bool(tall or comb)
 
+    def is_open(self, frames: list["Frame"], size: float) -> bool:
+        """Whether it is short, has two sides and no line that faces it; then it is a large H or U, and not a box."""
+        ends = self.line.along[[0, -1]]
+        facing = (np.abs(each.line.along[[0, -1]] - ends).max() for each in frames if each.line is not self.line)
+        short = self.line.length < LONGEST[0] * size
+        return len(self.uprights) < 4 and short and min(facing, default=np.inf) > 0.3 * self.line.length
+
 
 def erase_rules(darkness: np.ndarray, finest: float) -> np.ndarray:
     """Return the darkness without what is printed or folded into the paper. Fine lines are `finest` pixels wide."""
@@ -68,7 +75,7 @@ def _without_rules(darkness: np.ndarray) -> np.ndarray:
     rules = _with_frames(
         [each for each in across if is_rule(each, 0)],
         [each for each in down if is_rule(each, 1)],
-        [each for each in frames if each.holds(size)],
+        [each for each in frames if each.holds(size) and not each.is_open(frames, size)],
     )
     return erased if rules == trial else _erase(darkness, rules)
 

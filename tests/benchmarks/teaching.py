@@ -13,7 +13,7 @@ from tensorlite.reading import read_image
 from tests.benchmarks.steps import emnist
 from tests.benchmarks.timing import seconds
 from tests.reading.hands import held_fonts
-from tests.reading.pages import mistakes
+from tests.reading.real import counts
 from tests.reading.sheets import sheet
 
 KINDS = ("plain", "plain", "capitals", "pencil", "ruled", "squared", "creases", "edges")
@@ -37,7 +37,10 @@ def run(hands=None, seed=2) -> None:
             state, taken = lesson(hand, Path(folder), rng)
             taught = tl.load(state)
         pages = [sheet(kind, hand, rng) for kind in KINDS]
-        wrong = [sum(mistakes(read_image(page, each).text, text) for page, text in pages) for each in (shipped, taught)]
+        wrong = [
+            sum(counts(read_image(page, each).text, text)["wrong"] for page, text in pages)
+            for each in (shipped, taught)
+        ]
         count = sum(len("".join(text.split())) for _, text in pages)
         totals += [*wrong, count]
         print(f"{hand.font.getname()[0]:<20} {1 - wrong[0] / count:.1%} → {1 - wrong[1] / count:.1%}", end=" ")

@@ -28,14 +28,14 @@ def predict(capsys, tmp_path, monkeypatch):
 def test_the_text_comes_first_and_then_a_row_for_each_letter(predict):
     code, out, _ = predict("page.png")
     assert code == 0
-    assert out.startswith("the wax\nmusk\n\nline")
+    assert out.startswith("THE WAX\nMUSK\n\nline")
     assert [row.count("%") for row in out.splitlines()[4:]] == [3] * 10
-    assert predict("page.png", "--quiet")[1] == "the wax\nmusk\n"
+    assert predict("page.png", "--quiet")[1] == "THE WAX\nMUSK\n"
 
 
 def test_json_gives_each_letters_box_and_three_guesses(predict):
     (result,) = json.loads(predict("page.png", "--json")[1])
-    assert (result["file"], result["text"]) == ("page.png", "the wax\nmusk")
+    assert (result["file"], result["text"]) == ("page.png", "THE WAX\nMUSK")
     assert [letter["line"] for letter in result["letters"]] == [1] * 6 + [2] * 4
     unboxed = Image.open("page.png")
     for letter in result["letters"]:
@@ -50,6 +50,12 @@ def test_json_gives_each_letters_box_and_three_guesses(predict):
 def test_a_stroke_that_could_be_i_or_l_is_marked_unsure(predict):
     ImageOps.expand(Image.new("L", (11, 90)), 60, 255).save("stroke.png")
     assert predict("stroke.png")[1].endswith("unsure\n")
+
+
+def test_alphabet_limits_what_is_read(predict):
+    assert predict("page.png", "-q", "--alphabet", "lowercase")[1] == "the wax\nmusk\n"
+    code, _, err = predict("page.png", "--alphabet", "z-a")
+    assert code == 2 and "backwards" in err
 
 
 def test_a_blank_page_gives_empty_text_and_a_notice(predict):
@@ -82,7 +88,7 @@ def test_a_bad_file_gets_an_error_and_the_others_are_still_read(predict, tmp_pat
     bad, good = json.loads(out)
     assert code == 2
     assert "[bad].png" in err and cause in err and cause in bad["error"]
-    assert good["text"] == "the wax\nmusk"
+    assert good["text"] == "THE WAX\nMUSK"
 
 
 def test_annotate_draws_boxes_on_the_page_and_the_networks_view_below(predict):

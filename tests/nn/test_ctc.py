@@ -38,7 +38,7 @@ def test_the_gradient_through_a_log_softmax_is_that_of_finite_differences():
 
 @pytest.mark.parametrize("seed", range(24))
 def test_losses_and_gradients_are_pytorchs(seed):
-    """With repeats, empty texts, texts too long for their time, padding that is no label, and either form of targets."""
+    """With repeats, empty texts, texts too long for their time, padding that is no label, and both forms of target."""
     torch, rng = pytest.importorskip("torch"), np.random.default_rng(seed)
     steps, count, classes = (400 if seed == 0 else rng.integers(1, 14)), rng.integers(1, 6), rng.integers(2, 6)
     blank, times, lengths = (

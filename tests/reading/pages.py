@@ -80,5 +80,5 @@ def accuracies(predictor, images, labels, path, *, seed=0):
         )
         ink = page.ink.rotate(rng.choice([-1, 1]) * rng.uniform(2, 5), Image.Resampling.BICUBIC, expand=True)
         photograph(ink, rng).save(path, "JPEG", quality=80)
-        wrong += mistakes(read_image(path, predictor).text, page.text)
+        wrong += mistakes(read_image(path, predictor, alphabet="a-z").text, page.text)
     return np.mean(predictor.logits(images).argmax(axis=1) == labels), 1 - wrong / len(labels)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import ImageDraw, ImageOps
 
 from tensorlite.reading import read_image
 from tensorlite.reading.judging import judge
-from tensorlite.reading.practice import CLUTTER, Hand, crop
+from tensorlite.reading.practice import CLUTTER, Hand
 from tests.reading.hands import FontHand
 from tests.reading.pages import mistakes, typeset
 from tests.reading.sheets import sheet
@@ -20,7 +20,7 @@ def read(ink, predictor):
 def test_what_is_not_writing_neither_adds_letters_nor_spoils_them(shipped, kind):
     rng = np.random.default_rng(5)
     pages = [sheet(kind, FontHand(), rng, rows=2, height=36) for _ in range(2)]
-    assert sum(mistakes(read_image(picture, shipped).text, text) for picture, text in pages) <= 2
+    assert sum(mistakes(read_image(picture, shipped).text.lower(), text) for picture, text in pages) <= 2
 
 
 def test_a_line_as_black_as_the_pen_through_the_letters_is_taken_out(shipped):
@@ -38,7 +38,7 @@ def test_punched_holes_are_no_letters_and_a_column_of_pale_letters_is(shipped):
     pale = typeset("H\nK").point(lambda value: value // 2)
     pale = pale.crop(pale.getbbox())
     ink.paste(pale, (ink.getbbox()[2] + 50, typeset("H\nK").getbbox()[1]))
-    assert read(ink, shipped).text == "jumpy box h\nquick dogs k"
+    assert read(ink, shipped).text == "jumpy box H\nquick dogs K"
 
 
 def test_clutter_in_the_margin_does_not_split_a_line(shipped):
@@ -47,7 +47,7 @@ def test_clutter_in_the_margin_does_not_split_a_line(shipped):
 
 
 def pushed_together(word):
-    """Under two lines of letters that stand apart, which makes a cut dear."""
+    """Under two lines of letters that stand apart."""
     ink, x = ImageOps.expand(typeset("DUST wavy\nZEN moth"), (0, 0, 0, 90)), 70
     for letter in word:
         alone = typeset(letter)
@@ -57,11 +57,11 @@ def pushed_together(word):
     return ink
 
 
-@pytest.mark.parametrize("word", ["BOX", "DOG", "pod", "wet"])
-def test_letters_are_cut_apart_where_they_touch_at_a_point_or_along_their_sides(shipped, word):
+@pytest.mark.parametrize("word", ["BOX", "DOG", "pod", "wet", "summer", "2048"])
+def test_letters_are_read_where_they_touch_at_a_point_or_along_their_sides(shipped, word):
     ink = pushed_together(word)
-    assert len(shipped.preparation.cut(ImageOps.invert(ink))) <= 17
-    assert read(ink, shipped).text.splitlines()[-1] == word.lower()
+    assert len(shipped.preparation.cut(ImageOps.invert(ink))) < 15 + len(word)
+    assert read(ink, shipped).text.splitlines()[-1] == word
 
 
 def test_letters_that_overlap_do_not_hide_the_spaces(shipped):
@@ -71,7 +71,7 @@ def test_letters_that_overlap_do_not_hide_the_spaces(shipped):
 
 @pytest.mark.parametrize("text", ["MINI KIT", "tall hello", "jail fiji", "Iona hall"])
 def test_a_plain_stroke_is_read_by_its_dot_and_its_neighbours(shipped, text):
-    assert read(typeset(f"{text}\n{text}"), shipped).text.splitlines()[0][1:] == text.lower()[1:]
+    assert read(typeset(f"{text}\n{text}"), shipped).text.splitlines()[0] == text
 
 
 def test_a_letter_with_an_umlaut_has_one_box_that_holds_its_dots(shipped):
@@ -87,13 +87,6 @@ def test_the_shipped_model_tells_clutter_from_letters(shipped):
     assert np.mean(clutter[:104] > 0.5) < 0.03 and np.mean(clutter[104:] > 0.5) > 0.85
 
 
-def test_a_sign_is_not_a_sure_letter(shipped):
-    for sign in "#@%":
-        ink = typeset(sign, 80)
-        image = crop(np.asarray(ink.crop(ink.getbbox())) > 127, 60, shipped.image_shape)
-        assert read_image(Image.fromarray(255 - image[0]).resize((112, 112)), shipped, single=True).letters[0].unsure
-
-
 def test_stems_that_stand_on_a_long_rule_are_not_taken_for_the_teeth_of_a_comb(shipped):
     picture, text = sheet("ruled", FontHand(), np.random.default_rng(7), rows=2, columns=32, height=34)
-    assert mistakes(read_image(picture, shipped).text, text) <= 1
+    assert mistakes(read_image(picture, shipped).text.lower(), text) <= 1

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from PIL import ImageOps
+from PIL import ImageDraw, ImageOps
 
 import tensorlite as tl
 from tensorlite.cli import main
@@ -42,6 +42,24 @@ def lesson(tmp_path_factory):
 def test_a_lesson_adds_classes_that_are_read_on_another_page(lesson):
     assert lesson.added == ("3", "4") and lesson.letters == 9 and lesson.right_before == 3
     assert read_image(page("b4 3a", 45), tl.load(lesson.state)).text == "b4 3a"
+
+
+def test_a_taught_form_overrules_the_line_network_which_still_reads_case_and_signs(lesson, shipped):
+    note = page("The bok, 58?", 45)
+    assert read_image(note, shipped).text == "The bok, 58?"
+    assert read_image(note, tl.load(lesson.state)).text == "The box, 58?"
+
+
+@pytest.mark.slow
+def test_taught_digits_and_new_signs_do_not_spoil_words(tmp_path):
+    def with_star(text):
+        picture = page(text + "    ")
+        x = ImageOps.invert(picture).getbbox()[2] + 50
+        ImageDraw.Draw(picture).line([(x, 62), (x + 16, 108), (x - 24, 80), (x + 24, 80), (x - 16, 108), (x, 62)], 0, 4)
+        return picture
+
+    teach(with_star("0 1 2 5 8 a b"), "01258ab★", state := tmp_path / "digits.safetensors", steps=80)
+    assert read_image(with_star("you list 105"), tl.load(state)).text == "you list 105 ★"
 
 
 def test_a_lesson_keeps_the_letters_that_its_sheet_lacks(lesson, shipped, drawn):

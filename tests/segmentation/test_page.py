@@ -1,5 +1,6 @@
 """Finding and cropping letters, judged without a trained model."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,15 +10,13 @@ from scipy import ndimage
 
 from tensorlite.errors import DataError
 from tensorlite.reading import read_image
-from tensorlite.reading.practice import _as_mark
-from tensorlite.segmentation.cuts import with_shared_ink
-from tensorlite.segmentation.ink import _greatest
+from tensorlite.segmentation.ink import greatest
 from tests.reading.pages import photograph, typeset
 
 TEXT = "jumpy fizz\nin a quick\nwild box"
 LAYOUT = "xxxxx xxxx\nxx x xxxxx\nxxxx xxx"
-ALWAYS_X = SimpleNamespace(
-    classes=("x",), image_shape=(1, 28, 28), probabilities=lambda images: np.ones((len(images), 1))
+ALWAYS_X = SimpleNamespace(  # its class is a Cyrillic letter, so the ink alone says where letters end
+    classes=("\u0445",), image_shape=(1, 28, 28), probabilities=lambda images: np.ones((len(images), 1))
 )
 
 
@@ -30,7 +29,8 @@ def rng():
 def read(tmp_path):
     def save_and_read(picture, name="page.png", single=False, **options):
         picture.save(tmp_path / name, compress_level=1, **options)
-        return read_image(tmp_path / name, ALWAYS_X, single=single)
+        reading = read_image(tmp_path / name, ALWAYS_X, single=single)
+        return replace(reading, text=reading.text.replace("\u0445", "x"))
 
     return save_and_read
 
@@ -38,15 +38,7 @@ def read(tmp_path):
 @pytest.mark.parametrize("window", [0, 2, 5, 8, 17, 30, 99])
 def test_the_greatest_nearby_is_scipys(rng, window):
     values = (255 * rng.random((23, 41)) ** 200).astype(np.uint8)
-    assert np.array_equal(_greatest(values, window), ndimage.maximum_filter(values, window | 1, mode="constant"))
-
-
-def test_a_cut_piece_takes_half_a_pen_of_the_stroke_that_it_was_cut_from_and_no_other_ink():
-    ink = np.zeros((13, 100), bool)
-    ink[:6] = ink[7:] = True  # two bars, 6 pixels thick and 1 apart
-    own = ink & (np.arange(100) < 40) & (np.arange(13) < 6)[:, None]
-    piece = with_shared_ink(_as_mark(own), _as_mark(ink))
-    assert sorted(piece.pixels.tolist()) == [[x, y] for x in range(43) for y in range(6)]
+    assert np.array_equal(greatest(values, window), ndimage.maximum_filter(values, window | 1, mode="constant"))
 
 
 def strokes(size, pen, *paths):

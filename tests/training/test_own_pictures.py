@@ -120,7 +120,7 @@ def test_a_letter_model_is_scored_on_the_letters_that_predict_finds(bench):
         Path("letters", folder).mkdir(parents=True)
         ImageOps.colorize(typeset(text), "yellow", "red").save(f"letters/{folder}/1.png")
     score, texts = bench.json("evaluate --data letters"), [each["text"] for each in answers(bench, "letters")]
-    assert [text.replace(" ", "") for text in texts] == ["a", "m", "k", "tt", "w", "x"]
+    assert [text.replace(" ", "").lower() for text in texts] == ["a", "m", "k", "tt", "w", "x"]
     assert score["accuracy"] == 4 / 6 and mistakes(score) == {"letters/E/1.png": "m", "letters/T/1.png": None}
     assert [each["letters"] for each in answers(bench, "letters --no-find-letters")] == [[]] * 6
 

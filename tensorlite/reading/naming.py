@@ -1,0 +1,72 @@
+"""What each character is, from two opinions: the line network's, and a letter model's of the character's crop.
+
+The shipped letter model, and those taught from it, read with the line network, and so in its larger alphabet. Any other
+model answers in its own classes, and the line only shares out what a crop cannot tell apart.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensorlite.reading.alphabet import CHARACTERS, alike, base_letter
+from tensorlite.reading.judging import is_taught, judge, knows_clutter
+
+if TYPE_CHECKING:
+    from tensorlite.inference.predictor import Predictor
+
+# The weight of a crop's opinion; and the least chance that the line leaves to a character, for a crop to overrule it.
+SHIPPED, TAUGHT = (0.5, 0.0), (1.0, 0.02)
+DOUBT, MISTAKEN = 0.01, 0.3  # the least that a crop leaves to a character; the share that it leaves to a look-alike
+
+
+def names_of(predictor: "Predictor") -> tuple[str, ...]:
+    """All that pages are read as."""
+    if not knows_clutter(predictor):
+        return tuple(predictor.classes)
+    capitals = (name.upper() for name in predictor.classes if len(name.upper()) == len(name))
+    return tuple(dict.fromkeys([*CHARACTERS, *predictor.classes, *capitals]))
+
+
+def suits_lines(predictor: "Predictor") -> bool:
+    """Whether the line network knows most of a model's classes. Otherwise it cannot say where their characters end."""
+    known = sum(base_letter(name) in CHARACTERS for name in predictor.classes if name)
+    return knows_clutter(predictor) or known > 0.7 * len(predictor.classes)
+
+
+def crop_opinions(predictor: "Predictor", bare: np.ndarray, dotted: np.ndarray, dots: np.ndarray) -> np.ndarray:
+    """Each class's probability, from the crops without and with so many dots; the rest is that of clutter."""
+    both = np.concatenate([bare, dotted[dots > 0]])
+    chances, clutter = judge(predictor, both)
+    chances = chances * (1 - clutter[:, None])
+    plain, whole = chances[: len(bare)], chances[: len(bare)].copy()
+    whole[dots > 0] = chances[len(bare) :]
+    marked = np.array([not (name.isascii() and name.isalnum()) for name in predictor.classes])  # dots are part of it
+    plain = np.where((dots == 1)[:, None], (plain + whole) / 2, plain)  # one dot may as well be a piece of the letter
+    return np.where(marked, whole, plain * (1 - whole[:, marked].sum(axis=1, keepdims=True)))
+
+
+def together(lines: np.ndarray, crops: np.ndarray, predictor: "Predictor") -> np.ndarray:
+    """(n, CHARACTERS) and (n, classes) → (n, `names_of`), for a model that reads with the line network."""
+    names, (weight, least) = names_of(predictor), TAUGHT if is_taught(predictor) else SHIPPED
+    lower = np.array([name.lower() for name in names])
+    own = np.array([name.lower() for name in predictor.classes])[:, None] == lower
+    sees = np.maximum(own, alike(predictor.classes, names) * np.where(own.any(axis=0), MISTAKEN, 1))
+    known, usual = sees.any(axis=0), np.isin(names, CHARACTERS)
+    prior = lines @ (np.array(CHARACTERS)[:, None] == [base_letter(name) for name in names]) + least * own.any(axis=0)
+    unclear = 1 - crops.sum(axis=1, keepdims=True)  # as where letters touch
+    likelihood = (crops @ sees + (DOUBT + unclear / 2) * usual) ** (weight if len(crops) > 1 else 1)
+    # Of a character that the model lacks, the crop says nothing. So those keep their share.
+    neutral = np.average(likelihood[:, known & usual], 1, prior[:, known & usual] + 1e-30, keepdims=True)
+    chances = prior * np.where(known, likelihood, neutral)
+    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+
+def shared_out(lines: np.ndarray, crops: np.ndarray, predictor: "Predictor") -> np.ndarray:
+    """(n, CHARACTERS) and (n, classes) → (n, classes), for any other model."""
+    classes = predictor.classes
+    votes = [
+        [each == name or (each.swapcase() == name and each not in classes) for name in classes] for each in CHARACTERS
+    ]
+    same = alike(classes, classes)
+    shares = (lines @ np.array(votes) + 1e-3) * (crops + 1e-6) ** 0.3
+    return np.asarray(crops @ same * shares / (shares @ same))

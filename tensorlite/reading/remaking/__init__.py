@@ -1,0 +1,1 @@
+"""Remaking the shipped weights. Nothing here is needed to read."""
