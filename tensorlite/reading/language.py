@@ -32,7 +32,7 @@ class Kind(NamedTuple):
 
 
 _PROSE = (
-    (0.75, 0.22, 1e-4, 0.03),
+    (0.55, 0.42, 1e-4, 0.03),
     (0.94, 0.004, 1e-4, 0.06),
     (0.94, 0.02, 1e-4, 0.04),
     (0.1, 0.01, 0.1, 0.1),
@@ -59,13 +59,15 @@ _ANY = (
     (0.08, 0.08, 0.76, 0.08),
     (0.1, 0.1, 0.1, 0.7),
 )
+_CODE = ((0.005, 0.55, 0.43, 0.015), *[(0.01, 0.47, 0.47, 0.05)] * 4)
 KINDS = (
-    Kind(0.45, True, _PROSE),
+    Kind(0.44, True, _PROSE),
     Kind(0.13, True, _CAPITALS),
     Kind(0.1, False, _PROSE),
     Kind(0.08, False, _CAPITALS),
-    Kind(0.19, False, _NUMBER),
-    Kind(0.05, False, _ANY),
+    Kind(0.18, False, _NUMBER),
+    Kind(0.03, False, _CODE),
+    Kind(0.04, False, _ANY),
 )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlite.reading.alphabet import CHARACTERS, alike, base_letter
 from tensorlite.reading.judging import is_taught, judge, knows_clutter
+from tensorlite.segmentation.marks import Mark
 
 if TYPE_CHECKING:
     from tensorlite.inference.predictor import Predictor
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 # The weight of a crop's opinion; and the least chance that the line leaves to a character, for a crop to overrule it.
 SHIPPED, TAUGHT = (0.5, 0.0), (1.0, 0.02)
 DOUBT, MISTAKEN = 0.01, 0.3  # the least that a crop leaves to a character; the share that it leaves to a look-alike
+NEW_SIGN = 0.1  # the chance that the line leaves to a taught character of which it knows nothing
+SAME_FORM, SHORT, TALL = "cosuvwxz", "aemnr", "bdhklABDEFGHKLMNRT23456789"
+UNEVEN = 0.13  # how much one writer's heights vary, as a logarithm
 
 
 def names_of(predictor: "Predictor") -> tuple[str, ...]:
@@ -53,12 +57,32 @@ def together(lines: np.ndarray, crops: np.ndarray, predictor: "Predictor") -> np
     sees = np.maximum(own, alike(predictor.classes, names) * np.where(own.any(axis=0), MISTAKEN, 1))
     known, usual = sees.any(axis=0), np.isin(names, CHARACTERS)
     prior = lines @ (np.array(CHARACTERS)[:, None] == [base_letter(name) for name in names]) + least * own.any(axis=0)
+    prior += NEW_SIGN * np.array([base_letter(name) not in CHARACTERS for name in names])
     unclear = 1 - crops.sum(axis=1, keepdims=True)  # as where letters touch
     likelihood = (crops @ sees + (DOUBT + unclear / 2) * usual) ** (weight if len(crops) > 1 else 1)
     # Of a character that the model lacks, the crop says nothing. So those keep their share.
     neutral = np.average(likelihood[:, known & usual], 1, prior[:, known & usual] + 1e-30, keepdims=True)
     chances = prior * np.where(known, likelihood, neutral)
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+
+def by_height(chances: np.ndarray, names: tuple[str, ...], marks: list[Mark]) -> np.ndarray:
+    """Share c and C, and their like, by whether a mark is as tall as the short or as the tall letters near it."""
+    heights, places = np.log([mark.height for mark in marks]), np.array([mark.x + 4j * mark.y for mark in marks])
+    small, capital = ([names.index(each) for each in letters] for letters in (SAME_FORM, SAME_FORM.upper()))
+    sizes = np.array([np.isin(names, list(each)) for each in (SHORT, TALL)]) @ chances.T
+    revised = chances.copy()
+    for at in np.flatnonzero(chances[:, small + capital].sum(axis=1) > 0.1):
+        weights = sizes / (1 + np.abs(places - places[at]) / (6 * marks[at].height)) ** 4
+        weights[:, at] = 0
+        if (votes := weights.sum(axis=1)).min() > 0.02:
+            short, tall = weights @ heights / votes
+            lead = ((heights[at] - short) ** 2 - (heights[at] - tall) ** 2) / (2 * UNEVEN**2) * min(1, 2 * votes.min())
+            raised = chances[at, capital] * np.exp(np.clip(lead, -3, 3) * (tall > short))
+            both = chances[at, small] + chances[at, capital]
+            revised[at, capital] = both * raised / (raised + chances[at, small] + 1e-300)
+            revised[at, small] = (both - revised[at, capital]).clip(0)
+    return revised
 
 
 def shared_out(lines: np.ndarray, crops: np.ndarray, predictor: "Predictor") -> np.ndarray:

@@ -5,6 +5,7 @@ Ink here is a boolean picture, cut to its bounds, in which a letter is about `SI
 
 import string
 import tomllib
+from collections.abc import Collection
 from importlib import resources
 
 import numpy as np
@@ -44,6 +45,13 @@ class Hand:
             ink = self._clutter(copied) if label >= CLUTTER else self._spoilt(self._letter(label, copied), label)
             crops[row] = crop(ink, max(ink.shape) * self.rng.choice([1, self.rng.uniform(1, 1.7)]), shape)
         return crops
+
+    def signs(self, known: Collection[str], count: int, shape: tuple[int, ...]) -> np.ndarray:
+        """Crops of digits and signs other than those `known`."""
+        drawn = self.forms["characters"]
+        ways = [way for name, own in drawn.items() if not name.isalpha() and name not in known for way in own]
+        inks = (self._written(self.rng.choice(ways), self._pen()) for _ in range(count * bool(ways)))
+        return np.array([crop(ink, max(ink.shape), shape) for ink in inks], np.uint8).reshape(-1, *shape)
 
     def _pen(self) -> float:
         return float(SIZE * THINNEST * (THICKEST / THINNEST) ** self.rng.random())

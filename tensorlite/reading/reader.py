@@ -77,11 +77,7 @@ def read_images(
 ) -> Iterator[Reading | DataError]:
     """As `read_image`, but faster for many. A picture that cannot be read gives its error, and the rest go on."""
     preparation = preparation_for_reading(predictor)
-    names = tuple(predictor.classes) if preparation.whole else names_of(predictor)
-    beyond = alphabet is not None and not {name.lower() for name in np.array(names)[allowed(alphabet, names)]} <= {
-        name.lower() for name in predictor.classes
-    }  # then even a data set's image needs the line network
-    preparation = replace(preparation, single=single or preparation.single, redraw=beyond or preparation.redraw)
+    preparation = replace(preparation, single=single or preparation.single)
     batch: list[Surveyed] = []
     pixels = 0
     for source in sources:
@@ -124,28 +120,30 @@ def _guess(
 ) -> Iterator[Reading | DataError]:
     classes = predictor.classes
     images = [each[1].image for each in batch if not isinstance(each, DataError) and isinstance(each[1], Cutting)]
-    rows = iter(limited(judge(predictor, np.stack(images))[0], classes, allowed(alphabet, classes)) if images else ())
+    if images:
+        kept = allowed(alphabet, classes)
+        rows = iter(limited(judge(predictor, np.stack(images))[0], classes, kept))
     for each in batch:
         if isinstance(each, DataError):
             yield each
         elif isinstance(part := each[1], Page):
             yield _read_page(each[0], part, predictor, alphabet)
         else:
-            letter = Letter(_guesses(next(rows), classes), part.box, 1, part.image, part.image)
+            letter = Letter(_guesses(next(rows), classes, kept), part.box, 1, part.image, part.image)
             yield Reading(letter.text, (letter,), each[0], whole)
 
 
 def _read_page(picture: Image.Image, page: Page, predictor: "Predictor", alphabet: str | None) -> Reading:
     names = names_of(predictor)
-    characters, left_out = transcribe(page, predictor, allowed(alphabet, names))
+    characters, left_out = transcribe(page, predictor, kept := allowed(alphabet, names))
     letters = tuple(
-        Letter(_guesses(chances, names), page.box(mark), line, dotted if len(mark.dots) == 1 else bare, dotted)
+        Letter(_guesses(chances, names, kept), page.box(mark), line, dotted if len(mark.dots) == 1 else bare, dotted)
         for mark, line, _, chances, bare, dotted in characters
     )
     text = "".join(character.before + letter.text for character, letter in zip(characters, letters, strict=True))
     return Reading(text, letters, picture, left_out=tuple(map(page.box, left_out)))
 
 
-def _guesses(chances: np.ndarray, names: tuple[str, ...]) -> tuple[tuple[str, float], ...]:
-    best = np.argsort(-chances, kind="stable")[:3]
+def _guesses(chances: np.ndarray, names: tuple[str, ...], kept: np.ndarray) -> tuple[tuple[str, float], ...]:
+    best = np.flatnonzero(kept)[np.argsort(-chances[kept], kind="stable")[:3]]
     return tuple((names[index], float(chances[index])) for index in best)

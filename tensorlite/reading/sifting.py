@@ -39,7 +39,7 @@ def clutter(lines: list[list[Mark]], spots: list[list[Spot]], size: float) -> se
             runs.append((run, shapes, oddness, roughness))
     usual = [shapes.max(axis=1) for _, shapes, oddness, _ in runs if oddness < ODD]
     page = np.concatenate([[0.5], *usual]).mean()
-    found = _in_the_margin([mark for line in lines for mark in line if is_body(mark, size, 0.25)], size)
+    found = _in_the_margin([mark for line in lines for mark in line if mark.height > size / 4], size)
     for run, shapes, oddness, roughness in runs:
         sureness = (shapes.max(axis=1).sum() + PAGE_VOTES * page) / (len(shapes) + PAGE_VOTES)
         evidence = -np.log((1 - (shapes * TELLING).max(axis=1)).clip(np.exp(-SUREST)))
@@ -57,7 +57,7 @@ def _in_the_margin(marks: list[Mark], size: float) -> set[Mark]:
     x, y, widths, heights, boldness = np.array([(m.x, m.y, m.width, m.height, m.pen / m.size) for m in marks]).T
     bold, slender = boldness > max(1 / 6, 1.4 * np.median(boldness)), widths < 0.35 * heights
     apart = np.abs(y[:, None] - y) - (heights[:, None] + heights) / 2
-    column = (np.abs(x[:, None] - x) < size / 2) & ~np.eye(len(marks), dtype=bool)
+    column = (np.abs(x[:, None] - x) < size / 2) & (np.abs(y[:, None] - y) > size / 2)
     suspect = bold & (column & bold & (apart > 0)).any(axis=1) | slender & (column & slender & (apart < size / 4)).any(
         axis=1
     )

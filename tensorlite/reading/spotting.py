@@ -1,16 +1,15 @@
-"""The characters that the line network finds: where each stands, which ink is its own, and what it may be."""
+"""The characters that the line network finds: where each stands, and what it may be."""
 
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import resources
-from itertools import islice, pairwise
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorlite.reading.alphabet import CHARACTERS, SHAPES, STOPS
-from tensorlite.segmentation.letters import is_dot
+from tensorlite.reading.alphabet import CHARACTERS, SHAPES
 from tensorlite.segmentation.lines import is_body, size_of
 from tensorlite.segmentation.marks import Mark
 from tensorlite.segmentation.strips import HEIGHT, SPREAD, STRIDE, Strip, draw_strips
@@ -50,7 +49,7 @@ def line_reader() -> "Predictor":
 
 
 def spot_lines(lines: list[list[Mark]], size: float) -> list[list[Spot]]:
-    """The spots of each line, from left to right. Hands are narrow or wide, so each is read at the width that is clearest."""
+    """The spots of each line, from left to right. Hands are narrow or wide, so each is read at its clearest."""
     strips = [strip.stretched(factor) for strip in draw_strips(lines) for factor in STRETCHES] if lines else []
     tried, found = zip(strips, _frames(strips), strict=True), []
     for line in lines:
@@ -93,16 +92,18 @@ def _spots(frames: np.ndarray, strip: Strip) -> Iterator[Spot]:
     spaces, chances = frames[:, 1], frames[:, 2:]
     mass = np.pad(chances.sum(axis=1), 1)
     now, shares = mass[1:-1], chances / chances.sum(axis=1, keepdims=True)
-    dips = now < 0.5 * np.minimum(mass[:-2], mass[2:])
+    dips = now < 0.95 * np.minimum(mass[:-2], mass[2:])
     active = (now > FAINT) & ~dips
     goes_on = np.r_[False, active[:-1] & (np.minimum(shares[1:], shares[:-1]).sum(axis=1) > 0.25)]
     numbers, last = np.cumsum(active & ~goes_on) * active, 0
     for number in range(1, numbers.max() + 1):
         own = np.flatnonzero(numbers == number)
         middle, presence = np.average(own, weights=now[own]), 1 - np.prod(1 - now[own].clip(max=1))
+        if own[0] > 1 and dips[own[0] - 1]:  # without a blank between them, two of a kind are one
+            presence *= 1 - now[own[0] - 1] * np.minimum(shares[own[0]], shares[own[0] - 2]).sum()
         space = 1 - np.prod(1 - spaces[last : own[0] + 1])
         found = np.average(shares[own], 0, now[own] ** 2)
-        yield Spot(float(strip.x(STRIDE * (middle + 0.5))), found, float(presence), float(space))
+        yield Spot(strip.x(STRIDE * (middle + 0.5)), found, float(presence), float(space))
         last = own[0] + 1
 
 
@@ -113,19 +114,17 @@ def _with_unclaimed(spots: list[Spot], line: list[Mark], frames: np.ndarray, str
         near = [spot for spot in spots if mark.left - unit < spot.x < mark.right + unit]
         near = [spot for spot in near if not _is_anothers(spot, mark, line)]
         sized = is_body(mark, min(size, 3 * unit), 0.6) and mark.size < 8 * unit and mark.width < 2 * mark.height
-        larger = (other for other in line if other.size > mark.size)
-        if (
-            not sized
-            or any(spot.presence > CERTAIN or spot.forced for spot in near)
-            or any(_overlap(mark, each) for each in larger)
-        ):
+        claimed = any(spot.presence > CERTAIN or spot.forced for spot in near)
+        if not sized or claimed or any(other.size > mark.size and _overlap(mark, other) for other in line):
             continue
         if (presence := sum(spot.presence for spot in near)) > 1.25:  # several, of which one at least is there
             best = max(near, key=lambda spot: spot.presence)
             spots = [replace(spot, forced=True) if spot is best else spot for spot in spots]
             continue
         first, last = (np.interp([mark.left - unit / 2, mark.right + unit / 2], *strip.knots) // STRIDE).astype(int)
-        chances, space = frames[first : last + 1, 2:].sum(axis=0), max([0, *(spot.space for spot in near)])
+        gap = np.diff(strip.knots[1], prepend=0)[np.abs(strip.knots[0] - mark.left).argmin()]
+        space = max([spot.space for spot in near], default=float(gap > 2.5 * SPREAD))
+        chances = frames[first : last + 1, 2:].sum(axis=0)
         spots = [spot for spot in spots if spot not in near]
         spots.append(Spot(mark.x, chances / chances.sum(), float(np.clip(presence, FAINT, 1)), space, forced=True))
     return sorted(spots, key=lambda spot: spot.x)
@@ -141,56 +140,3 @@ def _is_anothers(spot: Spot, mark: Mark, line: list[Mark]) -> bool:
 
 def _overlap(one: Mark, other: Mark) -> bool:
     return bool(min(one.right, other.right) - max(one.left, other.left) > -0.1 * one.height)
-
-
-def with_ink(spots: list[Spot], line: list[Mark], size: float) -> list[Spot]:
-    """Give each character its marks. One that holds several is cut between them, where it has least ink."""
-    if not spots:
-        return []
-    size = min(size, size_of(line))
-    middles, owned = np.array([spot.x for spot in spots]), [list[Mark]() for _ in spots]
-    holders = _holders(middles, line, [CHARACTERS[spot.chances.argmax()] in STOPS for spot in spots], size)
-    for at, mark in enumerate(line):
-        own = np.flatnonzero(holders == at)
-        if len(own) > 1:
-            cuts = np.array([_thinnest(mark, *pair) for pair in pairwise(middles[own])])
-            parts = mark.parts(cuts, axis=0)
-            for index in own:
-                owned[index].append(
-                    min(parts, key=lambda part: max(part.left - middles[index], middles[index] - part.right))
-                )
-        elif len(own):
-            owned[own[0]].append(mark)
-    bodies = [own[0] for own in owned]
-    for at, mark in enumerate(line):
-        if at not in holders:
-            near = np.argsort(np.abs(middles - mark.x))[:2]
-            index = min(near, key=lambda index: abs(middles[index] - mark.x) + mark.distance(bodies[index]))
-            aside = max(bodies[index].left - mark.right, mark.left - bodies[index].right)
-            if aside < 0.3 * size and mark.distance(bodies[index]) < 0.9 * size and mark.width < 2 * size:
-                owned[index].append(mark)
-    return [replace(spot, mark=_assembled(own, size)) for spot, own in zip(spots, owned, strict=True)]
-
-
-def _holders(middles: np.ndarray, line: list[Mark], small: list[bool], size: float) -> np.ndarray:
-    """The mark in which each middle lies. A stop or a hyphen would rather be a small mark, and a letter a large one."""
-    left, right, x, sizes = np.array([(mark.left, mark.right, mark.x, mark.size) for mark in line]).T
-    outside = np.maximum(left - middles[:, None], middles[:, None] - right).clip(0)
-    misfit = np.where(np.array(small)[:, None], (sizes - 0.6 * size).clip(0, size) / 3, (0.6 * size - sizes).clip(0))
-    return np.asarray((outside + 0.25 * np.abs(x - middles[:, None]).clip(max=size) + misfit).argmin(axis=1))
-
-
-def _thinnest(mark: Mark, left: float, right: float) -> float:
-    ink, edges = np.histogram(
-        mark.pixels[:, 0],
-        int(np.clip((right - left) / 3, 1, 9)),
-        (0.75 * left + 0.25 * right, 0.25 * left + 0.75 * right),
-    )
-    best = np.argmin((ink + 1) * (1 + np.abs(np.linspace(-0.5, 0.5, len(ink)))))
-    return float(edges[best : best + 2].mean())
-
-
-def _assembled(marks: list[Mark], size: float) -> Mark:
-    body, *others = sorted(marks, key=lambda mark: -mark.size)
-    dots = tuple(mark for mark in others if is_dot(mark, body, size))
-    return replace(sum((mark for mark in others if mark not in dots), body), dots=dots)

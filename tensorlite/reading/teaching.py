@@ -103,6 +103,7 @@ def learn(
     crops, labels = _with_earlier(base.state, crops, np.array([classes.index(name) for name in names]))
     writer = Hand(rng, accents=all(base_letter(name) == name for name in classes))
     made = writer.crops(np.arange(steps * BATCH // 4) % (CLUTTER + 3), base.image_shape)
+    made = np.concatenate([made, writer.signs(classes, len(made) // 8, base.image_shape)])  # or a new class takes them
     chances, clutter = judge(base, made)
     width = len(classes) + knows_clutter(base)
     kept = np.zeros((len(made), width), np.float32)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tensorlite.reading.alphabet import CHARACTERS, STOPS, limited
+from tensorlite.reading.boxing import with_ink
 from tensorlite.reading.judging import knows_clutter
 from tensorlite.reading.language import SEQUENCES, in_context
-from tensorlite.reading.naming import crop_opinions, names_of, shared_out, suits_lines, together
+from tensorlite.reading.naming import by_height, crop_opinions, names_of, shared_out, suits_lines, together
 from tensorlite.reading.sifting import clutter
-from tensorlite.reading.spotting import PRESENT, Spot, line_reader, spot_lines, spot_one, with_ink
+from tensorlite.reading.spotting import PRESENT, Spot, line_reader, spot_lines, spot_one
 from tensorlite.segmentation.lines import find_lines, is_body
 from tensorlite.segmentation.marks import Mark
 from tensorlite.segmentation.page import ICON_SIDE, Page
@@ -36,8 +37,8 @@ def transcribe(page: Page, predictor: "Predictor", kept: np.ndarray) -> tuple[li
     if not page.marks or not (knows_clutter(predictor) if page.single else suits_lines(predictor)):
         places = page.places()
     else:
-        signs = {name for name, wanted in zip(names, kept, strict=True) if wanted}
-        lines, left_out = ([[spot_one(page.marks[0])]], []) if page.single else _spotted(page, signs)
+        stops = {name for name, wanted in zip(names, kept, strict=True) if wanted and name in STOPS}
+        lines, left_out = ([[spot_one(page.marks[0])]], []) if page.single else _spotted(page, stops)
         spots = [spot for line in lines for spot in line]
         places = [
             (spot.ink, number, " " * (spot.space > PRESENT) if position else "\n" * (number > 1))
@@ -48,46 +49,42 @@ def transcribe(page: Page, predictor: "Predictor", kept: np.ndarray) -> tuple[li
         return [], left_out
     marks, starts = [mark for mark, _, _ in places], [at for at, place in enumerate(places) if place[2] or not at]
     bare = np.stack([page.draw(mark) for mark in marks])
-    dotted = np.stack(
-        [page.draw(mark.with_dots()) if mark.dots else crop for mark, crop in zip(marks, bare, strict=True)]
-    )
+    dotted = np.stack([page.draw(mark.with_dots()) if mark.dots else bare[at] for at, mark in enumerate(marks)])
     chances = crop_opinions(predictor, bare, dotted, np.array([len(mark.dots) for mark in marks]))
     seen = np.array([spot.chances for spot in spots])
-    if spots and knows_clutter(predictor):
-        chances = limited(together(seen, chances, predictor), names, kept)
-        presence = np.array([[spot.presence] for spot in spots])
-        new = chances[:, len(CHARACTERS) :].sum(
-            axis=1, keepdims=True
-        )  # the line network's doubt does not count for these
-        revised = _revised(chances, starts, names) if len(spots) > 1 else _alone(chances, names, page)
-        chances = revised * chances.sum(axis=1, keepdims=True) * np.maximum(presence, new)
+    if not spots:
+        chances = limited(chances, names, kept)
+    elif not knows_clutter(predictor):
+        chances = limited(shared_out(_revised(seen, starts, CHARACTERS), chances, predictor), names, kept)
     else:
-        chances = limited(
-            shared_out(_revised(seen, starts, CHARACTERS), chances, predictor) if spots else chances, names, kept
-        )
+        chances = limited(by_height(together(seen, chances, predictor), names, marks), names, kept)
+        taught = chances[:, len(CHARACTERS) :].sum(axis=1)  # the line network may well doubt that these are characters
+        sure = chances.sum(axis=1) * np.maximum([spot.presence for spot in spots], taught)
+        chances = sure[:, None] * (_revised(chances, starts, names) if len(spots) > 1 else _alone(chances, names, page))
     return [Character(*place, *rest) for place, *rest in zip(places, chances, bare, dotted, strict=True)], left_out
 
 
-def _spotted(page: Page, signs: set[str]) -> tuple[list[list[Spot]], list[Mark]]:
-    """Each line's characters with their ink, less the stops that are not among `signs`. Clutter leads lines astray, so
-    the rest is read again without it."""
-    lines = find_lines(page.marks, page.size)
-    spots = spot_lines(lines, page.size)
-    if unwanted := clutter(lines, spots, page.size):
-        lines = find_lines([mark for line in lines for mark in line if mark not in unwanted], page.size)
+def _spotted(page: Page, stops: set[str]) -> tuple[list[list[Spot]], list[Mark]]:
+    """Each line's characters with their ink, of the STOPS only those given; and the clutter of a letter's size."""
+    marks, unwanted = page.marks, set[Mark]()
+    for _ in range(2):  # clutter leads lines astray, so the rest is read again without it
+        lines = find_lines(marks, page.size)
         spots = spot_lines(lines, page.size)
-        unwanted |= (more := clutter(lines, spots, page.size))
-    else:
-        more = set()
+        unwanted |= clutter(lines, spots, page.size)
+        if not unwanted:
+            break
+        marks = [mark for line in lines for mark in line if mark not in unwanted]
     found = []
     for line, own in zip(lines, _present(spots), strict=True):
-        writing = [mark for mark in line if mark not in more]
-        own = [spot for spot in own if any(mark.left - page.size < spot.x < mark.right + page.size for mark in writing)]
-        own = with_ink(own, writing, page.size)
+        own = [spot for spot in with_ink(own, line, page.size) if not _within(spot, unwanted.intersection(line))]
         names = [CHARACTERS[spot.chances.argmax()] for spot in own]
         if not all(name in STOPS for name in names):
-            found.append(_without(own, [name in STOPS and name not in signs for name in names]))
+            found.append(_without(own, [name in STOPS and name not in stops for name in names]))
     return found, sorted((mark for mark in unwanted if is_body(mark, page.size)), key=lambda mark: (mark.y, mark.x))
+
+
+def _within(spot: Spot, marks: set[Mark]) -> bool:
+    return any(mark.left <= spot.ink.x <= mark.right and mark.top <= spot.ink.y <= mark.bottom for mark in marks)
 
 
 def _present(lines: list[list[Spot]]) -> list[list[Spot]]:
@@ -120,7 +117,7 @@ def _revised(chances: np.ndarray, starts: list[int], names: tuple[str, ...]) -> 
 
 
 def _alone(chances: np.ndarray, names: tuple[str, ...], page: Page) -> np.ndarray:
-    """With no neighbours to ask, a letter is likelier than its look-alikes; far likelier as a data set's small image."""
+    """With no neighbours to ask, a letter is likelier than its look-alikes; far likelier in a data set's image."""
     others = 0.03 if max(page.frame) <= ICON_SIDE else 0.6
     weighted = chances * [1 if name.isalpha() or name not in CHARACTERS else others for name in names]
     return np.asarray(weighted / weighted.sum())

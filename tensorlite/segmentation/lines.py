@@ -32,14 +32,15 @@ def find_lines(marks: list[Mark], size: float) -> list[list[Mark]]:
     lines = _untangled(lines, size)
     odd = _join(lines, [mark for mark in bodies if mark.oddness >= ODD], size, 0.5, np.inf)
     lines += follow_lines(odd, size)
-    pieces = without_dotted_lines([mark for mark in marks if not is_body(mark, size)], size)
-    stray = _join(lines, [mark for mark in pieces if mark.oddness < 2 * ODD or mark.is_stroke], size, 0.7, 4)
-    if small := [mark for mark in stray if mark.is_stroke and mark.height > SMALL_WRITING]:
+    pieces = [mark for mark in marks if not is_body(mark, size)]
+    tall = dict.fromkeys(mark for mark in pieces if mark.is_stroke and mark.height > SMALL_WRITING)
+    dots = without_dotted_lines([mark for mark in pieces if mark.oddness < 2 * ODD and mark not in tall], size)
+    small, stray = _join(lines, [*tall], size, 0.7, 4), _join(lines, dots, size, 0.7, 4)
+    stray, small_lines = stray + small, []
+    if small:
         small_lines = [line for line in follow_lines(small, size_of(small)) if len(line) > 3]
         taken = {mark for line in small_lines for mark in line}
         stray = _join(small_lines, [mark for mark in stray if mark not in taken], size_of(small), 1, 4)
-    else:
-        small_lines = []
     _join(lines, [mark for mark in stray if mark.oddness < 2 * ODD], size, 1.25, 4)
     return _in_order(lines + small_lines)
 

@@ -22,11 +22,14 @@ THINNEST = 1.1  # pixels that a stroke is wide at least
 
 class Strip(NamedTuple):
     image: np.ndarray  # uint8 (HEIGHT, columns)
-    knots: np.ndarray  # (2, n): some places along the line, as the page's x and as columns
+    knots: np.ndarray  # (2, n): the two ends of each run of ink, as the page's x and as columns
     scale: float  # its rows for each of the page's
 
-    def x(self, columns: np.ndarray) -> np.ndarray:
-        return np.asarray(np.interp(columns, *self.knots[::-1]))
+    def x(self, column: float) -> float:
+        """The place on the page. In a gap, which may be far wider there, it is the edge of the nearest ink."""
+        if np.searchsorted(self.knots[1], column) % 2 == 0:
+            return float(self.knots[0, np.abs(self.knots[1] - column).argmin()])
+        return float(np.interp(column, *self.knots[::-1]))
 
     def stretched(self, factor: float) -> "Strip":
         image = Image.fromarray(self.image)

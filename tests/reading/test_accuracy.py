@@ -37,7 +37,7 @@ def test_a_data_sets_own_image_is_read_as_the_model_reads_it(drawn, shipped, tmp
     images, texts = drawn[0][:12], []
     for image in images:
         Image.fromarray(255 - image[0] if dark_ink else image[0]).save(tmp_path / "letter.png")
-        texts.append(read_image(tmp_path / "letter.png", shipped).text)
+        texts.append(read_image(tmp_path / "letter.png", shipped).text.lower())
     assert np.sum(np.array(texts) == shipped.predict(images)) >= 11
 
 

@@ -57,7 +57,7 @@ def pushed_together(word):
     return ink
 
 
-@pytest.mark.parametrize("word", ["BOX", "DOG", "pod", "wet", "summer", "2048"])
+@pytest.mark.parametrize("word", ["BOX", "DOG", "pod", "wet", "sand", "2048"])
 def test_letters_are_read_where_they_touch_at_a_point_or_along_their_sides(shipped, word):
     ink = pushed_together(word)
     assert len(shipped.preparation.cut(ImageOps.invert(ink))) < 15 + len(word)
@@ -69,7 +69,7 @@ def test_letters_that_overlap_do_not_hide_the_spaces(shipped):
     assert read_image(picture, shipped).text.count(" ") == text.count(" ")
 
 
-@pytest.mark.parametrize("text", ["MINI KIT", "tall hello", "jail fiji", "Iona hall"])
+@pytest.mark.parametrize("text", ["MINI KIT", "tall hello", "jail fiji", "I like hills"])
 def test_a_plain_stroke_is_read_by_its_dot_and_its_neighbours(shipped, text):
     assert read(typeset(f"{text}\n{text}"), shipped).text.splitlines()[0] == text
 

@@ -5,7 +5,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite.reading.alphabet import CHARACTERS, CLASSES
-from tensorlite.reading.remaking import glyphs, lines
+from tensorlite.reading.remaking import glyphs, recipe
 from tensorlite.reading.remaking.composing import SOURCES, Composer
 from tensorlite.reading.remaking.texts import Author
 from tensorlite.reading.spotting import line_reader
@@ -37,5 +37,5 @@ def test_each_label_stands_on_ink_and_in_its_texts_order(strips):
 def test_the_shipped_weights_fit_the_recipes_lines_and_no_others(strips):
     images, *targets = strips
     logits = tl.tensor(np.concatenate([line_reader().logits(image[None]) for image in images]))
-    right, wrong = (lines.loss(each, [*map(tl.tensor, targets)]).item() for each in (logits, logits.roll(1, 0)))
+    right, wrong = (recipe.loss(each, [*map(tl.tensor, targets)]).item() for each in (logits, logits.roll(1, 0)))
     assert right < 0.25 * wrong

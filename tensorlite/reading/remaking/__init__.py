@@ -1,1 +1,1 @@
-"""Remaking the shipped weights. Nothing here is needed to read."""
+"""Remaking the line network's weights. Start at `recipe`; nothing here is needed to read."""

@@ -1,4 +1,4 @@
-"""`python -m tensorlite.reading.remaking.letters BASE FILE`: turns a model of EMNIST into one for photos."""
+"""`python -m tensorlite.reading.shipping BASE FILE`: the recipe that turns a model of EMNIST into one for photos."""
 
 from dataclasses import replace
 from pathlib import Path
