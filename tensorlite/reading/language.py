@@ -16,7 +16,7 @@ START, SMALL, CAPITAL, DIGIT, SIGN = range(5)  # what a character is; START stan
 ORDER, EDGE = 4, 26  # letters in a sequence; the number of a word's edge, after those of a to z
 SEQUENCES = "language/sequences"  # the name of their table in the line network's file
 STEPS = 16  # of a stored log-probability, to a nat
-TRUST = 0.6  # the weight of the sequences, some of which the network knows already
+TRUST = 0.75  # the weight of the sequences, some of which the network knows already
 BEAM, CANDIDATES, LEAST = 48, 8, 1e-5
 STAYS = 0.75  # the chance that a word keeps the last one's kind, or else it is drawn afresh
 SIGN_SHARES = dict.fromkeys(".,-", 1.0) | dict.fromkeys(":'!?+=", 0.5) | dict.fromkeys('"()/@&%$€£#*;', 0.2)
@@ -24,42 +24,43 @@ RARE_SIGN = 0.03
 
 
 class Kind(NamedTuple):
+    """`follows` has a row for what precedes: a start, a small letter, a capital, a digit or a sign. Its columns weigh
+    the last four. They are no probabilities, since the network already knows that capitals and signs are rare."""
+
     share: float
     english: bool
-    follows: tuple[
-        tuple[float, ...], ...
-    ]  # after a start, a small letter, a capital, a digit and a sign: each of those four
+    follows: tuple[tuple[float, ...], ...]
 
 
 _PROSE = (
-    (0.55, 0.42, 1e-4, 0.03),
-    (0.94, 0.004, 1e-4, 0.06),
-    (0.94, 0.02, 1e-4, 0.04),
+    (0.55, 0.42, 1e-4, 0.1),
+    (0.94, 0.004, 1e-4, 0.4),
+    (0.94, 0.02, 1e-4, 0.3),
     (0.1, 0.01, 0.1, 0.1),
-    (0.6, 0.2, 0.01, 0.2),
+    (0.7, 0.3, 0.01, 0.2),
 )
 _CAPITALS = (
-    (0.001, 0.97, 1e-4, 0.03),
-    (0.01, 0.9, 1e-4, 0.05),
-    (0.002, 0.95, 1e-4, 0.05),
+    (0.001, 0.97, 1e-4, 0.1),
+    (0.01, 0.9, 1e-4, 0.3),
+    (0.002, 0.95, 1e-4, 0.4),
     (0.01, 0.1, 0.1, 0.1),
     (0.005, 0.8, 0.01, 0.2),
 )
 _NUMBER = (
-    (1e-4, 1e-4, 0.93, 0.07),
+    (1e-4, 1e-4, 0.93, 0.3),
     (0.1, 0.01, 0.1, 0.1),
     (0.01, 0.1, 0.1, 0.1),
-    (0.001, 0.001, 0.87, 0.13),
+    (0.001, 0.001, 0.9, 0.5),
     (0.001, 0.001, 0.9, 0.1),
 )
+_CODE = ((0.005, 0.55, 0.43, 0.05), *[(0.01, 0.47, 0.47, 0.2)] * 4)
 _ANY = (
     (0.3, 0.3, 0.2, 0.2),
-    (0.8, 0.04, 0.08, 0.08),
-    (0.1, 0.7, 0.14, 0.06),
-    (0.08, 0.08, 0.76, 0.08),
+    (0.8, 0.04, 0.08, 0.15),
+    (0.1, 0.7, 0.14, 0.15),
+    (0.08, 0.08, 0.76, 0.15),
     (0.1, 0.1, 0.1, 0.7),
 )
-_CODE = ((0.005, 0.55, 0.43, 0.015), *[(0.01, 0.47, 0.47, 0.05)] * 4)
 KINDS = (
     Kind(0.44, True, _PROSE),
     Kind(0.13, True, _CAPITALS),

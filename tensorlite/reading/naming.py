@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from tensorlite.inference.predictor import Predictor
 
 # The weight of a crop's opinion; and the least chance that the line leaves to a character, for a crop to overrule it.
-SHIPPED, TAUGHT = (0.5, 0.0), (1.0, 0.02)
-DOUBT, MISTAKEN = 0.01, 0.3  # the least that a crop leaves to a character; the share that it leaves to a look-alike
+SHIPPED, TAUGHT = (0.55, 0.01), (1.0, 0.02)
+DOUBT, MISTAKEN = 0.003, 0.3  # the least that a crop leaves to a character; the share that it leaves to a look-alike
+TEMPER = 0.7  # the weight of the line's opinion, which is too sure of itself in real hands
 NEW_SIGN = 0.1  # the chance that the line leaves to a taught character of which it knows nothing
 SAME_FORM, SHORT, TALL = "cosuvwxz", "aemnr", "bdhklABDEFGHKLMNRT23456789"
 UNEVEN = 0.13  # how much one writer's heights vary, as a logarithm
@@ -56,7 +57,8 @@ def together(lines: np.ndarray, crops: np.ndarray, predictor: "Predictor") -> np
     own = np.array([name.lower() for name in predictor.classes])[:, None] == lower
     sees = np.maximum(own, alike(predictor.classes, names) * np.where(own.any(axis=0), MISTAKEN, 1))
     known, usual = sees.any(axis=0), np.isin(names, CHARACTERS)
-    prior = lines @ (np.array(CHARACTERS)[:, None] == [base_letter(name) for name in names]) + least * own.any(axis=0)
+    prior = lines**TEMPER @ (np.array(CHARACTERS)[:, None] == [base_letter(name) for name in names])
+    prior += least * own.any(axis=0) * (prior @ known)[:, None]  # a crop can only overrule what its model knows
     prior += NEW_SIGN * np.array([base_letter(name) not in CHARACTERS for name in names])
     unclear = 1 - crops.sum(axis=1, keepdims=True)  # as where letters touch
     likelihood = (crops @ sees + (DOUBT + unclear / 2) * usual) ** (weight if len(crops) > 1 else 1)

@@ -13,17 +13,14 @@ from tensorlite.reading.spotting import PRESENT, Spot
 from tensorlite.segmentation.lines import ODD, is_body, size_of
 from tensorlite.segmentation.marks import Mark
 
-TELLING = np.array(
-    [name.isalnum() and name not in "1iIlcCoO0" for name in CHARACTERS]
-)  # anything makes sticks and rings
+# Anything makes sticks and rings, and any tangle is like one of the ornate signs.
+TELLING = np.array([name.isalnum() and name not in "1iIlcCoO0" for name in CHARACTERS])
+CREDIT = np.array([0.35 if name in "@#*&%$€£" else 1 for name in CHARACTERS])
 SUREST = 4.0  # the most evidence that one character gives, in nats
-ON_PAPER, ON_ROUGH, AT_MOST = (
-    0.25,
-    2.5,
-    0.8,
-)  # the sureness that writing needs: the least; more by roughness; the most for letters
+# The sureness that writing needs: the least; more for each unit of roughness, and of oddness; and the most for letters.
+ON_PAPER, ON_ROUGH, IF_ODD, AT_MOST = 0.28, 2.5, 0.1, 0.8
 MOST_IN_MARGIN = 3000  # marks that are compared with each other
-PAGE_VOTES = 5  # the sureness of the whole page counts as that of so many of a run's characters
+PAGE_VOTES = 8  # the sureness of the whole page counts as that of so many of a run's characters
 
 
 def clutter(lines: list[list[Mark]], spots: list[list[Spot]], size: float) -> set[Mark]:
@@ -37,14 +34,15 @@ def clutter(lines: list[list[Mark]], spots: list[list[Spot]], size: float) -> se
             weights = [len(mark.outline) for mark in run]
             oddness, roughness = np.average([(mark.oddness, mark.roughness) for mark in run], 0, weights)
             runs.append((run, shapes, oddness, roughness))
-    usual = [shapes.max(axis=1) for _, shapes, oddness, _ in runs if oddness < ODD]
+    usual = [(shapes * CREDIT).max(axis=1) for _, shapes, oddness, _ in runs if oddness < ODD]
     page = np.concatenate([[0.5], *usual]).mean()
     found = _in_the_margin([mark for line in lines for mark in line if mark.height > size / 4], size)
     for run, shapes, oddness, roughness in runs:
-        sureness = (shapes.max(axis=1).sum() + PAGE_VOTES * page) / (len(shapes) + PAGE_VOTES)
+        sureness = ((shapes * CREDIT).max(axis=1).sum() + PAGE_VOTES * page) / (len(shapes) + PAGE_VOTES)
+        sureness = max(sureness, 0.85 * page)  # on a page of writing, what is hard to read is kept as unsure
         evidence = -np.log((1 - (shapes * TELLING).max(axis=1)).clip(np.exp(-SUREST)))
         bearable = 1.5 + evidence.sum() * min(1.2, 3 / max(1, len(shapes))) + min(len(shapes), 4) / 2
-        needed = min(ON_PAPER + ON_ROUGH * roughness, AT_MOST if evidence.sum() > SUREST else 1)
+        needed = min(ON_PAPER + ON_ROUGH * roughness + IF_ODD * oddness, AT_MOST if evidence.sum() > SUREST else 1)
         if oddness > bearable or sureness < needed:
             found |= set(run)
     return found

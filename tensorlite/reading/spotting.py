@@ -113,7 +113,15 @@ def _with_unclaimed(spots: list[Spot], line: list[Mark], frames: np.ndarray, str
     for mark in sorted(line, key=lambda mark: -mark.size):
         near = [spot for spot in spots if mark.left - unit < spot.x < mark.right + unit]
         near = [spot for spot in near if not _is_anothers(spot, mark, line)]
-        sized = is_body(mark, min(size, 3 * unit), 0.6) and mark.size < 8 * unit and mark.width < 2 * mark.height
+        beside = sorted(
+            (other for other in line if other.height > mark.height), key=lambda other: abs(other.x - mark.x)
+        )
+        level = any(other.top < mark.y < other.bottom - 0.15 * other.height for other in beside[:2])  # unlike a comma
+        sized = (
+            is_body(mark, min(size, 3 * unit), 0.45 if level else 0.65)
+            and mark.size < 8 * unit
+            and mark.width < 2 * mark.height
+        )
         claimed = any(spot.presence > CERTAIN or spot.forced for spot in near)
         if not sized or claimed or any(other.size > mark.size and _overlap(mark, other) for other in line):
             continue

@@ -21,6 +21,8 @@ from tensorlite.segmentation.page import ICON_SIDE, Page
 if TYPE_CHECKING:
     from tensorlite.inference.predictor import Predictor
 
+KEPT = 0.95  # no word makes a character go that is so likely
+
 
 class Character(NamedTuple):
     mark: Mark
@@ -94,7 +96,7 @@ def _present(lines: list[list[Spot]]) -> list[list[Spot]]:
         return lines
     ends = [0, *accumulate(map(len, lines))]
     starts = [at for at, spot in enumerate(spots) if at in ends or spot.space > PRESENT]
-    presence = np.array([[1.0 if spot.forced else spot.presence] for spot in spots])
+    presence = np.array([[1.0 if spot.forced or spot.presence > KEPT else spot.presence] for spot in spots])
     chances = np.hstack([presence * [spot.chances for spot in spots], 1 - presence])
     absent = np.concatenate(in_context(np.split(chances, starts[1:]), CHARACTERS, _sequences()))[:, -1] > PRESENT
     return [_without(line, absent[start:stop]) for line, (start, stop) in zip(lines, pairwise(ends), strict=True)]

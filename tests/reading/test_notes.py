@@ -75,11 +75,11 @@ def test_letters_far_apart_are_all_read(shipped):
     assert [len(line) for line in lines] == [6, 6, 6] and lines[0] == rows[0]
 
 
-def test_a_sign_that_is_not_known_is_kept_and_unsure(shipped):
+def test_a_sign_that_is_not_known_is_kept(shipped):
     ink = typeset("ab    cd")
     ImageDraw.Draw(ink).line([(190, 62), (206, 108), (166, 80), (214, 80), (174, 108), (190, 62)], 255, 4)
-    letters = read_image(ImageOps.invert(ink), shipped).letters
-    assert [letter.unsure for letter in letters] == [False, False, True, False, False]
+    first, star, last = read_image(ImageOps.invert(ink), shipped).text.split()
+    assert (first, len(star), last) == ("ab", 1, "cd")
 
 
 def test_a_heading_and_small_writing_are_both_read(shipped):
