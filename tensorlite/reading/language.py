@@ -16,7 +16,7 @@ START, SMALL, CAPITAL, DIGIT, SIGN = range(5)  # what a character is; START stan
 ORDER, EDGE = 4, 26  # letters in a sequence; the number of a word's edge, after those of a to z
 SEQUENCES = "language/sequences"  # the name of their table in the line network's file
 STEPS = 16  # of a stored log-probability, to a nat
-TRUST = 0.75  # the weight of the sequences, some of which the network knows already
+TRUST, HABIT = 0.75, 0.6  # the weights of the sequences and of what follows what; the network knows some of both
 BEAM, CANDIDATES, LEAST = 48, 8, 1e-5
 STAYS = 0.75  # the chance that a word keeps the last one's kind, or else it is drawn afresh
 SIGN_SHARES = dict.fromkeys(".,-", 1.0) | dict.fromkeys(":'!?+=", 0.5) | dict.fromkeys('"()/@&%$€£#*;', 0.2)
@@ -53,7 +53,13 @@ _NUMBER = (
     (0.001, 0.001, 0.9, 0.5),
     (0.001, 0.001, 0.9, 0.1),
 )
-_CODE = ((0.005, 0.55, 0.43, 0.05), *[(0.01, 0.47, 0.47, 0.2)] * 4)
+_CODE = (
+    (0.2, 0.4, 0.4, 0.05),
+    (0.2, 0.01, 0.6, 0.2),
+    (0.01, 0.4, 0.55, 0.2),
+    (0.25, 0.35, 0.4, 0.2),
+    (0.1, 0.4, 0.5, 0.1),
+)
 _ANY = (
     (0.3, 0.3, 0.2, 0.2),
     (0.8, 0.04, 0.08, 0.15),
@@ -62,12 +68,12 @@ _ANY = (
     (0.1, 0.1, 0.1, 0.7),
 )
 KINDS = (
-    Kind(0.44, True, _PROSE),
+    Kind(0.41, True, _PROSE),
     Kind(0.13, True, _CAPITALS),
     Kind(0.1, False, _PROSE),
     Kind(0.08, False, _CAPITALS),
     Kind(0.18, False, _NUMBER),
-    Kind(0.03, False, _CODE),
+    Kind(0.06, False, _CODE),
     Kind(0.04, False, _ANY),
 )
 
@@ -102,7 +108,7 @@ def _traits(names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     )
     letters = np.array([ord(each.lower()) - ord("a") if each.isascii() and each.isalpha() else EDGE for each in bases])
     shares = np.where(sorts == SIGN, [SIGN_SHARES.get(name, RARE_SIGN if name in SIGNS else 1) for name in names], 1)
-    follows = np.log([kind.follows for kind in KINDS])[:, :, sorts - 1]
+    follows = HABIT * np.log([kind.follows for kind in KINDS])[:, :, sorts - 1]
     return (
         sorts,
         letters,

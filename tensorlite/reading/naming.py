@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tensorlite.inference.predictor import Predictor
 
 # The weight of a crop's opinion; and the least chance that the line leaves to a character, for a crop to overrule it.
-SHIPPED, TAUGHT = (0.55, 0.01), (1.0, 0.02)
+SHIPPED, TAUGHT = (0.55, 0.0), (1.0, 0.02)
 DOUBT, MISTAKEN = 0.003, 0.3  # the least that a crop leaves to a character; the share that it leaves to a look-alike
 TEMPER = 0.7  # the weight of the line's opinion, which is too sure of itself in real hands
 NEW_SIGN = 0.1  # the chance that the line leaves to a taught character of which it knows nothing

@@ -19,8 +19,21 @@ CREDIT = np.array([0.35 if name in "@#*&%$€£" else 1 for name in CHARACTERS])
 SUREST = 4.0  # the most evidence that one character gives, in nats
 # The sureness that writing needs: the least; more for each unit of roughness, and of oddness; and the most for letters.
 ON_PAPER, ON_ROUGH, IF_ODD, AT_MOST = 0.28, 2.5, 0.1, 0.8
+MANY, AROUND = 600, 9  # marks on a page; and around one
 MOST_IN_MARGIN = 3000  # marks that are compared with each other
 PAGE_VOTES = 8  # the sureness of the whole page counts as that of so many of a run's characters
+
+
+def texture(marks: list[Mark]) -> set[Mark]:
+    """Of very many marks, those in rough surroundings: grass or gravel, which would take long to read to no purpose."""
+    from scipy import spatial
+
+    strokes = [mark for mark in marks if mark.is_stroke]
+    if len(marks) < MANY or len(strokes) < AROUND:
+        return set()
+    _, nearest = spatial.KDTree([(mark.x, mark.y) for mark in strokes]).query([(m.x, m.y) for m in marks], AROUND)
+    roughness = np.median(np.array([mark.roughness for mark in strokes])[nearest], axis=1)
+    return {mark for mark, rough in zip(marks, roughness, strict=True) if ON_PAPER + ON_ROUGH * rough > AT_MOST}
 
 
 def clutter(lines: list[list[Mark]], spots: list[list[Spot]], size: float) -> set[Mark]:

@@ -12,7 +12,7 @@ from tensorlite.reading.boxing import with_ink
 from tensorlite.reading.judging import knows_clutter
 from tensorlite.reading.language import SEQUENCES, in_context
 from tensorlite.reading.naming import by_height, crop_opinions, names_of, shared_out, suits_lines, together
-from tensorlite.reading.sifting import clutter
+from tensorlite.reading.sifting import clutter, texture
 from tensorlite.reading.spotting import PRESENT, Spot, line_reader, spot_lines, spot_one
 from tensorlite.segmentation.lines import find_lines, is_body
 from tensorlite.segmentation.marks import Mark
@@ -21,7 +21,7 @@ from tensorlite.segmentation.page import ICON_SIDE, Page
 if TYPE_CHECKING:
     from tensorlite.inference.predictor import Predictor
 
-KEPT = 0.95  # no word makes a character go that is so likely
+KEPT = 0.9  # no word makes a character go that is so likely
 
 
 class Character(NamedTuple):
@@ -68,13 +68,14 @@ def transcribe(page: Page, predictor: "Predictor", kept: np.ndarray) -> tuple[li
 
 def _spotted(page: Page, stops: set[str]) -> tuple[list[list[Spot]], list[Mark]]:
     """Each line's characters with their ink, of the STOPS only those given; and the clutter of a letter's size."""
-    marks, unwanted = page.marks, set[Mark]()
+    unwanted = texture(page.marks)
+    marks = [mark for mark in page.marks if mark not in unwanted]
     for _ in range(2):  # clutter leads lines astray, so the rest is read again without it
         lines = find_lines(marks, page.size)
         spots = spot_lines(lines, page.size)
-        unwanted |= clutter(lines, spots, page.size)
-        if not unwanted:
+        if not (more := clutter(lines, spots, page.size)):
             break
+        unwanted |= more
         marks = [mark for line in lines for mark in line if mark not in unwanted]
     found = []
     for line, own in zip(lines, _present(spots), strict=True):

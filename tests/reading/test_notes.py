@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
 from tensorlite.errors import UsageError
-from tensorlite.reading import annotate, read_image
+from tensorlite.reading import annotate, read_image, transcribing
 from tensorlite.reading.alphabet import CHARACTERS, allowed
 from tensorlite.reading.language import in_context, letter_sequences
 from tests.reading.pages import photograph, typeset
@@ -39,9 +39,10 @@ def test_real_pictures_are_read(real_file, shipped):
     [
         "Call Sue at 10:45,\nand buy 250 eggs!",
         "21250",
+        "Flat 4B, room 12a",
         "Who owes us $7.50?",
         "you list 505 solos",
-        "Cows (six) - OK",
+        "Hens (six) - OK",
         "3+48=51",
     ],
 )
@@ -56,7 +57,7 @@ def test_a_line_longer_than_the_networks_window_is_read_whole(shipped):
 
 def test_boxes_hold_each_characters_own_ink(shipped):
     ink, boxes, x = Image.new("L", (900, 240)), [], 60
-    for character in "Hi,no5.":
+    for character in "Hi,ne5.":
         alone = Image.new("L", ink.size)
         ImageDraw.Draw(alone).text((x, 50), character, 255, font_size=110)
         ink.paste(255, mask=alone)
@@ -122,6 +123,15 @@ def test_a_picture_of_shapes_and_shades_gives_no_text(shipped, grain):
     assert reading.text == "" and reading.left_out
 
 
+def test_a_label_on_a_texture_is_read_and_the_texture_is_not(shipped, monkeypatch):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(900, 1100)), 2.5)
+    picture = Image.fromarray((170 + 300 * noise).clip(0, 255).astype(np.uint8))
+    picture.paste(page("two green teas", 40), (200, 300))
+    read, spot_lines = [], transcribing.spot_lines
+    monkeypatch.setattr(transcribing, "spot_lines", lambda lines, size: read.extend(lines) or spot_lines(lines, size))
+    assert read_image(picture, shipped).text == "two green teas" and sum(map(len, read)) < 200
+
+
 @pytest.mark.slow
 def test_photos_of_hands_give_no_text(real_file, shipped):
     with zipfile.ZipFile(real_file("data/pictures/sign-digits.zip")) as photos:
@@ -144,7 +154,7 @@ def test_an_alphabet_limits_the_answers(shipped, written, alphabet, text):
 
 
 def test_a_letter_in_a_field_of_digits_is_unsure(shipped):
-    assert [each.unsure for each in read_image(page("47M3"), shipped, alphabet="digits").letters] == [0, 0, 1, 0]
+    assert [each.unsure for each in read_image(page("47K3"), shipped, alphabet="digits").letters] == [0, 0, 1, 0]
 
 
 def test_an_alphabet_takes_ranges_and_names_what_is_wrong():

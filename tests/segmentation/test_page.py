@@ -153,6 +153,13 @@ def test_any_pen_gives_a_centred_letter_with_strokes_like_emnists(read, pen, lig
     assert letter.image[0, 6, 20] == 0  # an L, upright
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bold_letter_on_grainy_paper_stays_whole(read, seed):
+    ink = ImageOps.invert(strokes((260, 260), 22, [(80, 75), (180, 185)], [(180, 75), (80, 185)]))
+    (letter,) = read(photograph(ink, np.random.default_rng(seed))).letters
+    assert letter.image[0, 13:15, 13:15].min() > 200
+
+
 @pytest.mark.parametrize("letter", "eimoEH")
 @pytest.mark.parametrize("margin", [0, 6])
 def test_a_tightly_cropped_letter_is_found(read, letter, margin):
