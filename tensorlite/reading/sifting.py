@@ -33,6 +33,7 @@ def texture(marks: list[Mark]) -> set[Mark]:
         return set()
     _, nearest = spatial.KDTree([(mark.x, mark.y) for mark in strokes]).query([(m.x, m.y) for m in marks], AROUND)
     roughness = np.median(np.array([mark.roughness for mark in strokes])[nearest], axis=1)
+    roughness = np.minimum(roughness, [2 * mark.roughness if mark.is_stroke else np.inf for mark in marks])
     return {mark for mark, rough in zip(marks, roughness, strict=True) if ON_PAPER + ON_ROUGH * rough > AT_MOST}
 
 

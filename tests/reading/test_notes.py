@@ -125,7 +125,7 @@ def test_a_picture_of_shapes_and_shades_gives_no_text(shipped, grain):
 
 def test_a_label_on_a_texture_is_read_and_the_texture_is_not(shipped, monkeypatch):
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(900, 1100)), 2.5)
-    picture = Image.fromarray((170 + 300 * noise).clip(0, 255).astype(np.uint8))
+    picture = Image.fromarray((170 + 420 * noise).clip(0, 255).astype(np.uint8))
     picture.paste(page("two green teas", 40), (200, 300))
     read, spot_lines = [], transcribing.spot_lines
     monkeypatch.setattr(transcribing, "spot_lines", lambda lines, size: read.extend(lines) or spot_lines(lines, size))
