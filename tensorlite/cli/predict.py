@@ -52,7 +52,7 @@ def predict(
     ] = None,
     annotate: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.png", help="Draw the boxes and what the network saw. Several images get numbers."),
+        typer.Option(metavar="FILE.png", help="Draw each character's box and crop. Several images get numbers."),
     ] = None,
     out: OutOption = Path("runs"),
     as_json: JsonOption = False,

@@ -53,15 +53,16 @@ def crop_opinions(predictor: "Predictor", bare: np.ndarray, dotted: np.ndarray, 
 def together(lines: np.ndarray, crops: np.ndarray, predictor: "Predictor") -> np.ndarray:
     """(n, CHARACTERS) and (n, classes) → (n, `names_of`), for a model that reads with the line network."""
     names, (weight, least) = names_of(predictor), TAUGHT if is_taught(predictor) else SHIPPED
+    temper, weight = (TEMPER, weight) if len(crops) > 1 else (1, 1)  # one character alone is only its shape
     lower = np.array([name.lower() for name in names])
     own = np.array([name.lower() for name in predictor.classes])[:, None] == lower
     sees = np.maximum(own, alike(predictor.classes, names) * np.where(own.any(axis=0), MISTAKEN, 1))
     known, usual = sees.any(axis=0), np.isin(names, CHARACTERS)
-    prior = lines**TEMPER @ (np.array(CHARACTERS)[:, None] == [base_letter(name) for name in names])
+    prior = lines**temper @ (np.array(CHARACTERS)[:, None] == [base_letter(name) for name in names])
     prior += least * own.any(axis=0) * (prior @ known)[:, None]  # a crop can only overrule what its model knows
     prior += NEW_SIGN * np.array([base_letter(name) not in CHARACTERS for name in names])
     unclear = 1 - crops.sum(axis=1, keepdims=True)  # as where letters touch
-    likelihood = (crops @ sees + (DOUBT + unclear / 2) * usual) ** (weight if len(crops) > 1 else 1)
+    likelihood = (crops @ sees + (DOUBT + unclear / 2) * usual) ** weight
     # Of a character that the model lacks, the crop says nothing. So those keep their share.
     neutral = np.average(likelihood[:, known & usual], 1, prior[:, known & usual] + 1e-30, keepdims=True)
     chances = prior * np.where(known, likelihood, neutral)

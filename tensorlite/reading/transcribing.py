@@ -120,8 +120,8 @@ def _revised(chances: np.ndarray, starts: list[int], names: tuple[str, ...]) -> 
 
 
 def _alone(chances: np.ndarray, names: tuple[str, ...], page: Page) -> np.ndarray:
-    """With no neighbours to ask, a letter is likelier than its look-alikes; far likelier in a data set's image."""
-    others = 0.03 if max(page.frame) <= ICON_SIDE else 0.6
+    """With no neighbours to ask, a letter is far likelier than its look-alikes if the picture is a data set's image."""
+    others = 0.1 if max(page.frame) <= ICON_SIDE else 1.0
     weighted = chances * [1 if name.isalpha() or name not in CHARACTERS else others for name in names]
     return np.asarray(weighted / weighted.sum())
 
