@@ -47,7 +47,8 @@ def crop_opinions(predictor: "Predictor", bare: np.ndarray, dotted: np.ndarray, 
     whole[dots > 0] = chances[len(bare) :]
     marked = np.array([not (name.isascii() and name.isalnum()) for name in predictor.classes])  # dots are part of it
     plain = np.where((dots == 1)[:, None], (plain + whole) / 2, plain)  # one dot may as well be a piece of the letter
-    return np.where(marked, whole, plain * (1 - whole[:, marked].sum(axis=1, keepdims=True)))
+    left, had = (1 - each[:, marked].sum(axis=1, keepdims=True) for each in (whole, plain))
+    return np.where(marked, whole, plain * left.clip(1e-6) / had.clip(1e-6))
 
 
 def together(lines: np.ndarray, crops: np.ndarray, predictor: "Predictor") -> np.ndarray:

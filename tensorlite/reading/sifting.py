@@ -33,7 +33,8 @@ def texture(marks: list[Mark]) -> set[Mark]:
         return set()
     _, nearest = spatial.KDTree([(mark.x, mark.y) for mark in strokes]).query([(m.x, m.y) for m in marks], AROUND)
     roughness = np.median(np.array([mark.roughness for mark in strokes])[nearest], axis=1)
-    roughness = np.minimum(roughness, [2 * mark.roughness if mark.is_stroke else np.inf for mark in marks])
+    plain = np.array([mark.roughness < 0.1 for mark in strokes])[nearest]
+    roughness[plain[:, 0] & (plain.sum(axis=1) > 2)] = 0  # writing at the edge of a label
     return {mark for mark, rough in zip(marks, roughness, strict=True) if ON_PAPER + ON_ROUGH * rough > AT_MOST}
 
 
@@ -70,9 +71,8 @@ def _in_the_margin(marks: list[Mark], size: float) -> set[Mark]:
     bold, slender = boldness > max(1 / 6, 1.4 * np.median(boldness)), widths < 0.35 * heights
     apart = np.abs(y[:, None] - y) - (heights[:, None] + heights) / 2
     column = (np.abs(x[:, None] - x) < size / 2) & (np.abs(y[:, None] - y) > size / 2)
-    suspect = bold & (column & bold & (apart > 0)).any(axis=1) | slender & (column & slender & (apart < size / 4)).any(
-        axis=1
-    )
+    holes = bold & (column & bold & (apart > 0)).any(axis=1)
+    suspect = holes | slender & (column & slender & (apart < size / 4)).any(axis=1)
     writing = ~suspect & ~slender & (np.array([mark.oddness for mark in marks]) < ODD)
     if not writing.any():
         return set()

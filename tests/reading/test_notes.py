@@ -177,6 +177,13 @@ def test_another_letter_model_names_the_characters_that_the_line_network_finds(s
     assert read_image(page("two 42"), own).text == "qqq qq"
 
 
+def test_a_model_with_a_sign_among_its_classes_keeps_its_probabilities():
+    own = SimpleNamespace(classes=("a", "b", "c", "+"), image_shape=(1, 28, 28))
+    own.probabilities = lambda crops: np.tile([0.5, 0.15, 0.05, 0.3], (len(crops), 1))
+    names, chances = zip(*read_image(page("ab"), own).letters[0].guesses, strict=True)
+    assert names == ("a", "+", "b") and chances == pytest.approx([0.5, 0.3, 0.15])
+
+
 def revised(*words):
     """Each place is a character, or two with the first a little likelier."""
     chances = [np.zeros((len(word), len(CHARACTERS) + 1)) for word in words]
