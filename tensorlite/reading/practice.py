@@ -7,6 +7,7 @@ import string
 import tomllib
 from collections.abc import Collection
 from importlib import resources
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +25,11 @@ THINNEST, THICKEST = 0.035, 0.17  # pens, as shares of a letter's size
 ACCENTED = "aeouncs"
 
 
+def definitions(name: str) -> dict[str, Any]:
+    """One of the TOML files in data/."""
+    return tomllib.loads(resources.files("tensorlite.data").joinpath(name).read_text(encoding="utf-8"))
+
+
 class Hand:
     """Makes up ink. With `scans`, (N, H, W) letters as light on black, and their `labels`, it copies those too."""
 
@@ -32,10 +38,7 @@ class Hand:
     ) -> None:
         self.rng, self.scans, self.accented = rng, scans, ACCENTED * accents
         self.rows = [np.flatnonzero(np.equal(labels, label)) for label in range(len(LETTERS))]
-        usual, self.forms = (
-            tomllib.loads(resources.files("tensorlite.data").joinpath(name).read_text(encoding="utf-8"))
-            for name in ("letters.toml", "forms.toml")
-        )
+        usual, self.forms = definitions("letters.toml"), definitions("forms.toml")
         self.ways = [usual[letter] + self.forms["letters"][letter] for letter in LETTERS]
 
     def crops(self, labels: np.ndarray, shape: tuple[int, ...], copied: float = 0.0) -> np.ndarray:

@@ -16,7 +16,7 @@ from tensorlite.reading.sifting import clutter, texture
 from tensorlite.reading.spotting import PRESENT, Spot, line_reader, spot_lines, spot_one
 from tensorlite.segmentation.lines import find_lines, is_body
 from tensorlite.segmentation.marks import Mark
-from tensorlite.segmentation.page import ICON_SIDE, Page
+from tensorlite.segmentation.page import ICON_SIDE, Page, in_reading_order
 
 if TYPE_CHECKING:
     from tensorlite.inference.predictor import Predictor
@@ -42,11 +42,8 @@ def transcribe(page: Page, predictor: "Predictor", kept: np.ndarray) -> tuple[li
         stops = {name for name, wanted in zip(names, kept, strict=True) if wanted and name in STOPS}
         lines, left_out = ([[spot_one(page.marks[0])]], []) if page.single else _spotted(page, stops)
         spots = [spot for line in lines for spot in line]
-        places = [
-            (spot.ink, number, " " * (spot.space > PRESENT) if position else "\n" * (number > 1))
-            for number, line in enumerate(lines, 1)
-            for position, spot in enumerate(line)
-        ]
+        spaces = [spot.space > PRESENT for line in lines for spot in line[1:]]
+        places = in_reading_order([[spot.ink for spot in line] for line in lines], spaces)
     if not places:
         return [], left_out
     marks, starts = [mark for mark, _, _ in places], [at for at, place in enumerate(places) if place[2] or not at]

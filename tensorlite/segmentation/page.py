@@ -50,17 +50,22 @@ class Page:
         return tuple(edges[[1, 0, 3, 2] if self.transposed else slice(4)].tolist())
 
     def places(self) -> list[tuple[Mark, int, str]]:
-        """The letters by their ink alone: each one, its line's number, and the space or line break before it."""
+        """The letters by their ink alone."""
         lines = [[mark] for mark in self.marks] if self.single else find_letters(self.marks, self.size)
-        spaces = iter(find_spaces(lines, self.size))
-        return [
-            (mark, number, " " * next(spaces) if position else "\n" * (number > 1))
-            for number, line in enumerate(lines, 1)
-            for position, mark in enumerate(line)
-        ]
+        return in_reading_order(lines, find_spaces(lines, self.size))
 
     def cuttings(self) -> list[Cutting]:
         return [Cutting(self.draw(mark.with_dots()), self.box(mark), line, gap) for mark, line, gap in self.places()]
+
+
+def in_reading_order(lines: list[list[Mark]], spaces: list[bool]) -> list[tuple[Mark, int, str]]:
+    """Each mark, its line's number, and the space or line break before it. `spaces` has one for each two neighbours."""
+    between = iter(spaces)
+    return [
+        (mark, number, " " * next(between) if position else "\n" * (number > 1))
+        for number, line in enumerate(lines, 1)
+        for position, mark in enumerate(line)
+    ]
 
 
 def find_page(picture: Image.Image, shape: tuple[int, ...], single: bool, transposed: bool) -> Page:

@@ -5,6 +5,7 @@ import pytest
 
 import tensorlite as tl
 from tensorlite.reading.alphabet import CHARACTERS, CLASSES
+from tensorlite.reading.practice import definitions
 from tensorlite.reading.remaking import glyphs, recipe
 from tensorlite.reading.remaking.composing import SOURCES, Composer
 from tensorlite.reading.remaking.texts import Author
@@ -14,7 +15,7 @@ from tensorlite.segmentation.strips import STRIDE
 
 @pytest.fixture(scope="module")
 def strips():
-    rng, usual, forms = np.random.default_rng(0), *map(glyphs.definitions, ("letters.toml", "forms.toml"))
+    rng, usual, forms = np.random.default_rng(0), *map(definitions, ("letters.toml", "forms.toml"))
     ways = {name: ["0,0 9,9; 9,0 0,9; 0,4 9,4"] for name in CHARACTERS} | forms["characters"]
     ways |= {name.upper(): own[:1] for name, own in usual.items()} | {name: own[-1:] for name, own in usual.items()}
     hand = glyphs.placed({name: [glyphs._drawing(own[0], rng)] for name, own in ways.items()})

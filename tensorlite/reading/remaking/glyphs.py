@@ -5,8 +5,6 @@ A glyph is an (n, 2) array of x and y, with y running down. Its baseline is at 0
 
 import string
 import tempfile
-import tomllib
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,8 @@ from tensorlite.datasets import Split
 from tensorlite.datasets.synthetic import pen_path
 from tensorlite.inference.predictor import Predictor
 from tensorlite.inference.predictor import load as load_predictor
-from tensorlite.reading.alphabet import CLASSES
+from tensorlite.reading.alphabet import CHARACTERS
+from tensorlite.reading.practice import definitions
 from tensorlite.segmentation.strips import paint
 from tensorlite.training.fit import fit
 
@@ -31,10 +30,6 @@ ZONES |= {"i": (0.9, 0.0), "j": (0.9, DESCENT), "t": (0.92, 0.0), "Q": (1.0, 0.1
 ALIKE = "copsuvwxz"  # their capitals differ only in size and place
 DRAWINGS = 60  # of each way to write
 THIN_SHARE = 0.7  # of the scans of each class; the boldest have lost their loops
-
-
-def definitions(name: str) -> dict[str, Any]:
-    return tomllib.loads(resources.files("tensorlite.data").joinpath(name).read_text(encoding="utf-8"))
 
 
 def from_fonts(folder: Path) -> dict[str, list[Hand]]:
@@ -53,7 +48,7 @@ def _from_font(folder: Path, name: str, kind: str) -> Hand:
         return _track(np.asarray(picture) > 110)
 
     missing = track("\u4dc0")
-    tracks = {each: found for each in CLASSES[2:] if len(found := track(each)) and not np.array_equal(found, missing)}
+    tracks = {each: found for each in CHARACTERS if len(found := track(each)) and not np.array_equal(found, missing)}
 
     def level(characters: str, edge: Any) -> float:
         return float(np.median([edge(tracks[each][:, 1]) for each in characters]))

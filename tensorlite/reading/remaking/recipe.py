@@ -14,6 +14,7 @@ from tensorlite.nn import functional as F
 from tensorlite.random import generator
 from tensorlite.reading.language import SEQUENCES, letter_sequences
 from tensorlite.reading.network import LineNetwork
+from tensorlite.reading.practice import definitions
 from tensorlite.reading.remaking import glyphs
 from tensorlite.reading.remaking.composing import Composer
 from tensorlite.reading.remaking.texts import Author, english_words
@@ -43,7 +44,7 @@ def composer(fonts: Path, letters: str, digits: str) -> Composer:
     emnist, mnist = datasets.load(letters), datasets.load(digits)
     scans = glyphs.by_case(glyphs.scanned(emnist.train, emnist.classes), cases)
     scans |= glyphs.scanned(mnist.train, mnist.classes)
-    usual, forms = glyphs.definitions("letters.toml"), glyphs.definitions("forms.toml")
+    usual, forms = definitions("letters.toml"), definitions("forms.toml")
     drawings = glyphs.by_case(glyphs.drawn({name: usual[name] + forms["letters"][name] for name in usual}, rng), cases)
     for name, more in glyphs.drawn(forms["characters"], rng).items():
         drawings[name] = drawings.get(name, []) + more
